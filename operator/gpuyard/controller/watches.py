@@ -8,7 +8,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -104,7 +104,12 @@ class KopfWatches:
         for feed in self._relisted:
             _register(registry, feed)
         tasks = await kopf.spawn_tasks(
-            registry=registry, settings=_kopf_settings(), clusterwide=True, standalone=True
+            registry=registry,
+            settings=_kopf_settings(),
+            clusterwide=True,
+            standalone=True,
+            # Only peering uses it. Left out, Kopf asks for the user's name, and a container's UID has none.
+            identity=cast(Any, "gpuyard"),
         )
         self._claim_signals()
         try:

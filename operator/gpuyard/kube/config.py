@@ -73,7 +73,7 @@ class Config:
 def load_config(kubeconfig: str | Path | None = None, context: str | None = None) -> Config:
     """Use `kubeconfig`, else the files in $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount."""
     if kubeconfig:
-        if not Path(kubeconfig).expanduser().is_file():
+        if not os.path.isfile(os.path.expanduser(kubeconfig)):
             raise ConfigError(f"kubeconfig {kubeconfig} does not exist")
         return _from_files(str(kubeconfig), context)
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
@@ -87,7 +87,8 @@ def load_config(kubeconfig: str | Path | None = None, context: str | None = None
 
 
 def _usable(paths: str) -> list[str]:
-    files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
+    # Path.expanduser raises for a user without a home.
+    files = [Path(os.path.expanduser(path)) for path in paths.split(os.pathsep) if path]
     return [str(file.absolute()) for file in files if file.is_file() and file.stat().st_size]
 
 
