@@ -15,6 +15,8 @@ resources: {}
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""
+# Merged over the pod's securityContext, for a cluster that demands IDs, such as {runAsUser: 1000}. Any will do.
+podSecurityContext: {}
 
 # The operator always runs in gpuyard-system. Set this to false if that namespace is made elsewhere.
 createNamespace: true

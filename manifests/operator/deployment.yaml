@@ -29,11 +29,10 @@ spec:
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: gpuyard
+      # No user or group is named, since OpenShift refuses all but those that it assigns. Elsewhere the
+      # image's user applies. Any user can write to an emptyDir.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: operator

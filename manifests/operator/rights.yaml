@@ -41,9 +41,10 @@ rules:
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [get, create]
+# A pod's Events say why it doesn't start.
 - apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [create, list]
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch, patch]

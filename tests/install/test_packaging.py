@@ -43,6 +43,7 @@ def test_each_value_of_the_chart_has_its_effect(tmp_path):
         "nodeSelector": {"pool": "system"},
         "tolerations": [toleration],
         "priorityClassName": "high",
+        "podSecurityContext": {"runAsUser": 1000680000, "fsGroup": 7},
         "createNamespace": False,
         "ledger": {"secretName": "db-app", "secretKey": "uri"},
         "networkPolicy": {"extraFrom": [peer]},
@@ -59,6 +60,7 @@ def test_each_value_of_the_chart_has_its_effect(tmp_path):
     assert container["resources"]["limits"] == {"memory": "4Gi"} and container["resources"]["requests"]
     assert pod["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
     assert (pod["tolerations"], pod["priorityClassName"]) == ([toleration], "high")
+    assert pod["securityContext"] == pod_spec(kustomized())["securityContext"] | values["podSecurityContext"]
     assert pod["imagePullSecrets"] == [{"name": "pull"}]
     secret = {"secretKeyRef": {"name": "db-app", "key": "uri", "optional": True}}
     assert {"name": "GPUYARD_DATABASE_URL", "valueFrom": secret} in container["env"]
@@ -85,14 +87,31 @@ def test_the_deployment_sets_only_what_the_operator_reads():
     assert container["args"][-1] == f"0.0.0.0:{container['ports'][0]['containerPort']}"
 
 
-def test_the_dockerfile_copies_what_a_wheel_needs_and_runs_as_the_pods_user():
+def test_the_dockerfile_copies_what_a_wheel_needs_and_names_its_user_by_number():
     text = (ROOT / "Dockerfile").read_text()
     copied = {name for line in re.findall(r"^COPY (?!--)(.*)", text, re.M) for name in line.split()[:-1]}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
     assert all((ROOT / name).exists() for name in copied)
     packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     assert {"pyproject.toml", PROJECT["project"]["readme"], *(p.split("/")[0] for p in packages)} <= copied
-    assert "\nUSER {runAsUser}:{runAsGroup}\n".format(**pod_spec(kustomized())["securityContext"]) in text
+    # With runAsNonRoot and no runAsUser, a kubelet starts only an image whose user is a number above 0.
+    assert re.fullmatch(r"[1-9]\d*(:\d+)?", re.findall(r"^USER (.*)", text, re.M)[-1])
+
+
+def test_the_pod_leaves_its_ids_to_the_cluster_and_writes_only_where_any_user_can():
+    """OpenShift's restricted-v2 refuses IDs and SELinux labels from outside the namespace's own range."""
+    pod = pod_spec(kustomized())
+    [container] = pod["containers"]
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert container["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    open_to_all = {volume["name"] for volume in pod["volumes"] if "emptyDir" in volume}
+    writable = {mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] in open_to_all}
+    [state] = (variable["value"] for variable in container["env"] if variable["name"] == "XDG_STATE_HOME")
+    assert writable == {state, "/tmp"}
 
 
 def test_the_workflow_is_valid_and_calls_the_ci_script():

@@ -164,7 +164,7 @@ def test_only_an_observer_reaches_the_operators_port(cluster, ada):
 
 def test_the_operator_has_no_right_that_it_does_not_need(cluster):
     account = User(cluster, ACCOUNT)
-    assert account.can("create", "pods")
+    assert account.can("create", "pods") and account.can("list", "events")
     for verb, resource in (
         ("get", "secrets"),
         ("get", "configmaps"),

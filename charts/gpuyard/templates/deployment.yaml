@@ -6,6 +6,7 @@
 {{- $_ := set $container "args" (concat $container.args (toStrings .Values.extraArgs)) }}
 {{- $_ := mergeOverwrite $container.resources .Values.resources }}
 {{- $_ := mergeOverwrite $pod.nodeSelector .Values.nodeSelector }}
+{{- $_ := mergeOverwrite $pod.securityContext .Values.podSecurityContext }}
 {{- range $field, $value := pick .Values "imagePullSecrets" "tolerations" "priorityClassName" }}
 {{- if $value }}{{ $_ := set $pod $field $value }}{{ end }}
 {{- end }}
