@@ -4,12 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo sandbox sandbox-down test soak bench lint format generate
+.PHONY: help install demo sandbox sandbox-down test test-nodes soak bench lint format generate
 
 help:
 	@echo "make demo          watch gpuyard schedule jobs on a local control plane"
 	@echo "make sandbox       leave a cluster and the operator running; make sandbox-down stops them"
 	@echo "make test          run the tests; ARGS='-k quota' goes to pytest"
+	@echo "make test-nodes    run the tests on real kubelets, with the operator in its image; needs root"
 	@echo "make soak          run over 200 faults against the operator; SEED=N varies them"
 	@echo "make bench         run the benchmarks; ARGS names some, PHILLY=DIR gives the Philly trace"
 	@echo "make lint          check style, types and imports; make format fixes the style"
@@ -37,6 +38,10 @@ sandbox-down: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+
+# These tests mostly wait, so each file has its own cluster and several run at once.
+test-nodes: $(INSTALLED)
+	$(BIN)/pytest tests/nodes --numprocesses 3 --dist loadfile $(ARGS)
 
 soak: $(INSTALLED)
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest -q tests/faults/test_ordeal.py::test_soak $(ARGS)
