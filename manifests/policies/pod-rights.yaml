@@ -1,5 +1,5 @@
 # The operator creates a GpuJob's pods and Service with its own rights. So whoever says what they are must
-# be allowed to create them too. See docs/security.md.
+# be allowed to create them too, or have the verb run on gpujobs. See docs/security.md.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,19 +12,27 @@ spec:
   matchConditions:
   - name: defines-pods
     expression: oldObject == null || dyn(object).spec.tasks != dyn(oldObject).spec.tasks
+  variables:
+  - name: mayRun
+    expression: >-
+      authorizer.group('gpuyard.io').resource('gpujobs').namespace(request.namespace).check('run').allowed()
   validations:
-  - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+  - expression: >-
+      variables.mayRun
+      || authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
     messageExpression: >-
       'spec.tasks: a GpuJob creates pods, and ' + request.userInfo.username
-      + ' may not create pods in the namespace ' + request.namespace + '; ask an admin for the role edit there'
+      + ' may not create pods in the namespace ' + request.namespace
+      + '; ask an admin for the verb run on gpujobs.gpuyard.io there'
   - expression: >-
-      size(object.spec.tasks) == 1 && object.spec.tasks[0].replicas == 1
+      variables.mayRun || size(object.spec.tasks) == 1 && object.spec.tasks[0].replicas == 1
       || authorizer.group('').resource('services').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
     messageExpression: >-
       'spec.tasks: a GpuJob of several pods creates a Service, and ' + request.userInfo.username
-      + ' may not create services in the namespace ' + request.namespace + '; ask an admin for the role edit there'
+      + ' may not create services in the namespace ' + request.namespace
+      + '; ask an admin for the verb run on gpujobs.gpuyard.io there'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: member, namespace: lab}
 rules:
-- {apiGroups: [gpuyard.io], resources: [gpujobs], verbs: [create, get, list, watch, patch, update, delete]}
+- {apiGroups: [gpuyard.io], resources: [gpujobs], verbs: [create, get, list, watch, patch, update, delete, run]}
 - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
