@@ -12,9 +12,10 @@ from benchmarks import gangs
 from benchmarks.figures import Skipped
 from gpuyard.kube import Listing, Object, resources, watch
 from gpuyard.sandbox import Sandbox, gpu_node
+from gpuyard.shipped import ACCOUNT
 
 GPUS_PER_NODE = 8
-OPERATOR = "gpuyard"
+OPERATOR = ACCOUNT
 """Its user in the audit log."""
 _PATIENCE = 900
 _KUBELETS = "sandbox-kubelet"

@@ -4,14 +4,13 @@ import pytest
 
 from gpuyard.sandbox import Sandbox
 from tests.support.cluster import Cluster
-from tests.support.rights import confine_operator, missing_rights
+from tests.support.rights import missing_rights
 from tests.support.sweep import Sweep
 
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory):
     with Sandbox(tmp_path_factory.mktemp("sandbox"), audit=True) as running:
-        confine_operator(running)
         yield running
 
 
@@ -22,7 +21,7 @@ def sweep(sandbox):
 
 @pytest.fixture
 def cluster(sandbox, sweep):
-    """An empty cluster: no nodes and no operator. All that a test adds is removed after it."""
+    """The full install's roles and policies, but no nodes and no operator. What a test does is undone."""
     handle = Cluster(sandbox)
     yield handle
     handle.stop_operators()

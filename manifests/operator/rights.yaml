@@ -1,4 +1,4 @@
-# What the operator may do. The cluster tests run it with exactly these rights.
+# What the operator may do. The sandbox, and so every cluster test, runs it with exactly these rights.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -23,7 +23,7 @@ SYSTEM = names.SYSTEM_NAMESPACE
 
 @pytest.fixture
 def cluster(tmp_path):
-    with Sandbox(tmp_path / "sandbox", audit=True) as sandbox:
+    with Sandbox(tmp_path / "sandbox", audit=True, bare=True) as sandbox:
         yield Cluster(sandbox)
 
 

@@ -3,11 +3,11 @@
 import pytest
 
 from gpuyard.kube import ApiError, connect, resources
+from gpuyard.shipped import ACCOUNT
 from tests.controller.yard import job, manifest, task
-from tests.install.shipped import MANIFESTS
 from tests.scenarios.adopting import batch_job, gated_pod, join, marks
 from tests.support.cluster import pod
-from tests.support.rights import ACCOUNT, allowed, missing_rights
+from tests.support.rights import allowed, missing_rights
 
 
 class User:
@@ -59,13 +59,9 @@ def user(cluster, name, role, kind="ClusterRole", namespace="default"):
 
 @pytest.fixture
 def ada(cluster):
-    """An editor of the namespace default, with the roles and all the policies in force."""
-    policies = [path for path in MANIFESTS.glob("policies/*.yaml") if path.name != "kustomization.yaml"]
-    cluster.apply(MANIFESTS / "operator/user-roles.yaml", *policies)
-    editor, probe = user(cluster, "ada", "edit"), user(cluster, "probe", "gpuyard-edit")
+    """An editor of the namespace default."""
+    editor = user(cluster, "ada", "edit")
     cluster.wait(lambda: not editor.create(job("probe"), dry_run=True))
-    cluster.wait(lambda: "may not create pods" in probe.create(job("probe"), dry_run=True))
-    cluster.wait(lambda: "but you are" in editor.create(job("probe", user="bob"), dry_run=True))
     return editor
 
 
@@ -102,6 +98,17 @@ def test_a_job_is_taken_only_from_whoever_could_create_its_pods_and_service(clus
     cluster.wait(lambda: not bob.create(job("one")))
     assert "may not create services" in bob.create(job("two", task(replicas=2)))
     assert not ada.create(job("two", task(replicas=2)))
+
+
+def test_the_verb_run_allows_jobs_in_its_namespace_but_no_plain_pod(cluster):
+    rules = [{"apiGroups": ["gpuyard.io"], "resources": ["gpujobs"], "verbs": ["run"]}]
+    cluster.create({"kind": "Role", "metadata": {"name": "runner"}, "rules": rules})
+    bob = user(cluster, "bob", "gpuyard-edit", namespace=None)
+    cluster.wait(lambda: "ask an admin for the verb run" in bob.create(job("one")))
+    user(cluster, "bob", "runner", "Role")
+    cluster.wait(lambda: not bob.create(job("two", task(replicas=2))))
+    assert "may not create pods" in bob.create(job("one"), "kube-public")
+    assert "forbidden" in bob.create(pod("plain", 1))
 
 
 def test_a_jobs_pods_meet_the_namespaces_rules_and_stay_in_it(cluster, operator, yard, ada):

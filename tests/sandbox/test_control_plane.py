@@ -1,8 +1,12 @@
 """What the sandbox's real components do, and the clean-up between tests."""
 
+import re
+
 import pytest
 
+from gpuyard import shipped
 from gpuyard.sandbox import SandboxError
+from tests.install.shipped import kustomized
 from tests.support.cluster import condition, pod
 
 
@@ -58,6 +62,30 @@ def test_the_sweep_leaves_nothing_and_names_can_be_used_again(cluster, sweep):
         assert not cluster.find("Namespace", "team")
         assert not cluster.find("PriorityClass", "high")
         assert "team" not in cluster.get("Namespace", "default")["metadata"]["labels"]
+
+
+def test_the_roles_and_policies_are_those_of_an_install_and_the_sweep_restores_them(cluster, sweep):
+    def differences():
+        access = [obj for (kind, _), obj in kustomized().items() if re.search("Role|Admission", kind)]
+        assert len(access) > 6
+        stored = [
+            cluster.find(obj["kind"], obj["metadata"]["name"], "gpuyard-system") or {} for obj in access
+        ]
+        return [
+            obj["metadata"]["name"]
+            for obj, found in zip(access, stored, strict=True)
+            if not found or found.get("rules") != obj.get("rules") or "paramRef" in found.get("spec", {})
+        ]
+
+    assert differences() == []
+    cluster.delete("ValidatingAdmissionPolicy", "gpuyard-pod-rights")
+    cluster.patch("ClusterRole", "gpuyard-operator", {"rules": []})
+    added = {"spec": {"paramRef": {"name": "x", "parameterNotFoundAction": "Allow"}}}
+    cluster.patch("ValidatingAdmissionPolicyBinding", "gpuyard-identity", added)
+    assert len(differences()) == 3
+    sweep.run()
+    assert differences() == []
+    assert cluster.sandbox.call(shipped.refuses_forgery(cluster.sandbox.kube, "default"))
 
 
 def test_a_wait_that_fails_shows_the_condition_and_the_cluster(cluster):

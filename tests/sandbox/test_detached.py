@@ -1,6 +1,7 @@
 """`gpuyard sandbox up` and `down` as a user runs them, and that no process is ever left behind."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -54,6 +55,12 @@ def test_up_leaves_a_usable_cluster_and_down_removes_it(home):
         kubectl get nodes -o jsonpath='{{.items[*].status.allocatable.nvidia\\.com/gpu}}'
         kubectl get gpujobs -n gpuyard-system"""
     assert subprocess.check_output(["sh", "-ec", script], text=True) == "3 3"
+    as_operator = re.search("gpuyard run (--kubeconfig .*)", up.stdout)[1]
+    script = f"""{up.stdout}
+        export KUBECACHEDIR={home}/kubectl
+        kubectl {as_operator} auth can-i create pods
+        kubectl {as_operator} auth can-i get secrets"""
+    assert subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout == "yes\nno\n"
     again = gpuyard_sandbox("up")
     assert (again.returncode, "already running" in again.stderr) == (1, True)
     assert len(processes(home)) == 5

@@ -126,6 +126,8 @@ def test_a_team_says_whether_identity_is_verified(cluster, stage):
         return condition(cluster.get("VirtualCluster", "a"), "IdentityVerified")["status"] == "True"
 
     open_lab(stage)
+    cluster.wait(verified)
+    cluster.delete("ValidatingAdmissionPolicy", "gpuyard-identity")
     cluster.wait(lambda: not verified())
     assert "identity is unverified" in cluster.get("VirtualCluster", "a")["status"]["message"]
     cluster.apply(ROOT / "manifests/policies/identity.yaml")

@@ -1,15 +1,6 @@
 """The operator runs as its ServiceAccount, with the rights that the manifests give it and no more."""
 
-from pathlib import Path
-
-RIGHTS = Path(__file__).parents[2] / "manifests/operator/rights.yaml"
-ACCOUNT = "system:serviceaccount:gpuyard-system:gpuyard"
-
-
-def confine_operator(sandbox):
-    """A certificate in the account's name outlives a test that deletes the account, as a token would not."""
-    sandbox.kubectl("apply", "-f", RIGHTS)
-    sandbox.operator_identity = (ACCOUNT, ["system:serviceaccounts", "system:serviceaccounts:gpuyard-system"])
+from gpuyard.shipped import ACCOUNT
 
 
 def allowed(sandbox, user, **attributes):

@@ -2,12 +2,16 @@
 
 from contextlib import suppress
 
+from gpuyard import shipped
+from gpuyard.api.names import IDENTITY_POLICY
 from gpuyard.kube import ApiError, Resource
-from gpuyard.kube.resources import CRDS, EVENTS, NAMESPACES
+from gpuyard.kube.resources import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, EVENTS, NAMESPACES
+from gpuyard.sandbox.control_plane import ACCESS_KINDS
 
 # The API server makes and removes these by itself.
 SELF_KEPT = {"APIService", "FlowSchema", "IPAddress", "PriorityLevelConfiguration", "ServiceCIDR"}
 SYSTEM_KEPT = {("Lease", "kube-system"), ("Lease", "gpuyard-system"), ("ConfigMap", "kube-system")}
+INSTALLED = {(obj["kind"], obj["metadata"]["name"]) for obj in shipped.objects(*ACCESS_KINDS)}
 
 
 class Sweep:
@@ -84,9 +88,28 @@ class Sweep:
                 await self.kube.replace(kind, {"metadata": meta, "spec": {}}, subresource="finalize")
             await self.kube.delete(kind, name, namespace, grace=0)
 
+    def _lift_identity_policy(self):
+        """Its return is how an install knows that the API server has caught up with all the policies."""
+        call = self.sandbox.call
+        call(self.kube.delete(ADMISSION_POLICY_BINDINGS, IDENTITY_POLICY))
+        self.sandbox.wait("the policy to go", lambda: not call(shipped.refuses_forgery(self.kube, "default")))
+
+    def _edited(self, key, meta):
+        """A kind that has a generation also has a status, which changes by itself."""
+        fields = ("uid", "generation" if "generation" in meta else "resourceVersion")
+        return key[0] != NAMESPACES and any(meta[field] != self.kept[key][field] for field in fields)
+
     def _restore(self, found):
-        if any(key[0] in (CRDS, NAMESPACES) and key not in found for key in self.kept):
+        installed = [key for key in self.kept if key[0] == CRDS or (key[0].kind, key[2]) in INSTALLED]
+        if changed := [key for key in installed if key not in found or self._edited(key, found[key])]:
+            # An apply would leave the fields that a test has added.
+            added_to = (key for key in changed if key[0] not in (CRDS, NAMESPACES))
+            self.sandbox.call_all(self.kube.delete(kind, name, where) for kind, where, name in added_to)
+            if any(kind in (ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS) for kind, _, _ in changed):
+                self._lift_identity_policy()
             self.sandbox.install()
+            found = self._everything()
+            self.kept |= {key: found[key] for key in installed if key[0] != NAMESPACES}
         for key, before in self.kept.items():
             if key[0] == NAMESPACES and key in found:
                 fields = [f for f in ("labels", "annotations") if found[key].get(f) != before.get(f)]

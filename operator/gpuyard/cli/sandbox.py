@@ -29,6 +29,7 @@ def up(
     started = detached.up(detached.Wish(name, nodes, gpus, product, operator, audit))
     directory = Path(started.directory)
     kubeconfig = quote(str(directory / "kubeconfig"))
+    as_operator = quote(str(directory / "operator.kubeconfig"))
     lines = [
         f"# The sandbox is up. Nodes: {nodes}. Simulated GPUs on each: {gpus}. To use it in a shell:",
         f"export KUBECONFIG={kubeconfig}",
@@ -36,7 +37,7 @@ def up(
         "# Then try:  kubectl get nodes",
         f"# Operator:  running, with its dashboard at {started.operator_url}"
         if started.operator_url
-        else f"# Operator:  start it with gpuyard run --kubeconfig {kubeconfig}",
+        else f"# Operator:  start it with gpuyard run --kubeconfig {as_operator}",
         f"# Logs:      {directory / 'logs'}",
         *([f"# Writes:    {directory / 'audit.log'}"] if audit else []),
         "# To stop:   gpuyard sandbox down" + ("" if name == "default" else f" --name {name}"),

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from gpuyard import shipped
 from gpuyard.api import names
 from gpuyard.kube import ApiError, Client, Object, connect, resources
 from gpuyard.sandbox import flags
@@ -25,16 +26,28 @@ from gpuyard.sandbox.processes import ProcessGroup, SandboxError, free_ports
 T = TypeVar("T")
 SYSTEM_NAMESPACE = names.SYSTEM_NAMESPACE
 _ADMINS = ("system:masters",)
+ACCESS_KINDS = (
+    resources.NAMESPACES,
+    resources.SERVICE_ACCOUNTS,
+    resources.CLUSTER_ROLES,
+    resources.CLUSTER_ROLE_BINDINGS,
+    resources.ROLES,
+    resources.ROLE_BINDINGS,
+    resources.ADMISSION_POLICIES,
+    resources.ADMISSION_POLICY_BINDINGS,
+)
+"""The part of an install that decides who may do what. The rest is about the operator's own pods."""
 
 
 class Sandbox:
-    """A control plane with gpuyard's CRDs and namespace, simulated kubelets, and no nodes yet.
+    """A control plane with gpuyard's CRDs, roles and policies, simulated kubelets, and no nodes yet.
 
     with Sandbox() as sandbox:
         sandbox.add_nodes([gpu_node("node-1", gpus=8)])
         print(sandbox.kubectl("get", "nodes"))
 
     Its files go into `directory`, which must be empty and is kept, or else into a temporary one.
+    A `bare` one has only the CRDs and the namespace, for trying an install.
     """
 
     directory: Path
@@ -44,14 +57,16 @@ class Sandbox:
     binaries: dict[str, Path]
     processes: ProcessGroup
 
-    def __init__(self, directory: Path | None = None, *, audit: bool = False) -> None:
+    def __init__(self, directory: Path | None = None, *, audit: bool = False, bare: bool = False) -> None:
         self._given_directory = directory
         self._audit = audit
+        self._bare = bare
         self._undo = ExitStack()
         self._users = 0
         self._operators: list[str] = []
-        self.operator_identity: tuple[str, Sequence[str]] = ("gpuyard", _ADMINS)
-        """The user and groups as which operators run."""
+        self.operator_identity: tuple[str, Sequence[str]] = (shipped.ACCOUNT, shipped.ACCOUNT_GROUPS)
+        """The user and groups as which operators run. A certificate in the ServiceAccount's name has its
+        rights, and unlike a token outlives the account and the day."""
 
     def __enter__(self) -> Self:
         try:
@@ -113,7 +128,7 @@ class Sandbox:
         self._wait_for_service_account(name)
 
     def install(self) -> None:
-        """Apply gpuyard's CRDs and its namespace."""
+        """Apply gpuyard's CRDs, namespace, roles and policies. Returns once they are in force."""
         from gpuyard.api.crds import definitions
 
         def established(name: str) -> bool:
@@ -123,6 +138,8 @@ class Sandbox:
         crds = self.call_all(self.kube.apply(resources.CRDS, crd) for crd in definitions())
         self.call(self.kube.apply(resources.NAMESPACES, {"metadata": {"name": SYSTEM_NAMESPACE}}))
         self.wait("the CRDs", lambda: all(established(crd["metadata"]["name"]) for crd in crds))
+        if not self._bare:
+            self._install_access()
 
     def kubectl(self, *args: str | Path, input: str | None = None, kubeconfig: Path | None = None) -> str:
         """Its output. If it fails, raises SandboxError with its message."""
@@ -150,11 +167,14 @@ class Sandbox:
         reply = self.call(self.kube.request("POST", path, {"spec": {"expirationSeconds": 86_400}}))
         return self._write_kubeconfig({"token": reply["status"]["token"]}, namespace)
 
+    def operator_kubeconfig(self) -> Path:
+        return self.user_kubeconfig(*self.operator_identity, SYSTEM_NAMESPACE)
+
     def start_operator(
         self, *args: str, name: str = "operator", kubeconfig: Path | None = None
     ) -> subprocess.Popen[bytes]:
         """Start `gpuyard run`, by default as `operator_identity`. See `processes` for the rest."""
-        kubeconfig = kubeconfig or self.user_kubeconfig(*self.operator_identity, SYSTEM_NAMESPACE)
+        kubeconfig = kubeconfig or self.operator_kubeconfig()
         command = [sys.executable, "-m", "gpuyard", "run", "--kubeconfig", str(kubeconfig), *args]
         self._operators.append(name)
         env = {"KUBECONFIG": str(kubeconfig), "GPUYARD_LISTEN": "127.0.0.1:0"}
@@ -182,6 +202,13 @@ class Sandbox:
 
     def audit_position(self) -> int:
         return self._audit_log().stat().st_size
+
+    def _install_access(self) -> None:
+        # The API server learns of them in this order, so the identity policy acts when all the rest does.
+        objects = shipped.objects(*ACCESS_KINDS)
+        for obj in sorted(objects, key=lambda obj: obj["metadata"]["name"] == names.IDENTITY_POLICY):
+            self.call(self.kube.apply(resources.BY_KIND[obj["kind"]], obj))
+        self.wait("the policies", lambda: self.call(shipped.refuses_forgery(self.kube, SYSTEM_NAMESPACE)))
 
     def _audit_log(self) -> Path:
         if not self._audit:

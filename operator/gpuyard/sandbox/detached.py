@@ -111,6 +111,7 @@ def _supervise(wish: Wish) -> None:
         with Sandbox(home / "cluster", audit=wish.audit) as sandbox:
             (sandbox.directory / "bin").mkdir()
             (sandbox.directory / "bin" / "kubectl").symlink_to(sandbox.binaries["kubectl"])
+            sandbox.operator_kubeconfig().rename(sandbox.directory / "operator.kubeconfig")
             sandbox.add_nodes(
                 gpu_node(f"node-{n + 1}", wish.gpus, product=wish.product) for n in range(wish.nodes)
             )
