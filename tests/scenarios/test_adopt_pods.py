@@ -21,6 +21,7 @@ from tests.scenarios.adopting import (
 )
 from tests.scenarios.stage import FLAGS, flavor, nodes, quota, task, team
 from tests.support.cluster import pod
+from tests.support.rights import lift_identity_policy
 
 POLICY = Path(__file__).parents[2] / "manifests/policies/require-queue.yaml"
 REJECT = {"atLimit": "Reject", "groups": [{"name": "all", "limits": {"gpus": 2}}], "defaultGroup": "all"}
@@ -202,6 +203,7 @@ def test_a_failed_gang_starts_over_only_with_other_pods_also_after_a_restart(clu
 
 @pytest.mark.parametrize("gang", [False, True])
 def test_a_controllers_pods_wait_at_a_limit_that_rejects(cluster, stage, gang):
+    lift_identity_policy(cluster.sandbox)  # under which a Deployment's pods can name nobody
     stage.configure(nodes(1), flavor(), team("a", 4, people=REJECT))
     stage.run("first", task(1, 2), user="al")
     cluster.create(replicated("Deployment", "serve", 2, gang=gang, notes=marks(user="al")))

@@ -1,6 +1,13 @@
 """The operator runs as its ServiceAccount, with the rights that the manifests give it and no more."""
 
-from gpuyard.shipped import ACCOUNT
+from gpuyard.api.names import IDENTITY_POLICY
+from gpuyard.kube.resources import ADMISSION_POLICY_BINDINGS
+from gpuyard.shipped import ACCOUNT, refuses_forgery
+
+
+def lift_identity_policy(sandbox):
+    sandbox.call(sandbox.kube.delete(ADMISSION_POLICY_BINDINGS, IDENTITY_POLICY))
+    sandbox.wait("the policy to go", lambda: not sandbox.call(refuses_forgery(sandbox.kube, "default")))
 
 
 def allowed(sandbox, user, **attributes):

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from gpuyard import shipped
-from gpuyard.api.names import IDENTITY_POLICY
 from gpuyard.kube import ApiError, Resource
 from gpuyard.kube.resources import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, EVENTS, NAMESPACES
 from gpuyard.sandbox.control_plane import ACCESS_KINDS
+from tests.support.rights import lift_identity_policy
 
 # The API server makes and removes these by itself.
 SELF_KEPT = {"APIService", "FlowSchema", "IPAddress", "PriorityLevelConfiguration", "ServiceCIDR"}
@@ -88,12 +88,6 @@ class Sweep:
                 await self.kube.replace(kind, {"metadata": meta, "spec": {}}, subresource="finalize")
             await self.kube.delete(kind, name, namespace, grace=0)
 
-    def _lift_identity_policy(self):
-        """Its return is how an install knows that the API server has caught up with all the policies."""
-        call = self.sandbox.call
-        call(self.kube.delete(ADMISSION_POLICY_BINDINGS, IDENTITY_POLICY))
-        self.sandbox.wait("the policy to go", lambda: not call(shipped.refuses_forgery(self.kube, "default")))
-
     def _edited(self, key, meta):
         """A kind that has a generation also has a status, which changes by itself."""
         fields = ("uid", "generation" if "generation" in meta else "resourceVersion")
@@ -106,7 +100,8 @@ class Sweep:
             added_to = (key for key in changed if key[0] not in (CRDS, NAMESPACES))
             self.sandbox.call_all(self.kube.delete(kind, name, where) for kind, where, name in added_to)
             if any(kind in (ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS) for kind, _, _ in changed):
-                self._lift_identity_policy()
+                # Its return is how an install knows that the API server has caught up with all policies.
+                lift_identity_policy(self.sandbox)
             self.sandbox.install()
             found = self._everything()
             self.kept |= {key: found[key] for key in installed if key[0] != NAMESPACES}

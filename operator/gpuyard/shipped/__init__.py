@@ -15,6 +15,7 @@ ACCOUNT = f"system:serviceaccount:{names.SYSTEM_NAMESPACE}:gpuyard"
 ACCOUNT_GROUPS = ("system:serviceaccounts", f"system:serviceaccounts:{names.SYSTEM_NAMESPACE}")
 """The operator, as the API server knows it."""
 
+_PROBE = "gpuyard-dry-run-"
 _OPERATOR = Path(__file__).with_name("manifests") / "operator"
 
 
@@ -34,26 +35,34 @@ def _read(path: Path) -> Iterator[Object]:
         yield from yaml.safe_load_all(path.read_bytes())
 
 
-def probe_job(**spec: object) -> Object:
-    """A job for dry runs. Its pod asks for nothing, and passes every level of Pod Security."""
+def probe_pod(limits: Object) -> Object:
+    """A pod for dry runs, which passes every level of Pod Security."""
     container = {
         "name": "main",
-        "image": "registry.k8s.io/pause:3.10",
+        "image": "busybox",
+        "resources": {"limits": limits},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     confined = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-    template = {"spec": {"containers": [container], "securityContext": confined}}
+    return {
+        "metadata": {"generateName": _PROBE},
+        "spec": {"containers": [container], "restartPolicy": "Never", "securityContext": confined},
+    }
+
+
+def probe_job(limits: Object, **spec: object) -> Object:
+    """A job of one such pod."""
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.JOB_KIND,
-        "metadata": {"generateName": "gpuyard-dry-run-"},
-        "spec": {"tasks": [{"name": "worker", "template": template}], **spec},
+        "metadata": {"generateName": _PROBE},
+        "spec": {"tasks": [{"name": "worker", "template": {"spec": probe_pod(limits)["spec"]}}], **spec},
     }
 
 
 async def refuses_forgery(kube: Client, namespace: str) -> bool:
     """Whether the identity policy acts. It lets nobody, not even an admin, name two other people at once."""
-    job = probe_job(user="gpuyard:one")
+    job = probe_job({}, user="gpuyard:one")
     job["spec"]["tasks"][0]["template"]["metadata"] = {"annotations": {names.USER_ANNOTATION: "gpuyard:two"}}
     try:
         await kube.create(resources.GPU_JOBS, job, namespace, dry_run=True)
