@@ -1,16 +1,15 @@
 """Requests to the API server, straight over aiohttp.
 
-The kubernetes library's typed methods refuse valid objects and cost several times the CPU, so only its
-configuration loading is used. A request is repeated only when the server surely did not act on it:
+The kubernetes library's typed methods refuse valid objects and cost several times the CPU, so they are not
+used. A request is repeated only when the server surely did not act on it:
 after a 401 with new credentials, and after a 429. Every other failure is the caller's to judge.
 """
 
 import asyncio
 import builtins
 import json
-import time
 from collections.abc import AsyncGenerator, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,7 +17,8 @@ import aiohttp
 
 from gpuyard.kube.config import Config, load_config
 from gpuyard.kube.decoding import decode
-from gpuyard.kube.errors import ApiError, ConfigError
+from gpuyard.kube.errors import ApiError
+from gpuyard.kube.renewal import Renewal
 from gpuyard.kube.resources import Resource
 
 Object = dict[str, Any]
@@ -52,12 +52,19 @@ class Client:
     """Belongs to the event loop of its first request. Raises ApiError, even if there was no reply."""
 
     def __init__(self, config: Config, *, timeout: float = 30, user_agent: str = "gpuyard") -> None:
-        self.config = config
+        self._renewal = Renewal(config)
         self._timeout = aiohttp.ClientTimeout(total=timeout)
         self._user_agent = user_agent
-        self._ssl = config.ssl_context()
         self._session: aiohttp.ClientSession | None = None
-        self._reloading = asyncio.Lock()
+
+    @property
+    def config(self) -> Config:
+        """With the newest credentials that could be had."""
+        return self._renewal.config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self._renewal.config = config
 
     async def __aenter__(self) -> Self:
         return self
@@ -285,8 +292,7 @@ class Client:
                 headers={"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
             )
         query = {key: value for key, value in params.items() if value is not None} if params else None
-        if time.time() >= self.config.expires:
-            await self._reload(self.config)
+        await self._renewal.when_due()
         attempt = 0
         while True:
             attempt += 1
@@ -298,7 +304,7 @@ class Client:
                 params=query,
                 headers=[*headers.items(), *config.headers()],
                 timeout=timeout,
-                ssl=self._ssl,
+                ssl=self._renewal.ssl,
                 server_hostname=config.tls_server_name,
                 proxy=config.proxy,
                 allow_redirects=False,
@@ -310,24 +316,12 @@ class Client:
             pause = response.headers.get("Retry-After", "")
             if attempt < _ATTEMPTS and error.status == 429 and pause.isdigit():
                 await asyncio.sleep(min(int(pause), 5))
-            elif not (attempt == 1 and error.status == 401 and await self._reload(config)):
+            elif attempt > 1 or error.status != 401:
                 raise error
-
-    async def _reload(self, stale: Config) -> bool:
-        """Look for newer credentials, and say whether there are any. If that fails, keep the old ones."""
-        async with self._reloading:
-            if self.config is stale:
-                try:
-                    fresh = await asyncio.wait_for(asyncio.to_thread(stale.reload), self._timeout.total)
-                    # A kubeconfig that now names another cluster must not move a running client there.
-                    if fresh.server != stale.server:
-                        raise ConfigError("the server has changed")
-                    if (fresh.identity, fresh.ca) != (stale.identity, stale.ca):
-                        self._ssl = fresh.ssl_context()
-                    self.config = fresh
-                except (ConfigError, TimeoutError):
-                    self.config = replace(stale, expires=time.time() + 10)
-        return (self.config.authorization, self.config.identity) != (stale.authorization, stale.identity)
+            elif not await self._renewal.after_refusal(config, self._timeout.total):
+                if trouble := self._renewal.trouble:
+                    raise ApiError(401, error.reason, f"the credentials cannot be renewed: {trouble}")
+                raise error
 
     def _no_reply(self, error: Exception) -> ApiError:
         if isinstance(error, TimeoutError):
