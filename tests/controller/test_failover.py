@@ -61,3 +61,9 @@ def test_deleting_the_lease_does_not_unseat_the_leader(yard, cluster, operator, 
     cluster.wait(lambda: cluster.find("Lease", names.LEASE, names.SYSTEM_NAMESPACE))
     yard.run("job")
     assert leads(cluster, operator) and not standby.decisions()
+
+
+def test_a_standby_that_is_told_to_stop_leaves_the_lease_alone(cluster, operator, standby):
+    holder = lease(cluster)["spec"]["holderIdentity"]
+    assert standby.stop() == 0
+    assert lease(cluster)["spec"]["holderIdentity"] == holder

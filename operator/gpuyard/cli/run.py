@@ -1,5 +1,7 @@
 """`gpuyard run`: the operator. What each flag means and allows is stated once, in OperatorSettings."""
 
+import signal
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +42,8 @@ def run(
 ) -> None:
     """Run the operator until it is told to stop."""
     given = {name: value for name, value in locals().items() if value is not None}
+    # The first process of a container ignores a signal that it has no handler for.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         settings = OperatorSettings(**given)
     except ValidationError as error:

@@ -43,6 +43,8 @@ class Lease:
         self._acts: set[asyncio.Timeout] = set()
         self.reachable = False
         """Whether the API server answered the last time that it was asked."""
+        self.trouble = ""
+        """Why it did not."""
         self.rival: dict[str, str] | None = None
         """The annotations of another replica that leads."""
         self.tenure = 0
@@ -75,19 +77,34 @@ class Lease:
             except (ApiError, TimeoutError) as error:
                 self.reachable = isinstance(error, ApiError) and error.status == 409
                 if not self.reachable:
+                    self.trouble = f"cannot reach the Lease: {str(error) or 'timed out'}"
                     _log.warning("cannot reach the lease", error=str(error) or "timed out")
                 await asyncio.sleep(_LOOK_EVERY)
             else:
-                self.reachable = True
+                self.reachable, self.trouble = True, ""
                 await asyncio.sleep(_RENEW_EVERY if self.held() else _LOOK_EVERY)
 
     async def release(self) -> None:
-        """Let a standby take over at once. Call it only when nothing else writes any more."""
-        if self.held() and self._lease:
-            self._acts_until = -inf
-            lease = self._lease | {"spec": self._lease["spec"] | {"holderIdentity": ""}}
+        """Let a standby take over at once. Call it after `run` has ended; no write is sent from then on."""
+        self._act_until(0)
+        if self.rival is None:
             with contextlib.suppress(ApiError, TimeoutError):
-                await asyncio.wait_for(self._kube.replace(resources.LEASES, lease), 2)
+                async with asyncio.timeout(2):
+                    while not await self._vacate():
+                        pass
+
+    async def _vacate(self) -> bool:
+        """It reads the Lease anew, and may have to again: a renewal that was cut short can still land."""
+        lease = await self._kube.find(resources.LEASES, names.LEASE, self._namespace)
+        if lease and lease.get("spec", {}).get("holderIdentity") == self._identity:
+            lease["spec"]["holderIdentity"] = ""
+            try:
+                await self._kube.replace(resources.LEASES, lease)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                return False
+        return True
 
     async def _contend(self) -> None:
         lease = await self._kube.find(resources.LEASES, names.LEASE, self._namespace)

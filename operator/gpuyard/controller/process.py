@@ -1,50 +1,36 @@
-"""The operator as a process: its logs, its health checks, its signals, and one term after another."""
+"""The operator as a process: how it starts and ends, its health checks and its logs."""
 
 import asyncio
 import contextlib
 import gc
 import logging
-import signal
 import sys
-import time
+from collections.abc import AsyncIterator, Awaitable
 
 import structlog
 from aiohttp import web
 
 from gpuyard.api import names
-from gpuyard.controller.hooks import Hooks, Timed
-from gpuyard.controller.leadership import LeaderClient, NotLeader
+from gpuyard.controller import access, signals
+from gpuyard.controller.hooks import Hooks
 from gpuyard.controller.lease import Lease
-from gpuyard.controller.observer import ObserverClient
-from gpuyard.controller.quarantine import Quarantine
+from gpuyard.controller.office import Office
 from gpuyard.controller.settings import OperatorSettings
 from gpuyard.controller.term import Term
-from gpuyard.kube import ApiError, Client, Config, KubeError, load_config, resources
+from gpuyard.kube import Client, Config, KubeError, load_config, resources
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.location import default_location, locate
 from gpuyard.ledger.recorder import Recorder
 from gpuyard.ledger.routes import routes as ledger_routes
 from gpuyard.web.replica import attach
 
-_OWN_KINDS = (
-    resources.GPU_JOBS,
-    resources.RESOURCE_FLAVORS,
-    resources.VIRTUAL_CLUSTERS,
-    resources.RESERVATIONS,
-)
-_BUILT_IN_KINDS = (
-    resources.PODS,
-    resources.JOBS,
-    resources.NODES,
-    resources.NAMESPACES,
-    resources.LIMIT_RANGES,
-    resources.RESOURCE_QUOTAS,
-)
+_LINGER_SECONDS = 5
+"""After giving way. A standby has the Lease by then, so this replica's restart cannot take it back."""
 _log = structlog.get_logger()
 
 
 def serve(settings: OperatorSettings) -> None:
-    """Run until SIGTERM or SIGINT. Raises KubeError or OSError if it can't start."""
+    """Run until SIGTERM or SIGINT. Raises KubeError or OSError if it can't start, or gives way."""
     _log_as_json()
     config = load_config(settings.kubeconfig, settings.context)
     # Watches make many short-lived objects, so the collector can look at the young less often. Not so
@@ -62,30 +48,51 @@ class Process:
         self._settings = settings
         self._config = config
         self._hooks = hooks
-        self._stopping = asyncio.Event()
-        self._quarantine = Quarantine()
+        self._office: Office | None = None
+        self._outage = ""
         self.lease: Lease | None = None
-        self.term: Term | None = None
         self.ledger: Backlog | None = None
 
+    @property
+    def term(self) -> Term | None:
+        return self._office.term if self._office else None
+
     async def run(self) -> None:
-        self._claim_signals()
+        told = signals.Signals()
         async with Client(self._config) as kube:
-            await _check_access(kube)
-            ledger = self.ledger = await self._attach_ledger(kube)
-        app = web.Application(middlewares=self._hooks.middlewares)
+            # The probes are answered meanwhile. The other routes need the cluster's answers first.
+            async with self._listening(Hooks()):
+                await _first_of(self._prepare(kube), told.stopping.wait())
+            if self.ledger is not None:
+                with contextlib.closing(self.ledger):
+                    async with self._listening(self._hooks) as address:
+                        _log.info("listening", host=address[0], port=address[1])
+                        await self._contend(kube, address, told)
+        _log.info("stopped")
+
+    @contextlib.asynccontextmanager
+    async def _listening(self, hooks: Hooks) -> AsyncIterator[tuple[str, int]]:
+        app = web.Application(middlewares=hooks.middlewares)
         app.add_routes([web.get("/healthz", self._health), web.get("/readyz", self._readiness)])
-        app.add_routes(self._hooks.routes)
+        app.add_routes(hooks.routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             await web.TCPSite(runner, *self._settings.address).start()
-            _log.info("listening", host=runner.addresses[0][0], port=runner.addresses[0][1])
-            await self._contend(*runner.addresses[0][:2])
+            yield runner.addresses[0][:2]
         finally:
             await runner.cleanup()
-            ledger.close()
-        _log.info("stopped")
+
+    async def _prepare(self, kube: Client) -> None:
+        async def attempt() -> Backlog:
+            await access.check(kube)
+            return await self._attach_ledger(kube)
+
+        def note(outage: str) -> None:
+            self._outage = outage
+
+        self.ledger = await access.outwait_outage(attempt, note)
+        self._outage = ""
 
     async def _attach_ledger(self, kube: Client) -> Backlog:
         """Nothing touches the database before the first term, and then not on this thread."""
@@ -99,75 +106,55 @@ class Process:
         self._hooks.routes += ledger_routes(backlog.location)
         return backlog
 
-    def _claim_signals(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+    async def _contend(self, kube: Client, address: tuple[str, int], told: signals.Signals) -> None:
+        lease = self.lease = Lease(kube, names.SYSTEM_NAMESPACE, self._whereabouts(*address))
+        office = self._office = Office(kube, lease, self._settings, self._hooks, told.claim)
+        serving = asyncio.create_task(office.run())
+        try:
+            await _first_of(lease.run(), asyncio.shield(serving), office.closed(), told.stopping.wait())
+        finally:
+            told.exit_within(signals.STOP_SECONDS + _LINGER_SECONDS)
+            office.close()
+            serving.cancel()
+            await asyncio.wait([serving], timeout=2)
+            await lease.release()
+        if office.unfit:
+            _log.error("this replica cannot work, and has given way", cause=office.unfit)
+            await _first_of(asyncio.sleep(_LINGER_SECONDS), told.stopping.wait())
+            raise KubeError(f"the operator cannot work: {office.unfit}")
 
-    async def _contend(self, host: str, port: int) -> None:
+    def _whereabouts(self, host: str, port: int) -> dict[str, str]:
         settings = self._settings
         host = settings.pod_ip or ("127.0.0.1" if host in ("0.0.0.0", "::") else host)
         about = {names.ADDRESS_ANNOTATION: f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
-        about |= {names.POD_ANNOTATION: settings.pod_name} if settings.pod_name else {}
-        async with Client(self._config) as kube:
-            lease = self.lease = Lease(kube, names.SYSTEM_NAMESPACE, about)
-            async with asyncio.TaskGroup() as tasks:
-                running = tasks.create_task(lease.run()), tasks.create_task(self._serve_terms(lease))
-                await self._stopping.wait()
-                for task in running:
-                    task.cancel()
-            await lease.release()
-
-    async def _serve_terms(self, lease: Lease) -> None:
-        while not self._stopping.is_set():
-            await lease.acquire()
-            began = time.monotonic()
-            try:
-                client = ObserverClient if self._settings.observe_only else LeaderClient
-                async with client(self._config, lease) as kube, asyncio.TaskGroup() as tasks:
-                    self.term = Term(kube, self._settings.engine(), self._hooks, self._quarantine)
-                    tasks.create_task(self.term.run(self._claim_signals))
-                    while not kube.deposed:
-                        await asyncio.sleep(0.5)
-                    raise NotLeader
-            except* NotLeader:
-                _log.warning("another replica leads; standing by")
-            except* Exception:
-                _log.exception("scheduling stopped; starting afresh from the API server")
-                self._hooks.timed(Timed.FAILED_TERM, time.monotonic() - began)
-            self.term = None
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), 1)
+        return about | ({names.POD_ANNOTATION: settings.pod_name} if settings.pod_name else {})
 
     async def _health(self, _: web.Request) -> web.Response:
-        if problem := self.term.vitals.problem() if self.term else "":
+        unfit = self._office.unfit if self._office else ""
+        if problem := unfit or (self.term.vitals.problem() if self.term else ""):
             return web.Response(status=503, text=f"{problem}\n")
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:
+        if self._office and self._office.unfit:
+            return web.Response(status=503, text=f"{self._office.unfit}\n")
         if self.term and self.term.ready:
             return web.Response(text="ok\n")
         if self.lease and self.lease.rival is not None:
             return web.Response(text="standing by\n")
-        return web.Response(status=503, text="still reading the cluster\n")
+        trouble = self.lease.trouble if self.lease else self._outage
+        return web.Response(status=503, text=f"{trouble or 'still reading the cluster'}\n")
 
 
-async def _check_access(kube: Client) -> None:
-    missing = []
-    for resource in (*_OWN_KINDS, *_BUILT_IN_KINDS):
-        try:
-            await kube.request("GET", resource.path(), params={"limit": 1})
-        except ApiError as error:
-            if error.status == 404:
-                missing.append(resource.kind)
-            elif error.status < 500 and error.status != 429:
-                raise
-    if missing:
-        raise KubeError(
-            f"the cluster at {kube.config.server} has no CRD for {', '.join(missing)}; "
-            "install them with `kubectl apply -f crds/`"
-        )
-    if await kube.find(resources.NAMESPACES, names.SYSTEM_NAMESPACE) is None:
-        raise KubeError(f"the Lease needs a namespace: `kubectl create namespace {names.SYSTEM_NAMESPACE}`")
+async def _first_of(*waits: Awaitable[object]) -> None:
+    """Waits until one ends, cancels the others, and raises what that one raised."""
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in rest:
+        task.cancel()
+    await asyncio.gather(*rest, return_exceptions=True)
+    for task in done:
+        task.result()
 
 
 def _retries_are_warnings(record: logging.LogRecord) -> bool:

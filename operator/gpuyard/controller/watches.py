@@ -7,7 +7,7 @@ a watch is down may never get an event.
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from typing import Any, cast
 
 import aiohttp
@@ -80,6 +80,9 @@ class KopfWatches:
         self._kube = kube
         self._claim_signals = claim_signals
         self._relisted = {feed: asyncio.Event() for feed in feeds}
+        self._senders: set[asyncio.Task[Any]] = set()
+        self._sessions = AsyncExitStack()
+        self._ended = False
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -120,6 +123,15 @@ class KopfWatches:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self._end_strays()
+
+    async def _end_strays(self) -> None:
+        """When one of Kopf's watchers fails, it leaves the others running, which would hold up the exit."""
+        self._ended = True
+        for task in self._senders:
+            task.cancel()
+        await asyncio.gather(*self._senders, return_exceptions=True)
+        await self._sessions.aclose()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
         config = self._kube.config
@@ -129,12 +141,18 @@ class KopfWatches:
             proxy=config.proxy,
             middlewares=(self._send,),
         )
+        self._sessions.push_async_callback(session.close)
         return kopf.AiohttpSession(server=config.server, aiohttp_session=session)
 
     async def _send(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Notice Kopf's listings, and the ends of its watches."""
+        if self._ended:
+            raise asyncio.CancelledError
+        if (sender := asyncio.current_task()) and sender not in self._senders:
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
         listed = next((f for f in self._relisted if request.url.path.endswith(f.resource.path())), None)
         watching = "watch" in request.url.query
         if listed and not watching:

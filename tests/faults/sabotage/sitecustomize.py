@@ -5,18 +5,22 @@ A test breaks a part by creating a file in the folder that $SABOTAGE names, and 
 
 import asyncio
 import os
+import sys
 import time
 from pathlib import Path
 
-from gpuyard.controller import solver, term, vitals, watches
+from gpuyard.controller import signals, solver, term, vitals, watches
+from gpuyard.engine import health
 
 ORDERS = Path(os.environ["SABOTAGE"])
-_cycle, _rest = term.cycle, term.Term._rest
+_cycle, _rest, _pods_of = term.cycle, term.Term._rest, health.pods_of
 
 
 def cycle(*arguments):
     while (ORDERS / "block-the-process").exists():
         time.sleep(0.05)
+    if (ORDERS / "fail-every-cycle").exists() and "--pod-name=broken" in sys.argv:
+        raise RuntimeError("a fault of the test")
     return _cycle(*arguments)
 
 
@@ -26,7 +30,16 @@ async def rest(*arguments, **options):
     await _rest(*arguments, **options)
 
 
-term.cycle, term.Term._rest = cycle, rest
+def pods_of(state, job, *rest):
+    if job.spec.max_retries == 13 and (ORDERS / "fail-on-13-retries").exists():
+        raise RuntimeError("a fault of the test")
+    return _pods_of(state, job, *rest)
+
+
+term.cycle, term.Term._rest, health.pods_of = cycle, rest, pods_of
 solver._PROGRAM = "breakable_solver"
 if (ORDERS / "be-impatient").exists():
     watches.RENEW_SECONDS, vitals.WATCH_PATIENCE, vitals.LOOP_PATIENCE = 2, 6, 2
+    vitals.ASK_EVERY, vitals.REFUSAL_PATIENCE = 0.5, 2
+if (ORDERS / "give-way-soon").exists():
+    vitals.GRACE, signals.STOP_SECONDS = 1, 4
