@@ -84,7 +84,10 @@ def logs(
         int | None, typer.Option("--replica", "-r", min=0, help="Otherwise the first.")
     ] = None,
     attempt: Annotated[int | None, typer.Option(min=1, help="Otherwise the newest.")] = None,
-    container: Annotated[str | None, typer.Option("--container", "-c", help="Otherwise the first.")] = None,
+    container: Annotated[
+        str | None, typer.Option("--container", "-c", help="Otherwise the one with GPUs.")
+    ] = None,
+    previous: Annotated[bool, typer.Option("--previous", help="The run before its last restart.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Every pod that matches, each line prefixed.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for the pod, and stream.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="Only the last so many lines.")] = None,
@@ -93,20 +96,24 @@ def logs(
     namespace: Namespace = None,
 ) -> None:
     """Print the log of one of a job's pods."""
-    from gpuyard.views.logs import Choice, find_pods, stream
+    from gpuyard.views.logs import Choice, Printer, find_pods
 
     def write(line: bytes) -> None:
         sys.stdout.buffer.write(line)
         if follow:
             sys.stdout.buffer.flush()
 
+    def tell(remark: str) -> None:
+        typer.echo(printable(remark), err=True)
+
     def waiting(state: str) -> None:
-        typer.echo(printable(f"Waiting for the pod. {state}"), err=True)
+        tell(f"Waiting for the pod. {state}")
 
     async def show(kube: "Client", where: str) -> None:
-        choice = Choice(task, replica, attempt, container, every)
+        choice = Choice(task, replica, attempt, container, every, previous)
         pods = await find_pods(kube, job, where, choice, waiting if follow else None)
-        await stream(kube, pods, choice, {"follow": "true" if follow else None, "tailLines": tail}, write)
+        params = {"follow": "true" if follow else None, "tailLines": tail}
+        await Printer(kube, choice, params, write, tell).print(pods)
 
     talk(kubeconfig, context, namespace, show)
 

@@ -8,10 +8,13 @@ from gpuyard.api import names
 from gpuyard.intake.lenient import Json, mapping, mappings, number
 from gpuyard.intake.pods import seat_of
 from gpuyard.kube import ApiError, Client, KubeError, resources
+from gpuyard.views import containers
+from gpuyard.views.containers import Source
 from gpuyard.views.live import get_job
 
 MOST_FOLLOWED = 100
 _OVER = ("Succeeded", "Failed", "Deactivated")
+_LOOK_EVERY = 0.5
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Choice:
     container: str | None = None
     every: bool = False
     """All the pods that match, not only the first."""
+    previous: bool = False
+    """The container's run before its current one."""
+
+    def source(self, pod: Json) -> Source | None:
+        return containers.source(pod, self.container, previous=self.previous)
 
 
 def _label(pod: Json, key: str) -> int:
@@ -92,7 +100,7 @@ async def _pods_of(kube: Client, job: Json) -> list[Json]:
 async def find_pods(
     kube: Client, name: str, namespace: str, choice: Choice, wait: Callable[[str], None] | None
 ) -> list[Json]:
-    """With `wait`, which is told why, it waits for the pods to start."""
+    """With `wait`, which is told why, it waits until each pod has a log or has ended."""
     told = ""
     while True:
         job = await get_job(kube, name, namespace)
@@ -100,42 +108,131 @@ async def find_pods(
         status = mapping(job, "status")
         pods = chosen(job, await _pods_of(kube, job), choice)
         attempt, over = status.get("attempt", 0), status.get("phase") in _OVER
-        begun = [pod for pod in pods if _has_begun(pod, choice.container)]
-        if begun and (len(begun) == len(pods) or over or not wait):
-            return begun
+        silent = [pod for pod in pods if not choice.source(pod)]
+        final = over or not wait or choice.previous
+        if len(silent) < len(pods) and (final or all(map(_has_ended, silent))):
+            return pods
         if not pods and (over or (choice.attempt or attempt) < attempt):
             raise KubeError(
                 f"{name} has no such pod in attempt {choice.attempt or attempt}; "
                 "pods that finish are kept, but those that are stopped take their logs with them"
             )
         state = ": ".join(filter(None, (status.get("phase", "Pending"), status.get("message"))))
-        if over or not wait:
-            raise KubeError(f"{name} has no such pod that has started ({state}); --follow waits for it")
+        if silent:
+            state = await _why_no_log(kube, silent[0], choice)
+        if final or not wait:
+            hint = "" if over or choice.previous else "; --follow waits for it"
+            raise KubeError(
+                (state if silent else f"{name} has no such pod that has started ({state})") + hint
+            )
         if state != told:
             wait(told := state)
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(_LOOK_EVERY)
 
 
-def _has_begun(pod: Json, container: str | None) -> bool:
-    status = mapping(pod, "status")
-    early = (one for one in mappings(status.get("initContainerStatuses")) if one["name"] == container)
-    return status.get("phase", "Pending") != "Pending" or any("waiting" not in one["state"] for one in early)
+def _has_ended(pod: Json) -> bool:
+    return mapping(pod, "status").get("phase") in _OVER
 
 
-async def stream(
-    kube: Client, pods: list[Json], choice: Choice, params: Json, write: Callable[[bytes], None]
-) -> None:
-    """`params` are those of the API's log endpoint."""
+async def _why_no_log(kube: Client, pod: Json, choice: Choice) -> str:
+    meta, container = pod["metadata"], containers.wanted(pod, choice.container)
+    if choice.previous:
+        return f"container {container} of {meta['name']} has no earlier run"
+    # For some causes, such as a volume that can't be mounted, the status only says ContainerCreating.
+    said = containers.obstacle(pod), await _last_warning(kube, pod) if containers.is_being_made(pod) else ""
+    words = "; ".join(filter(None, said))
+    return f"{meta['name']} has no log of {container}: {words or 'its node has not reported on it yet'}"
 
-    async def one(pod: Json) -> None:
+
+async def _last_warning(kube: Client, pod: Json) -> str:
+    meta = pod["metadata"]
+    fields = f"involvedObject.uid={meta['uid']},type=Warning"
+    try:
+        events = await kube.list(resources.EVENTS, meta["namespace"], fields=fields)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return "its Events may say more, but you may not list them"
+    events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+    return containers.words_of(events[-1]) if events else ""
+
+
+@dataclass(frozen=True)
+class Printer:
+    kube: Client
+    choice: Choice
+    params: Json
+    """Those of the API's log endpoint."""
+    write: Callable[[bytes], None]
+    tell: Callable[[str], None]
+    """Takes what is said about a log, and is no part of it."""
+
+    async def print(self, pods: list[Json]) -> None:
+        if not self.params.get("follow"):
+            for pod in pods:
+                await self._print_one(pod)
+        elif len(pods) > MOST_FOLLOWED:
+            raise KubeError(
+                f"{len(pods)} pods match and at most {MOST_FOLLOWED} can be followed; name a --task"
+            )
+        else:
+            await asyncio.gather(*map(self._follow, pods))
+
+    async def _print_one(self, pod: Json) -> None:
+        if source := self.choice.source(pod):
+            await self._copy(pod, source)
+        else:
+            self.tell(await _why_no_log(self.kube, pod, self.choice))
+
+    async def _follow(self, pod: Json) -> None:
+        """Through its init containers, and then to the end of the wanted one."""
+        while (source := self.choice.source(pod)) and source.prelude and not self.choice.previous:
+            copying = asyncio.create_task(self._copy(pod, source))
+            pod = await self._after(pod, source, copying)
+            if source.sidecar and not copying.done() and not _has_ended(pod):
+                copying.cancel()  # it runs on beside the others
+            else:
+                await copying
+            if not pod:
+                return
+        await self._print_one(pod)
+
+    async def _after(self, pod: Json, shown: Source, copying: asyncio.Task[None]) -> Json:
+        """The pod once it has another log to show; empty if it never will."""
+        meta, told = pod["metadata"], ""
+        while not _has_ended(pod):
+            await asyncio.sleep(_LOOK_EVERY)
+            if copying.done():
+                copying.result()
+            found = await self.kube.list(
+                resources.PODS, meta["namespace"], fields=f"metadata.name={meta['name']}"
+            )
+            if not found or found[0]["metadata"]["uid"] != meta["uid"]:
+                self.tell(f"{meta['name']} was deleted")
+                return {}
+            pod = found[0] | {"metadata": meta}  # an adopted pod keeps the labels that it was given here
+            source = self.choice.source(pod)
+            if source and (source.container, source.restarts) != (shown.container, shown.restarts):
+                return pod
+            if source is None and (why := await _why_no_log(self.kube, pod, self.choice)) != told:
+                self.tell(told := why)
+        await copying
+        self.tell(await _why_no_log(self.kube, pod, self.choice))
+        return {}
+
+    async def _copy(self, pod: Json, source: Source) -> None:
         meta = pod["metadata"]
-        default = mapping(meta, "annotations").get("kubectl.kubernetes.io/default-container")
-        container = choice.container or default or pod["spec"]["containers"][0]["name"]
-        prefix = f"[{_address(pod)}] ".encode() if choice.every else b""
+        prefix = f"[{_address(pod)}] " if self.choice.every else ""
+        if source.note:
+            self.tell(prefix + source.note)
         path = resources.PODS.path(meta["name"], meta["namespace"], "log")
+        params = self.params | {
+            "container": source.container,
+            "previous": "true" if source.previous else None,
+        }
         try:
-            async for line in kube.lines(path, params=params | {"container": container}):
-                write(prefix + line + b"\n")
+            async for line in self.kube.lines(path, params=params):
+                self.write(prefix.encode() + line + b"\n")
         except ApiError as error:
             if error.status < 500:
                 raise
@@ -143,11 +240,3 @@ async def stream(
             raise KubeError(
                 f"the kubelet of {node} gave no log for {meta['name']}: {error.message}"
             ) from None
-
-    if not params.get("follow"):
-        for pod in pods:
-            await one(pod)
-    elif len(pods) > MOST_FOLLOWED:
-        raise KubeError(f"{len(pods)} pods match and at most {MOST_FOLLOWED} can be followed; name a --task")
-    else:
-        await asyncio.gather(*map(one, pods))
