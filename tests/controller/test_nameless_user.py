@@ -62,6 +62,9 @@ def test_it_schedules_and_commands_work(cluster):
         assert "submitted" in output(gpuyard("submit", "train", "--image", "torch", "--gpus", "1", **admin))
         yard.until("train", phase="Running")
         assert "Running" in output(gpuyard("list", **admin))
+        for command in (["why", "train"], ["logs", "train"], ["status"], ["history"], ["report"], ["doctor"]):
+            said = output(gpuyard(*command, **admin))
+            assert said and "Traceback" not in said and "Read-only" not in said
     finally:
         sandbox.processes.stop("nameless", grace=10)
     assert '"level": "error"' not in sandbox.processes.log("nameless").read_text()

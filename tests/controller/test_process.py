@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from gpuyard.cli.run import run
 from gpuyard.controller.leadership import LeaderClient, NotLeader
@@ -56,6 +57,21 @@ def test_missing_crds_are_one_line(cluster):
 
 def test_missing_rights_are_one_line(cluster):
     assert "cannot list" in failure(cluster.sandbox.user_kubeconfig("nobody"), "--listen", "127.0.0.1:0")
+
+
+def test_a_server_with_another_certificate_is_one_line(cluster, tmp_path):
+    kubeconfig = yaml.safe_load(cluster.kubeconfig.read_text())
+    kubeconfig["clusters"][0]["cluster"] = {"server": cluster.sandbox.server}
+    (tmp_path / "config").write_text(yaml.safe_dump(kubeconfig))
+    assert "certificate" in failure(tmp_path / "config", "--listen", "127.0.0.1:0")
+
+
+def test_started_while_the_api_server_is_down_it_waits_for_it(cluster):
+    cluster.sandbox.stop_api_server()
+    cluster.start_operator()
+    cluster.wait(lambda: "waiting for the API server" in cluster.operator_log())
+    cluster.sandbox.start_api_server()
+    cluster.wait(lambda: '"event": "scheduling"' in cluster.operator_log(), timeout=60)
 
 
 def test_without_the_leadership_it_reads_but_does_not_write(cluster):
