@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from gpuyard.sandbox.pods import Life, read_script
+from gpuyard.sandbox.pods import Life
+from gpuyard.sandbox.script import read_script
 from tests.support.cluster import pod
 
 

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 import structlog
 
 from gpuyard.kube import ApiError, Client, Listing, Object, Resource, connect, watch
-from gpuyard.kube.resources import NODES, PODS
-from gpuyard.sandbox import admission, nodes, pods
+from gpuyard.kube.resources import EVENTS, NODES, PODS
+from gpuyard.sandbox import admission, nodes, pod_status, pods
 
 _log = structlog.get_logger()
 
@@ -29,8 +29,8 @@ class _Followed:
     body: Object
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     gone: bool = False
-    life: pods.Life | None = None
-    reported: pods.State | None = None
+    life: pods.PodLife | None = None
+    reported: pods.PodState | None = None
     holds: Counter[str] | None = None
 
 
@@ -128,13 +128,15 @@ class Kubelets:
             return math.inf
         if not _has_ended(pod.body):
             life = pod.life or await self._admit(pod, node)
-            life.advance(pod.body, time.time())
+            life.advance(pod.body, time.time(), nodes.fails_pods(node))
             state = life.state
-            if state.ended:
+            if state.whole.ended:
                 self._release(pod)
             if state != pod.reported:
+                if state.shared.unmounted:
+                    await self._warn(pod.body, "FailedMount", pods.MOUNT_ERROR)
                 await self._write(
-                    PODS, pod.body, {"status": pods.status(pod.body, state, life.accepted)}, "status"
+                    PODS, pod.body, {"status": pod_status.status(pod.body, state, life.accepted)}, "status"
                 )
                 pod.reported = state
             return life.wake
@@ -144,19 +146,31 @@ class Kubelets:
                 await self._kube.delete(PODS, meta["name"], meta["namespace"], uid=meta["uid"], grace=0)
         return math.inf
 
-    async def _admit(self, pod: _Followed, node: Object) -> pods.Life:
+    async def _admit(self, pod: _Followed, node: Object) -> pods.PodLife:
         name, wanted = node["metadata"]["name"], admission.requests(pod.body)
         refusal = admission.refusal(wanted, self._used[name], node)
         if refusal:  # the watch of nodes may be behind that of pods
             node = await self._kube.get(NODES, name)
             refusal = admission.refusal(wanted, self._used[name], node)
-        pod.life = pods.Life(time.time())
+        pod.life = pods.PodLife(time.time())
         if refusal:
-            pod.life.fail(*refusal)
+            pod.life.shared.fail(*refusal)
         elif not pod.gone:
             pod.holds = wanted
             self._used[name].update(wanted)
         return pod.life
+
+    async def _warn(self, pod: Object, reason: str, message: str) -> None:
+        meta = pod["metadata"]
+        event = {
+            "metadata": {"generateName": f"{meta['name']}.", "namespace": meta["namespace"]},
+            "involvedObject": {"kind": "Pod"} | {key: meta[key] for key in ("namespace", "name", "uid")},
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": nodes.timestamp(),
+        }
+        await self._kube.create(EVENTS, event)
 
     def _release(self, pod: _Followed) -> None:
         if pod.holds:
@@ -168,7 +182,7 @@ class Kubelets:
         conditions = pod.body["status"].get("conditions", ())
         if any(c["type"] == "Ready" and c["status"] == "True" for c in conditions):
             pod.reported = None
-            lost = pods.condition(pod.body, "Ready", False, "NodeNotReady")
+            lost = pod_status.condition(pod.body, "Ready", False, "NodeNotReady")
             await self._write(PODS, pod.body, {"status": {"conditions": [lost]}}, "status")
 
     async def _write(

@@ -50,6 +50,10 @@ def is_silent(node: Object) -> bool:
     return _annotation(node, SILENT) == "True"
 
 
+def fails_pods(node: Object) -> bool:
+    return _annotation(node, PREFIX + "fail-pods") == "True"
+
+
 def readiness(node: Object) -> str | None:
     """The Ready status that the node should have. None for a silent node that is to be left as it is."""
     wanted = _annotation(node, READY)

@@ -1,88 +1,20 @@
-"""The life of a simulated pod: from its annotations and the time to its status. No I/O."""
+"""The life of a simulated pod: from its annotations and the time to its state. No I/O."""
 
 import math
-import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpuyard.kube import Object
-from gpuyard.sandbox.nodes import PREFIX, timestamp
+from gpuyard.sandbox.script import ENDINGS, Script, read_script, scripted_containers
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
-_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h|$)"
 _KILLED = 137
-
-
-def _seconds(text: str) -> float:
-    if text == "never":
-        return math.inf
-    if not re.fullmatch(f"(?:{_PART})+", text):
-        raise ValueError("must be a duration such as 500ms, 30s or 1h5m, or never")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-
-
-def _flag(text: str) -> bool:
-    if text not in ("true", "false"):
-        raise ValueError("must be true or false")
-    return text == "true"
-
-
-def _code(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,3}", text) or int(text) > 255:
-        raise ValueError("must be a number from 0 to 255")
-    return int(text)
-
-
-_PARSERS = {
-    "image-pull-error": _flag,
-    "start-delay": _seconds,
-    "ready": _flag,
-    "ready-after": _seconds,
-    "unready-after": _seconds,
-    "duration": _seconds,
-    "exit-code": _code,
-    "stop-delay": _seconds,
-    "stop-exit-code": _code,
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Script:
-    """What the pod's annotations tell it to do."""
-
-    image_pull_error: bool = False
-    start_delay: float = 0
-    ready: bool = True
-    ready_after: float = 0
-    unready_after: float = math.inf
-    duration: float = math.inf
-    exit_code: int = 0
-    stop_delay: float = 0
-    stop_exit_code: int = 143
-
-
-def read_script(pod: Object) -> Script:
-    """Raises ValueError, naming the annotation."""
-    values: dict[str, Any] = {}
-    for key, text in pod["metadata"].get("annotations", {}).items():
-        if not key.startswith(PREFIX):
-            continue
-        name = key.removeprefix(PREFIX)
-        if name not in _PARSERS:
-            raise ValueError(f"annotation {key} is unknown; the sandbox knows {', '.join(_PARSERS)}")
-        try:
-            values[name.replace("-", "_")] = _PARSERS[name](text.strip().lower())
-        except ValueError as error:
-            raise ValueError(f"annotation {key} is {text!r} but {error}") from None
-    if "exit_code" in values:
-        values.setdefault("duration", 0)
-    return Script(**values)
+_FOUND_GONE = 255
+MOUNT_ERROR = 'MountVolume.SetUp failed for volume "data" : configmap "data" not found'
+"""Told only by an Event, as by a real kubelet."""
 
 
 @dataclass(frozen=True, slots=True)
 class State:
-    """All of a pod's containers share one state. Each new State costs one write."""
+    """Of one container, of several that act as one, or of a whole pod."""
 
     phase: str = "Pending"
     ready: bool = False
@@ -93,6 +25,8 @@ class State:
     restarts: int = 0
     reason: str | None = None
     message: str | None = None
+    ended_by: str = ""
+    unmounted: bool = False
 
     @property
     def ended(self) -> bool:
@@ -100,9 +34,10 @@ class State:
 
 
 class Life:
-    """One pod on its kubelet. After `advance`, `wake` is when the state next changes by itself."""
+    """Containers that act as one. After `advance`, `wake` is when the state next changes by itself."""
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, container: str = "") -> None:
+        self._container = container
         self.accepted = now
         self.state = State()
         self.wake = math.inf
@@ -110,16 +45,22 @@ class Life:
         self._script = Script()
         self._told_to_stop: float | None = None
 
-    def advance(self, pod: Object, now: float) -> None:
+    @property
+    def ended_for_all(self) -> bool:
+        return bool(self.state.ended_by or self.state.reason)
+
+    def advance(self, pod: Object, now: float, policy: str = "", doomed: bool = False) -> None:
         self._now, self.wake = now, math.inf
         if self.state.ended:
             return
         problem = None
         try:
-            self._script = read_script(pod)
+            self._script = Script(duration=0, exit_code=1) if doomed else read_script(pod, self._container)
         except ValueError as error:
             problem = str(error)
-        if "deletionTimestamp" in pod["metadata"]:
+        if self._script.ended_by and not self.state.waiting and self._reached(self._exit_time):
+            self._end_by(self._script.ended_by, pod["spec"].get("terminationGracePeriodSeconds", 30))
+        elif "deletionTimestamp" in pod["metadata"]:
             self._stop(pod["metadata"].get("deletionGracePeriodSeconds", 30))
         elif self._reached(self.accepted + pod["spec"].get("activeDeadlineSeconds", math.inf)):
             self._end(self._script.stop_exit_code)
@@ -129,10 +70,27 @@ class Life:
                 self._start(problem)
             if not self.state.waiting:
                 self.state = replace(self.state, message=problem)
-                self._run(pod["spec"].get("restartPolicy", "Always"))
+                self._run(policy or pod["spec"].get("restartPolicy", "Always"))
+
+    def end_with(self, other: "Life") -> None:
+        if not self.state.ended:
+            self.state = replace(other.state, started=self.state.started, restarts=self.state.restarts)
 
     def fail(self, reason: str, message: str) -> None:
         self.state = replace(self.state, phase="Failed", ready=False, reason=reason, message=message)
+
+    @property
+    def _exit_time(self) -> float:
+        return (self.state.started or self._now) + self._script.duration
+
+    def _end_by(self, ending: str, grace: float) -> None:
+        if ending == "reboot":
+            self._end(_FOUND_GONE)
+        else:
+            self._stop(grace)
+        if self.state.ended:
+            reason, message = ENDINGS[ending]
+            self.state = replace(self.state, phase="Failed", reason=reason, message=message, ended_by=ending)
 
     def _reached(self, instant: float) -> bool:
         if instant > self._now:
@@ -147,6 +105,8 @@ class Life:
                 self.state = replace(state, waiting=None, started=self._now, restarts=state.restarts + 1)
         elif problem:
             self.state = State(waiting="CreateContainerConfigError", message=problem)
+        elif self._script.mount_error:
+            self.state = State(unmounted=True)
         elif self._script.image_pull_error:
             self.state = State(waiting="ImagePullBackOff", message="The image cannot be pulled (simulated)")
         elif self._reached(self.accepted + self._script.start_delay):
@@ -156,7 +116,9 @@ class Life:
 
     def _run(self, restart_policy: str) -> None:
         script, started = self._script, self.state.started or self._now
-        if not self._reached(started + script.duration):
+        if script.ended_by:
+            self.wake = min(self.wake, self._exit_time)
+        if script.ended_by or not self._reached(self._exit_time):
             warm = self._reached(started + script.ready_after)
             lost = self._reached(started + script.unready_after)
             self.state = replace(self.state, ready=script.ready and warm and not lost)
@@ -184,63 +146,69 @@ class Life:
         )
 
 
-def status(pod: Object, state: State, accepted: float) -> Object:
-    """The strategic merge patch of the pod's status that reports `state`."""
-    patch: Object = {"phase": state.phase, "reason": state.reason, "message": state.message}
-    patch["startTime"] = timestamp(accepted)
-    if state.ended and state.exit_code is None:
-        return patch
-    reason = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(state.phase, "ContainersNotReady")
-    initialized = state.started is not None or "initContainers" not in pod["spec"]
-    patch["conditions"] = [
-        condition(pod, "Initialized", initialized, "ContainersNotInitialized"),
-        condition(pod, "ContainersReady", state.ready, reason),
-        condition(pod, "Ready", state.ready, reason),
-    ]
-    patch["containerStatuses"] = [_container(container, state) for container in pod["spec"]["containers"]]
-    if state.started is not None and "initContainers" in pod["spec"]:
-        done = State("Succeeded", True, None, accepted, accepted, 0)
-        sidecar = replace(state, exit_code=0) if state.ended else State("Running", True, None, accepted)
-        patch["initContainerStatuses"] = [
-            _container(container, sidecar if container.get("restartPolicy") == "Always" else done)
-            for container in pod["spec"]["initContainers"]
-        ]
-    return patch
+@dataclass(frozen=True, slots=True)
+class PodState:
+    """Each new one costs one write."""
+
+    whole: State
+    shared: State
+    """Of the containers that have no annotations of their own."""
+    own: tuple[tuple[str, State], ...] = ()
 
 
-def condition(pod: Object, kind: str, holds: bool, why_not: str) -> Object:
-    since = timestamp()
-    with suppress(StopIteration, KeyError):
-        old = (c for c in pod["status"]["conditions"] if (c["type"], c["status"]) == (kind, str(holds)))
-        since = next(old)["lastTransitionTime"]
-    return {
-        "type": kind,
-        "status": str(holds),
-        "reason": None if holds else why_not,
-        "lastTransitionTime": since,
-    }
+class PodLife:
+    """One pod on its kubelet, which reports its end only when all its containers have stopped."""
+
+    def __init__(self, now: float) -> None:
+        self.accepted = now
+        self.shared = Life(now)
+        self.state = PodState(State(), State())
+        self.wake = math.inf
+        self._own: dict[str, Life] = {}
+
+    def advance(self, pod: Object, now: float, doomed: bool = False) -> None:
+        """On a `doomed` node every container fails as it starts."""
+        spec, scripted = pod["spec"], scripted_containers(pod)
+        inits = [one for one in spec.get("initContainers", ()) if one["name"] in scripted]
+        lives: list[Life] = []
+        for init in inits:
+            lives.append(life := self._life(init["name"], now))
+            policy = init.get("restartPolicy") or (
+                "Never" if spec.get("restartPolicy") == "Never" else "OnFailure"
+            )
+            life.advance(pod, now, policy)
+            if "restartPolicy" not in init and life.state.phase != "Succeeded":
+                whole = replace(life.state, ready=False, phase="Failed" if life.state.ended else "Pending")
+                self._settle(whole, State(waiting="PodInitializing"), lives)
+                return
+        names = dict.fromkeys(one["name"] if one["name"] in scripted else "" for one in spec["containers"])
+        regular = [self._life(name, now) if name else self.shared for name in names]
+        for life in (*regular, *([] if "" in names else [self.shared])):
+            life.advance(pod, now, doomed=doomed)
+        if self.shared.state.ended and self.shared.ended_for_all:
+            for life in regular:
+                life.end_with(self.shared)
+        states = [life.state for life in regular]
+        self._settle(_together(states), self.shared.state, [*lives, *regular, self.shared])
+
+    def _life(self, container: str, now: float) -> Life:
+        if container not in self._own:
+            life = self._own[container] = Life(self.accepted, container)
+            life.state = self.shared.state  # it may have got its annotations while it ran
+        return self._own[container]
+
+    def _settle(self, whole: State, shared: State, lives: list[Life]) -> None:
+        self.state = PodState(whole, shared, tuple((name, life.state) for name, life in self._own.items()))
+        self.wake = math.inf if whole.ended else min(life.wake for life in lives)
 
 
-def _container(container: Object, state: State) -> Object:
-    started = None if state.started is None else timestamp(state.started)
-    last: Object = {}
-    if state.finished is not None:
-        reason = "Error" if state.exit_code else "Completed"
-        times = {"startedAt": started, "finishedAt": timestamp(state.finished)}
-        last = {"terminated": {"exitCode": state.exit_code, "reason": reason, **times}}
-    if state.ended:
-        current, last = last, {}
-    elif state.waiting:
-        current = {"waiting": {"reason": state.waiting, "message": state.message or ""}}
-    else:
-        current = {"running": {"startedAt": started}}
-    return {
-        "name": container["name"],
-        "image": container.get("image", ""),
-        "imageID": "",
-        "ready": state.ready,
-        "started": "running" in current,
-        "restartCount": state.restarts,
-        "state": current,
-        "lastState": last,
-    }
+def _together(states: list[State]) -> State:
+    if len(states) == 1:
+        return states[0]
+    if all(state.ended for state in states):
+        return next((state for state in states if state.phase == "Failed"), states[0])
+    pending = any(state.phase == "Pending" for state in states)
+    message = next((state.message for state in states if state.message), None)
+    return State(
+        "Pending" if pending else "Running", all(state.ready for state in states), None, message=message
+    )
