@@ -120,7 +120,7 @@ spec:
                 properties:
                   timeout:
                     description: How long the gang may take to become Ready before it is evicted and requeued. Otherwise
-                      5m.
+                      5m. A pod's probes always get the time that they ask for.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -129,7 +129,8 @@ spec:
                     - message: must be longer than 0s
                       rule: self.matches('[1-9]')
                   recoveryTimeout:
-                    description: How long a gang that was Ready may be unready. Otherwise the same as timeout.
+                    description: How long a gang that was Ready may be unready, and how long other containers may
+                      run on after the main ones have succeeded. Otherwise the same as timeout.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -171,7 +172,8 @@ spec:
                 type: integer
               maxRetries:
                 default: 0
-                description: Restarts of the gang after its own failure. Evictions, moves and lost nodes spend none.
+                description: 'Restarts after its own failure: of the gang or, under restartPolicy OnFailure, of
+                  containers in place. Evictions, moves and lost nodes spend none.'
                 maximum: 1000000
                 minimum: 0
                 type: integer
@@ -474,10 +476,35 @@ spec:
                     description: The replica numbers that have succeeded in this attempt, by task.
                     type: object
                   refusals:
-                    description: Consecutive attempts whose pods the API server, kube-scheduler or a kubelet refused.
+                    description: Consecutive attempts whose pods were refused, or taken away by someone else.
                     type: integer
+                  evictions:
+                    description: How often a kubelet has evicted a pod for what it used.
+                    type: integer
+                  restarts:
+                    description: The retries that the last attempt spent on restarting containers in place.
+                    type: integer
+                  failure:
+                    description: A failure that is judged when the gang's other pods have stopped.
+                    required:
+                    - run
+                    type: object
+                    properties:
+                      run:
+                        description: The gang's run.
+                        type: integer
+                      node:
+                        description: Where the first pod failed.
+                        type: string
+                      lastedSeconds:
+                        description: For how long the attempt had run.
+                        type: number
+                  disruptedAt:
+                    description: 'For a Job: when it last lost a pod through no fault of its own.'
+                    format: date-time
+                    type: string
                   avoid:
-                    description: Nodes that refused its pods, to be tried last.
+                    description: Nodes where its pods were refused, failed or stuck, to be tried last.
                     type: array
                     items:
                       type: string

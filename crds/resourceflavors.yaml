@@ -201,6 +201,18 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+              unhealthyConditions:
+                description: Node condition types that mean broken when True, such as those of node-problem-detector.
+                  Such a node takes no new work.
+                maxItems: 32
+                type: array
+                items:
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                  - message: Ready is True on a healthy node; list conditions that are True on a broken one
+                    rule: self != 'Ready'
           status:
             description: How much of it there is, and how much is promised and used.
             type: object
@@ -226,6 +238,27 @@ spec:
               short:
                 description: Promised GPUs that the healthy hardware can't deliver in the promised shape.
                 type: integer
+              suspectNodes:
+                description: Nodes on which several jobs in a row have failed. Every job tries them last.
+                type: array
+                items:
+                  required:
+                  - name
+                  - since
+                  - until
+                  type: object
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    since:
+                      description: When it became suspect.
+                      format: date-time
+                      type: string
+                    until:
+                      description: When that ends, unless another job fails there. A success there ends it sooner.
+                      format: date-time
+                      type: string
               message:
                 description: What is wrong, with numbers.
                 type: string

@@ -281,7 +281,7 @@ spec:
                     properties:
                       timeout:
                         description: How long the gang may take to become Ready before it is evicted and requeued.
-                          Otherwise 5m.
+                          Otherwise 5m. A pod's probes always get the time that they ask for.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -290,7 +290,8 @@ spec:
                         - message: must be longer than 0s
                           rule: self.matches('[1-9]')
                       recoveryTimeout:
-                        description: How long a gang that was Ready may be unready. Otherwise the same as timeout.
+                        description: How long a gang that was Ready may be unready, and how long other containers
+                          may run on after the main ones have succeeded. Otherwise the same as timeout.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:

@@ -34,6 +34,10 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
+# To end an adopted pod whose main containers have succeeded, while another runs on.
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [services]
   verbs: [get, create, delete]

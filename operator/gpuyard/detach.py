@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 
-from gpuyard.adoption import batch
+from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import controller_of, gates_of
 from gpuyard.api import names
 from gpuyard.controller.lease import LASTS
@@ -62,6 +62,7 @@ class Detachment:
         for job in await self._list(resources.JOBS, names.TEAM_LABEL):
             if _finished(job):
                 continue
+            await self._change(resources.JOBS, job, _hand_back_retries, "has its own backoffLimit again")
             if not batch.suspended(job):
                 if batch.gated(job):
                     gating += 1
@@ -153,6 +154,11 @@ def _without_gate(spec: Object) -> Object:
 def _ungate(pod: Object) -> Iterator[Object]:
     if names.ADMISSION_GATE in gates_of(pod["spec"]):
         yield {"spec": _without_gate(pod["spec"])}
+
+
+def _hand_back_retries(job: Object) -> Iterator[Object]:
+    if retries.in_care(job) and (counted := retries.read_retries(job)):
+        yield counted.handing_back()
 
 
 def _resume(job: Object) -> Iterator[Object]:

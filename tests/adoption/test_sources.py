@@ -2,11 +2,9 @@
 
 import pytest
 
-from gpuyard.adoption.refusals import RefusedNodes
 from gpuyard.adoption.source import stand_in_name
 from gpuyard.adoption.sources import Sources
 from gpuyard.engine.model import Settings
-from gpuyard.engine.record import Reason, Record, Stop
 from gpuyard.intake.catalog import Catalog
 from tests.scenarios.adopting import batch_job, gated_pod, marks
 from tests.scenarios.stage import flavor, quota, team
@@ -106,16 +104,3 @@ def test_adopted_pods_get_only_flavors_that_assign_by_count():
 def test_names_are_valid_and_distinct_for_any_workload():
     made = {stand_in_name("Gang", name, name) for name in ("A_b", "a.b", "a-b", "x" * 253, "x" * 252)}
     assert len(made) == 5 and all(len(name) <= 63 and name.replace("-", "").isalnum() for name in made)
-
-
-def test_refused_nodes_add_up_until_one_refuses_as_the_last_resort():
-    replica = gated_pod("p")
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r", "controller": True}
-    replica["metadata"]["ownerReferences"] = [owner]
-    source, bare = read(replica, gated_pod("bare"))
-    refused, inherited = RefusedNodes(), []
-    for stand_in, node in zip("abcd", ("n1", "n2", "n2", "n1"), strict=True):
-        inherited.append(refused.inherit(stand_in, source))
-        refused.note(stand_in, source, Record(avoid=(node,), stop=Stop(Reason.POD_REFUSED, "", 0)))
-    assert inherited == [(), ("n1",), ("n1", "n2"), ("n2",)]
-    assert refused.inherit("e", bare) == ()

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from gpuyard.checker.cells import Account
-from gpuyard.engine.model import Assignment, PodPhase, Taint, WithinTeam
+from gpuyard.engine.model import Assignment, Disruption, PodPhase, Taint, WithinTeam
 from gpuyard.engine.record import Entitlement
 from tests.engine.builders import (
     GUARANTEED,
@@ -36,6 +36,14 @@ QUICK = settings(
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
+ENDS = {
+    "one succeeds": {"phase": PodPhase.SUCCEEDED, "ready": False},
+    "one fails": {"phase": PodPhase.FAILED, "ready": False},
+    "one is evicted": {"phase": PodPhase.FAILED, "ready": False, "disruption": Disruption.OWN_USE},
+    "one crashes in place": {"crashes": 1},
+    "a main container fails": {"outcome": PodPhase.FAILED, "ready": False},
+    "a main container succeeds": {"outcome": PodPhase.SUCCEEDED},
+}
 picks = st.integers(0, 63)
 seeds = st.integers(0, 9999)
 
@@ -125,15 +133,16 @@ class Healthy(RuleBasedStateMachine):
     @precondition(lambda self: self.w.running)
     @rule(
         index=picks,
-        how=st.sampled_from(["succeed", "succeed", "one succeeds", "one fails", "one is deleted"]),
+        how=st.sampled_from(["succeed", "succeed", "succeed", "succeed", "one is deleted", *ENDS]),
     )
     def end(self, index, how):
         pods = self.w.pods_of(self.pick(self.w.running, index))
         if how == "one is deleted":
             self.w.remove_pods(*(pod.name for pod in pods[-1:]))
+        elif how == "succeed":
+            self.w.change_pods(pods, phase=PodPhase.SUCCEEDED, ready=False, outcome=None)
         else:
-            phase = PodPhase.FAILED if how == "one fails" else PodPhase.SUCCEEDED
-            self.w.change_pods(pods if how == "succeed" else pods[-1:], phase=phase, ready=False)
+            self.w.change_pods(pods[-1:], **{"outcome": None, "ended_at": self.w.now, **ENDS[how]})
 
     @precondition(lambda self: self.w.specs)
     @rule(index=picks, what=st.sampled_from(["delete", "suspend", "priority"]))
@@ -214,7 +223,8 @@ class Troubled(Healthy):
             self.w.remove("team", name)
 
     @rule(
-        index=picks, how=st.sampled_from(["dies", "cordon", "taint", "gpu", "label", "deleted", "bare pod"])
+        index=picks,
+        how=st.sampled_from(["dies", "cordon", "taint", "gpu", "label", "deleted", "bare pod", "condition"]),
     )
     def break_node(self, index, how):
         self.disturbed = True
@@ -229,6 +239,7 @@ class Troubled(Healthy):
         else:
             changes = {
                 "dies": {"not_ready_since": w.now},
+                "condition": {"broken": "it has the condition GpuFault"},
                 "cordon": {"cordoned": True},
                 "taint": {"taints": (Taint("broken"),)},
                 "gpu": {"allocatable": amounts(gpus - 1, 8 * gpus, 32 * gpus, 110)},

@@ -89,7 +89,7 @@ DRAINED = {"type": "DisruptionTarget", "status": "True"}
         (pod(containerStatuses=state(waiting={"reason": "ContainerCreating"})), "", None, False),
         (
             pod(initContainerStatuses=state(waiting={"reason": "ErrImagePull", "message": "no\nsuch"})),
-            "container main: ErrImagePull: no such",
+            "init container main: ErrImagePull: no such",
             None,
             False,
         ),
@@ -116,7 +116,7 @@ DRAINED = {"type": "DisruptionTarget", "status": "True"}
 )
 def test_our_pod_says_what_went_wrong_and_whose_fault_it_was(obj, problem, refused_since, disrupted):
     read = read_pod(obj)
-    assert (read.problem, read.refused_since, read.disrupted) == (problem, refused_since, disrupted)
+    assert (read.problem, read.refused_since, bool(read.disruption)) == (problem, refused_since, disrupted)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

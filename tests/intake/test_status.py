@@ -80,8 +80,15 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
     }
     record = read_record({"status": status})
     assert record.runs == (GANG, EXTRA)
-    assert [f.name for f in fields(Record) if getattr(record, f.name) == f.default] == []
     assert job_status(record, JOB, 0).items() >= status.items()
+    failure = {"run": 1, "node": "n1", "lastedSeconds": 4}
+    notes = {"failure": failure, "restarts": 2, "evictions": 1, "disruptedAt": "1970-01-01T00:00:13Z"}
+    judged = read_record({"status": {"phase": "Pending", "scheduler": notes}})
+    assert job_status(judged, JOB, 0)["scheduler"].items() >= notes.items()
+    unread = [
+        f.name for f in fields(Record) if getattr(record, f.name) == getattr(judged, f.name) == f.default
+    ]
+    assert unread == []
 
 
 def test_the_largest_job_leaves_a_third_of_etcds_limit_for_its_spec():

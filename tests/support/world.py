@@ -291,7 +291,7 @@ class World:
             if pod not in self.pods and (spot.task, spot.replica) not in record.succeeded:
                 owner = Owner(name, run.serial, spot.task, spot.replica)
                 new = Pod(pod, spot.node, tasks[spot.task].requests, owner, PodPhase.RUNNING, ready=True)
-                new = replace(new, devices=spot.devices)
+                new = replace(new, devices=spot.devices, ready_since=self.now, started_at=self.now)
                 stuck = replace(new, phase=PodPhase.PENDING, ready=False, problem="ImagePullBackOff")
                 self._set(new if behaviour.ready else stuck)
                 self.created[name] += 1

@@ -53,6 +53,7 @@ def test_a_template_cannot_override_the_pods_identity():
     meta = made["metadata"]
 
     ours = {"job": "train", "task": "worker", "replica": "1", "attempt": "3", "run": "5"}
+    ours["addressed-by"] = "u1"
     assert meta["labels"] == {"app": "mine"} | {f"gpuyard.io/{key}": value for key, value in ours.items()}
     assert (meta["namespace"], [owner["uid"] for owner in meta["ownerReferences"]]) == ("lab", ["u1"])
     assert made["spec"]["hostname"] == "worker-1" and "nodeName" not in made["spec"]

@@ -5,14 +5,14 @@ from gpuyard.adoption.source import GANG, POD, Source, reference, specify, stand
 from gpuyard.api import names
 from gpuyard.intake.lenient import Json, mapping, number
 
-_AGREED = ("gang-size", "scheduling-class", "priority", "flavors", "user", "time-limit")
+_AGREED = ("gang-size", "scheduling-class", "priority", "flavors", "user", "time-limit", "ready-timeout")
 
 
 def pod_source(pod: Member) -> Source:
     owner = reference("v1", "Pod", pod.meta)
     source = Source(POD, owner, pod.meta, [owner], [pod])
     if pod.finished:
-        source.outcome = (pod.phase == "Succeeded", f"pod {pod.name} {pod.phase.lower()}")
+        source.outcome = (pod.phase == "Succeeded", f"pod {pod.name} {pod.phase.lower()}{_why(pod)}")
     if not pod.waiting:
         source.missing = _behind_other_gates([pod]) or f"pod {pod.name} was stopped"
     if names.GANG_SIZE_ANNOTATION in pod.meta["annotations"]:
@@ -45,7 +45,10 @@ def gang_source(pods: list[Member], stand_in: str) -> Source | None:
     if succeeded >= size:
         source.outcome = (True, "all its pods succeeded")
     elif bare := [pod for pod in failed if not controller_of(pod.meta)]:
-        source.outcome = (False, f"pod {bare[0].name} failed, and has no controller to replace it")
+        source.outcome = (
+            False,
+            f"pod {bare[0].name} failed{_why(bare[0])}, and has no controller to replace it",
+        )
     waiting = [pod for pod in pods if pod.waiting][: source.size]
     if len(waiting) < source.size:
         source.missing = _shortage(source, len(waiting))
@@ -55,6 +58,10 @@ def gang_source(pods: list[Member], stand_in: str) -> Source | None:
         source.problem = f"the gang's pods are of {len(tasks)} sizes or placements, above {names.MAX_TASKS}"
     specify(source, tasks[: names.MAX_TASKS])
     return source
+
+
+def _why(pod: Member) -> str:
+    return f" ({pod.problem})" if pod.problem else ""
 
 
 def _tasks(pods: list[Member], size: int) -> list[Json]:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuyard.api import names
-from gpuyard.engine.model import Owner
+from gpuyard.engine.model import Owner, PodPhase
+from gpuyard.intake.containers import Containers
 from gpuyard.intake.lenient import Json, mapping, mappings, number, text
-from gpuyard.intake.pods import seat_of
+from gpuyard.intake.pods import HALTED, problem_of, seat_of
 
 _OF_POD = (
     "affinity",
@@ -35,6 +36,12 @@ class Member:
     gates: tuple[str, ...]
     seat: Owner | None
     phase: str
+    outcome: PodPhase | None = None
+    ended_at: float = 0
+    """These two tell of its main containers, if they have ended while others run on."""
+    problem: str = ""
+    """Why it failed."""
+    halted: bool = False
 
     @property
     def name(self) -> str:
@@ -67,7 +74,14 @@ def read_member(pod: Json) -> Member:
     meta["annotations"] = own_annotations(meta)
     spec = footprint(whole)
     task = "pods-" + digest(json.dumps(spec, sort_keys=True))
-    return Member(meta, spec, task, gates_of(whole), seat_of(pod), phase)
+    member = Member(meta, spec, task, gates_of(whole), seat_of(pod), phase)
+    if member.seat is None or phase == "Succeeded":
+        return member
+    containers = Containers(pod)
+    if phase == "Failed":
+        return replace(member, problem=problem_of(pod, containers))
+    halted = whole.get("activeDeadlineSeconds") == HALTED
+    return replace(member, outcome=containers.outcome, ended_at=containers.ended_at, halted=halted)
 
 
 def footprint(spec: Json) -> Json:

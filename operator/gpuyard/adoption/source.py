@@ -22,6 +22,7 @@ _ANNOTATIONS = {
     "user": f"{names.GROUP}/user",
 }
 _FLAVORS = f"{names.GROUP}/flavors"
+_READY_TIMEOUT = f"{names.GROUP}/ready-timeout"
 
 
 @dataclass(slots=True)
@@ -46,6 +47,16 @@ class Source:
     outcome: tuple[bool, str] | None = None
     """Once it has finished: whether it succeeded, and how."""
     job: Json | None = None
+
+    @property
+    def family(self) -> str:
+        """The same for the single pods that one controller makes from one template; else empty."""
+        owner = controller_of(self.meta) if self.kind == POD else None
+        return (
+            f"{owner['uid']}/{mapping(self.meta, 'labels').get('controller-revision-hash', '')}"
+            if owner
+            else ""
+        )
 
     @property
     def rejectable(self) -> bool:
@@ -76,6 +87,8 @@ def specify(source: Source, tasks: list[Json]) -> None:
     if flavors := re.findall(r"[^\s,;\[\]\"']+", written.get(_FLAVORS, "")):
         flavored = [{**task, "flavors": flavors} for task in tasks]
         stated.append((f"annotation {_FLAVORS}", written[_FLAVORS], {"tasks": flavored}))
+    if timeout := written.get(_READY_TIMEOUT):
+        stated.append((f"annotation {_READY_TIMEOUT}", timeout, {"waitForPodsReady": {"timeout": timeout}}))
     for where, value, fields in stated:
         if fault := _fault({**spec, "tasks": _ANY_TASKS, **fields}):
             source.problem = source.problem or f"the {where} is {value[:60]!r}: {fault}"

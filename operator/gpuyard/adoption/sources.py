@@ -98,6 +98,7 @@ class Sources:
         read = catalog.read_job(view, defaulted, error)
         rejects = read.reject_at_limit and source.rejectable
         read = replace(read, invalid=in_its_terms(read.invalid), reject_at_limit=rejects)
+        read = replace(read, family=source.family, counts_failures=source.kind == JOB)
         if source.problem:
             return replace(read, invalid=source.problem)
         if source.missing and not (started and any(pod.seat and pod.live for pod in source.members)):

@@ -12,6 +12,7 @@ from gpuyard.api.fields import (
     Model,
     Rule,
     ShortName,
+    Time,
     distinct,
     matches,
 )
@@ -108,6 +109,16 @@ CheckedDevices = Annotated[
 ]
 
 
+ConditionType = Annotated[
+    LabelKey,
+    Rule(
+        "Ready is True on a healthy node; list conditions that are True on a broken one",
+        "self != 'Ready'",
+        "Ready".__ne__,
+    ),
+]
+
+
 class FlavorSpec(Model):
     node_labels: Annotated[dict[str, LabelValue], Field(max_length=32)] = Field(default_factory=dict)
     """The labels that its nodes have; none means every node. A node's resource belongs to one flavor:
@@ -123,6 +134,18 @@ class FlavorSpec(Model):
     """The levels above the node, widest first."""
     devices: CheckedDevices = Devices()
     """How exactly its GPUs are assigned."""
+    unhealthy_conditions: Annotated[list[ConditionType], Field(max_length=32)] = Field(default_factory=list)
+    """Node condition types that mean broken when True, such as those of node-problem-detector. Such a node
+    takes no new work."""
+
+
+class SuspectNode(Model):
+    name: str
+    """The node."""
+    since: Time
+    """When it became suspect."""
+    until: Time
+    """When that ends, unless another job fails there. A success there ends it sooner."""
 
 
 class FlavorStatus(Model):
@@ -140,6 +163,8 @@ class FlavorStatus(Model):
     """GPUs in use."""
     short: int | None = None
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""
+    suspect_nodes: list[SuspectNode] = Field(default_factory=list)
+    """Nodes on which several jobs in a row have failed. Every job tries them last."""
     message: str = ""
     """What is wrong, with numbers."""
     conditions: Conditions = Field(default_factory=list)

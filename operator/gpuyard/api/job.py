@@ -54,7 +54,8 @@ class JobSpec(JobPolicy):
     priority: Annotated[int, Field(ge=-1, le=MAX_PRIORITY)] | None = None
     """Its rank within the team; otherwise its person's, or 0. -1 is short for the class Opportunistic."""
     max_retries: Count = 0
-    """Restarts of the gang after its own failure. Evictions, moves and lost nodes spend none."""
+    """Restarts after its own failure: of the gang or, under restartPolicy OnFailure, of containers in place.
+    Evictions, moves and lost nodes spend none."""
     suspend: bool = False
     """True stops its pods and takes it out of the queue."""
     topology: Topology | None = None

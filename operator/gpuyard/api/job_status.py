@@ -56,6 +56,15 @@ class Stop(Model):
     """What took its place."""
 
 
+class Failure(Model):
+    run: int
+    """The gang's run."""
+    node: str = ""
+    """Where the first pod failed."""
+    lasted_seconds: float = 0
+    """For how long the attempt had run."""
+
+
 class Bookkeeping(Model):
     last_run: int = 0
     """The highest number given to a run so far."""
@@ -66,9 +75,17 @@ class Bookkeeping(Model):
     succeeded: dict[str, str] = Field(default_factory=dict)
     """The replica numbers that have succeeded in this attempt, by task."""
     refusals: int = 0
-    """Consecutive attempts whose pods the API server, kube-scheduler or a kubelet refused."""
+    """Consecutive attempts whose pods were refused, or taken away by someone else."""
+    evictions: int = 0
+    """How often a kubelet has evicted a pod for what it used."""
+    restarts: int | None = None
+    """The retries that the last attempt spent on restarting containers in place."""
+    failure: Failure | None = None
+    """A failure that is judged when the gang's other pods have stopped."""
+    disrupted_at: Time | None = None
+    """For a Job: when it last lost a pod through no fault of its own."""
     avoid: list[str] = Field(default_factory=list)
-    """Nodes that refused its pods, to be tried last."""
+    """Nodes where its pods were refused, failed or stuck, to be tried last."""
     unready_since: Time | None = None
     """Since when a gang that was Ready has not been."""
     granted_seconds: float | None = None

@@ -11,9 +11,11 @@ _Seconds = Annotated[int, Field(ge=1, le=31_536_000)]
 
 class WaitForPodsReady(Model):
     timeout: Timeout | None = None
-    """How long the gang may take to become Ready before it is evicted and requeued. Otherwise 5m."""
+    """How long the gang may take to become Ready before it is evicted and requeued. Otherwise 5m. A pod's
+    probes always get the time that they ask for."""
     recovery_timeout: Timeout | None = None
-    """How long a gang that was Ready may be unready. Otherwise the same as timeout."""
+    """How long a gang that was Ready may be unready, and how long other containers may run on after the main
+    ones have succeeded. Otherwise the same as timeout."""
     backoff_base_seconds: _Seconds | None = None
     """The delay after the first timeout, which doubles with each further one. Otherwise 60."""
     backoff_max_seconds: _Seconds | None = None

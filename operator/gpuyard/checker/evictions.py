@@ -84,7 +84,9 @@ def _ended_itself(before: Snapshot, uid: str) -> bool:
             pod = before.ours.get((uid, run.serial, spot.task, spot.replica))
             if pod is None or pod.phase in ENDED or before.lost(spot.node) or (late and not pod.ready):
                 return True
-            if pod.deleted_by is not None or pod.refused_since is not None or pod.disrupted:
+            if pod.deleted_by is not None or pod.refused_since is not None or pod.disruption:
+                return True
+            if pod.outcome or pod.crashes or (run.extra and spec.collective and record.succeeded):
                 return True
             if not pod.bound and not before.hardware.allows(task_of(spec, spot.task), spot.flavor, spot.node):
                 return True

@@ -33,7 +33,7 @@ def check_settled(snapshot: Snapshot) -> list[Violation]:
 
 def may_start(snapshot: Snapshot, spec: JobSpec, record: Record) -> bool:
     backing_off = record.requeue_at is not None and record.requeue_at > snapshot.now
-    return not (spec.invalid or spec.suspend or backing_off) and spec.team in snapshot.team
+    return not (spec.invalid or spec.suspend or backing_off or record.failure) and spec.team in snapshot.team
 
 
 def _pods(snapshot: Snapshot) -> Iterator[Violation]:

@@ -14,6 +14,7 @@ from gpuyard.engine.model import (
     Flavor,
     JobSpec,
     Node,
+    Owner,
     Pod,
     PodPhase,
     Quota,
@@ -120,13 +121,14 @@ class Snapshot:
 
     @cached_property
     def leaving(self) -> list[Pod]:
-        """Our unfinished pods that belong to no run."""
-        runs = self.runs
+        """Our unfinished pods that belong to no run, or that count as succeeded while a helper runs on."""
         return [
-            pod
-            for pod in self.pods
-            if (owner := pod.owner) and (owner.job, owner.serial) not in runs and pod.phase not in ENDED
+            pod for pod in self.pods if pod.owner and pod.phase not in ENDED and not self._wants(pod.owner)
         ]
+
+    def _wants(self, owner: Owner) -> bool:
+        running = (owner.job, owner.serial) in self.runs
+        return running and (owner.task, owner.replica) not in self.job[owner.job][1].succeeded
 
     @cached_property
     def seats(self) -> list[Seat]:

@@ -15,16 +15,19 @@ from gpuyard.controller.pods import Pods
 from gpuyard.controller.store import Lag, Store, lag
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.engine.model import Owner, Pod
-from gpuyard.engine.record import Record, Run, Spot, Stage
+from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
 from gpuyard.engine.state import State
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.workloads import Refused, Workload
+from gpuyard.workloads.refusal import passing
 
 T = TypeVar("T")
 
 _JOBS_AT_ONCE = 16
 _PODS_AT_ONCE = 96
 """For one job. All jobs together send a few more requests, so that a large gang blocks no small one."""
+_HALTED_IN = 10.0
+"""Seconds after its grace period by which a halted pod has ended, or else is deleted."""
 _MESSAGE_AGE = 3.0
 """Seconds for which a status stands before a newer message, under the same reason, replaces it."""
 _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
@@ -57,7 +60,7 @@ class Applier:
         pods: Pods,
         store: Store,
         wake: Callable[[], None],
-        hand_over: Callable[[Job, Record], Awaitable[None]],
+        hand_over: Callable[[Job, Record], Awaitable[float | None]],
     ) -> None:
         self._kube = kube
         self._state = state
@@ -108,9 +111,10 @@ class Applier:
             await self._clear_away(job)
         elif record := await self._store.save(job):
             if job.adopted:
-                await self._hand_over(job, record)
+                if again := await self._hand_over(job, record):
+                    self.queue.add_later(uid, again - time.time(), rank=1)
             else:
-                await self._stop_pods(job, record.runs)
+                await self._stop_pods(job, record)
                 await self._start_pods(job, record)
             await self._expire(job, record)
             self.retell(uid)
@@ -119,34 +123,57 @@ class Applier:
         """The garbage collector would delete a deleted job's pods too, but others are waiting for them."""
         self._store.publish(job, len(job.unpublished))
         if "orphan" not in job.obj["metadata"].get("finalizers", ()):
-            await self._stop_pods(job, ())
+            await self._stop_pods(job, Record())
         self.queue.cancel_timer(job.uid)
         del self._jobs.by_uid[job.uid]
 
-    async def _stop_pods(self, job: Job, runs: tuple[Run, ...]) -> None:
-        serials = {run.serial for run in runs if run.stage is not Stage.CLAIMED}
-        doomed = [
-            pod
-            for pod in self._pods.of(job.uid).values()
-            if not pod.over and (pod.owner.serial not in serials if pod.owner else not job.on_trial)
-        ]
+    async def _stop_pods(self, job: Job, record: Record) -> None:
+        serials = {run.serial for run in record.runs if run.stage is not Stage.CLAIMED}
+
+        def unwanted(owner: Owner | None) -> bool:
+            if owner is None:
+                return not job.on_trial
+            return owner.serial not in serials or (owner.task, owner.replica) in record.succeeded
+
+        doomed = [pod for pod in self._pods.of(job.uid).values() if not pod.over and unwanted(pod.owner)]
         if not doomed:
             return
         workload = self._jobs.workload(job)
+        reason = record.reason if record.phase.finished or not record.stop else record.stop.reason
+        ended_itself = reason in (Reason.POD_FAILED, Reason.COMPLETED)
 
         async def stop(pod: OwnPod) -> None:
+            done = pod.owner and (pod.owner.task, pod.owner.replica) in record.succeeded
+            # With no grace at all, it would be gone without a word from its kubelet, dead or alive.
+            grace = 1 if pod.grace == 0 else None
             async with self._requests:
+                if pod.worth_keeping and (done or ended_itself) and await self._halt(job, workload, pod):
+                    return
                 try:
                     # It may just have succeeded, or been orphaned, which only its version would tell.
-                    await workload.stop(self._kube, pod.name, pod.uid, pod.version)
+                    await workload.stop(self._kube, pod.name, pod.uid, pod.version, grace)
                 except ApiError as error:
                     if error.status != 409 or job.deleted:
                         raise
                     if not await self._has_succeeded(job, pod):
-                        await workload.stop(self._kube, pod.name, pod.uid, None)
+                        await workload.stop(self._kube, pod.name, pod.uid, None, grace)
             pod.over = True
 
         await each(doomed, stop)
+
+    async def _halt(self, job: Job, workload: Workload, pod: OwnPod) -> bool:
+        """Have its kubelet stop it, which keeps its logs. False if that can't be done, or wasn't in time."""
+        if pod.halted_at is None:
+            try:
+                self._pods.feed.observe(await workload.halt(self._kube, pod.name, pod.uid))
+            except ApiError as error:
+                if passing(error):
+                    raise
+                return False
+        left = (pod.halted_at or time.monotonic()) + pod.grace + _HALTED_IN - time.monotonic()
+        if left > 0:
+            self.queue.add_later(job.uid, left, rank=1)
+        return left > 0
 
     async def _has_succeeded(self, job: Job, pod: OwnPod) -> bool:
         current = await self._kube.find(resources.PODS, pod.name, job.namespace)
@@ -168,8 +195,9 @@ class Applier:
             if (spot.task, spot.replica) not in record.succeeded and _owner(job, run, spot) not in there
         ]
         try:
+            await self._take_names_back(job, workload, record)
             if not runs[0].extra:
-                await workload.prepare(self._kube)
+                await workload.prepare(self._kube, renew=len(missing) >= len(runs[0].spots))
             await each(missing, lambda item: self._start_pod(job, workload, record.attempt, *item))
         except Refused as refused:
             if any(self._still_starting(job, run) for run in runs):
@@ -180,6 +208,18 @@ class Applier:
                     job.created |= {run.serial}
                     self._state.pods_created(job.uid, run.serial)
         self._wake()
+
+    async def _take_names_back(self, job: Job, workload: Workload, record: Record) -> None:
+        """A pod on a lost node stays for as long as the node does, and would share its successor's name."""
+        serials = {run.serial for run in record.runs}
+
+        async def take_back(pod: OwnPod) -> None:
+            async with self._requests:
+                await workload.unname(self._kube, pod.name)
+            pod.addressed = False
+
+        pods = self._pods.of(job.uid).values()
+        await each([p for p in pods if p.addressed and p.owner and p.owner.serial not in serials], take_back)
 
     async def _start_pod(self, job: Job, workload: Workload, attempt: int, run: Run, spot: Spot) -> None:
         async with self._requests:

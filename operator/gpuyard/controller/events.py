@@ -13,7 +13,9 @@ import structlog
 
 from gpuyard.controller.job import Job
 from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.engine.model import Suspicion
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record
+from gpuyard.intake.reports import suspect_text
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.refusal import passing
 
@@ -26,6 +28,7 @@ _WARNINGS = {
     Reason.NEVER_FITS,
     Reason.NODE_LOST,
     Reason.POD_DELETED,
+    Reason.POD_EVICTED,
     Reason.POD_FAILED,
     Reason.POD_REFUSED,
     Reason.PODS_READY_TIMEOUT,
@@ -93,6 +96,13 @@ class Events:
             name = f"{job.name[:200].rstrip('.-')}.{hashlib.sha256(occasion.encode()).hexdigest()[:16]}"
             self.post(name, _subject(job), notice, warning=notice.reason in _WARNINGS)
 
+    def accuse(self, suspicion: Suspicion) -> None:
+        """A node has no namespace, and like its kubelet's Events this one takes its name for its UID."""
+        node = suspicion.node
+        name = f"{node[:200].rstrip('.-')}.suspect-{int(suspicion.since)}"
+        subject = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node}
+        self.post(name, subject, Notice("SuspectNode", suspect_text(node)), warning=True)
+
     def post(self, name: str, subject: Object, notice: Notice, *, warning: bool) -> None:
         if name in self._recent or len(self._unsent) >= _BACKLOG:
             return
@@ -128,7 +138,7 @@ def _subject(job: Job) -> Object:
 def _event(name: str, subject: Object, notice: Notice, warning: bool) -> Object:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
-        "metadata": {"name": name, "namespace": subject["namespace"]},
+        "metadata": {"name": name, "namespace": subject.get("namespace", "default")},
         "involvedObject": subject,
         "type": "Warning" if warning else "Normal",
         "reason": notice.reason,

@@ -6,9 +6,10 @@ the record say all that a restart needs. A Job that is stopped for good is then 
 zero, so that the Job controller fails it and whoever waits for its end can go on.
 """
 
+import time
 from collections.abc import Callable
 
-from gpuyard.adoption import batch
+from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import Member
 from gpuyard.adoption.source import Source
 from gpuyard.api import names
@@ -18,18 +19,20 @@ from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.notes import Notes
 from gpuyard.controller.pods import Pods
-from gpuyard.engine.model import Owner, Pod
+from gpuyard.engine.model import Owner, Pod, PodPhase
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
 from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.containers import main_containers
 from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import mapping
-from gpuyard.intake.pods import seat_text
+from gpuyard.intake.pods import HALTED, seat_text
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.pinning import pinned
 from gpuyard.workloads.refusal import Refused, refusals
 
 _DEADLINE = "activeDeadlineSeconds"
+_OUT_OF_RETRIES = "its Job failed: it has reached its backoff limit"
 
 
 class Handover:
@@ -53,7 +56,8 @@ class Handover:
         self._notes = notes
         self._wake = wake
 
-    async def apply(self, job: Job, record: Record) -> None:
+    async def apply(self, job: Job, record: Record) -> float | None:
+        """Returns when to call it again even if nothing changes."""
         source = self._jobs.sources.behind(job.obj)
         run = record.runs[0] if record.entitlement else None
         if source is None:
@@ -73,6 +77,26 @@ class Handover:
             except Refused as refused:
                 if run and self._current(job, run):
                     self._requeue(job, run, Reason.INVALID_SPEC, str(refused))
+            if run and job.spec:
+                return await self._end_stragglers(job, run, source, job.spec.readiness.recovery_timeout)
+        return None
+
+    async def _end_stragglers(self, job: Job, run: Run, source: Source, patience: float) -> float | None:
+        """End the pods whose main containers have ended, since their controller goes by the phase alone."""
+        later = []
+        for _, pod in _seated(job, run, source):
+            meta = {"resourceVersion": pod.meta["resourceVersion"]}
+            if not pod.live or not pod.outcome or pod.halted:
+                continue
+            if pod.outcome is PodPhase.FAILED:
+                change = {"metadata": meta, "spec": {_DEADLINE: HALTED}}
+                await self._patch(self._pods.feed, pod.meta, change)
+            elif time.time() >= pod.ended_at + patience:  # a kubelet stops a pod that is marked as finished
+                change = {"metadata": meta, "status": {"phase": "Succeeded"}}
+                await self._patch(self._pods.feed, pod.meta, change, "status")
+            else:
+                later.append(pod.ended_at + patience)
+        return min(later, default=None)
 
     async def _apply_to_job(
         self, job: Job, record: Record, run: Run | None, source: Source, obj: Object
@@ -82,11 +106,15 @@ class Handover:
         if source.outside:
             if run:
                 self._requeue(job, run, Reason.INVALID_SPEC, source.problem)
+        elif await self._count_retries(job, record, run, obj):
+            pass
         elif _stopped_for_good(record) and (batch.suspended(obj) or obj["spec"].get(_DEADLINE) == 0):
             if batch.suspended(obj):
                 await self._unsuspend(obj, None, {_DEADLINE: 0})
         elif run is None or _unwanted(job, run, source):
-            if not batch.suspended(obj):
+            if not batch.suspended(obj) and not (
+                record.phase.finished and record.reason is Reason.POD_FAILED
+            ):
                 await self._patch_job(obj, {"suspend": True}, None)
                 self._tell_stop(source, record)
         elif let_go != admission:
@@ -106,13 +134,34 @@ class Handover:
                 self._notes.tell(source, "PodsWaiting", "a higher parallelism counts from the next admission")
             await self._fill(job, run, source, vacant[: len(vacant) - spare])
 
+    async def _count_retries(self, job: Job, record: Record, run: Run | None, obj: Object) -> bool:
+        """Returns whether that is all there is to do for now."""
+        counted = retries.read_retries(obj)
+        if counted is None or not retries.in_care(obj) or batch.failing(obj):
+            return False
+        recent = record.disrupted_at is not None and time.time() < record.disrupted_at + retries.AFTERMATH
+        current = counted.disrupted() if recent and not record.phase.finished else counted
+        if record.phase.finished and record.reason is Reason.POD_FAILED:
+            await self._patch_job(obj, {"suspend": False}, None, current.exhausted().handing_back())
+        elif current.spent and run:
+            self._requeue(job, run, Reason.POD_FAILED, _OUT_OF_RETRIES)
+        elif current.spent and batch.suspended(obj) and not record.failure:
+            self._state.finish(job.uid, False, _OUT_OF_RETRIES)
+            self._wake()
+        elif current != counted or obj["spec"].get("backoffLimit") != current.limit + retries.HEADROOM:
+            change = current.patch()
+            change["metadata"]["resourceVersion"] = obj["metadata"]["resourceVersion"]
+            await self._patch(self._batch_jobs, obj["metadata"], change)
+        else:
+            return False
+        return True
+
     async def _apply_to_pods(self, job: Job, record: Record, run: Run | None, source: Source) -> None:
         async def delete(pod: Member) -> None:
             await self._kube.delete(resources.PODS, pod.name, job.namespace, uid=pod.meta["uid"])
 
         if unwanted := _unwanted(job, run, source):
             self._tell_stop(source, record)
-            self._jobs.refused_nodes.note(job.uid, source, record)
             await each(unwanted, delete)
         if run is None:
             return
@@ -155,10 +204,16 @@ class Handover:
             return
         seat = Owner(job.uid, run.serial, spot.task, spot.replica)
         spec = pinned(pod.spec, spot.node, self._catalog.flavor_tolerations(spot.flavor))
+        # The stand-in of a Job has its template, without the containers that admission adds.
+        written = self._catalog.templates(job.obj).get(spot.task, {}).get("spec", pod.spec)
+        main = main_containers(written, {flavor.resource_name for flavor in self._catalog.flavors.values()})
         change = {
             "metadata": {
                 "resourceVersion": pod.meta["resourceVersion"],
-                "annotations": {names.SEAT_ANNOTATION: seat_text(seat)},
+                "annotations": {
+                    names.SEAT_ANNOTATION: seat_text(seat),
+                    names.MAIN_ANNOTATION: ",".join(main),
+                },
             },
             "spec": {key: spec.get(key) for key in ("affinity", "tolerations", "schedulingGates")},
         }
@@ -168,21 +223,26 @@ class Handover:
 
     async def _unsuspend(self, obj: Object, admission: str | None, more: Object | None = None) -> None:
         spec = {"suspend": False, **(more or {})}
+        counted = retries.read_retries(obj) if admission else None
+        care = counted.admitted().patch() if counted else None
         with refusals("its Job can't be started"):
             if batch.gated(obj):
-                await self._patch_job(obj, spec, admission)
+                await self._patch_job(obj, spec, admission, care)
             elif mapping(obj, "status").get("startTime"):
                 # The template of a Job that has run can be changed only once that is forgotten.
                 meta = {"resourceVersion": obj["metadata"]["resourceVersion"]}
                 change = {"metadata": meta, "status": {"startTime": None}}
                 await self._patch(self._batch_jobs, obj["metadata"], change, "status")
             elif not mapping(obj, "status").get("active"):
-                await self._patch_job(obj, spec | {"template": batch.gate(obj)}, admission)
+                await self._patch_job(obj, spec | {"template": batch.gate(obj)}, admission, care)
 
-    async def _patch_job(self, obj: Object, spec: Object, admission: str | None) -> None:
+    async def _patch_job(
+        self, obj: Object, spec: Object, admission: str | None, more: Object | None = None
+    ) -> None:
         meta = obj["metadata"]
-        own = {"resourceVersion": meta["resourceVersion"]}
-        change = {"metadata": own | {"annotations": {names.ADMISSION_ANNOTATION: admission}}, "spec": spec}
+        notes = {names.ADMISSION_ANNOTATION: admission} | mapping(more, "metadata", "annotations")
+        own = {"resourceVersion": meta["resourceVersion"], "annotations": notes}
+        change = {"metadata": own, "spec": spec | mapping(more, "spec")}
         await self._patch(self._batch_jobs, meta, change)
 
     async def _patch(self, feed: Feed, meta: Object, change: Object, part: str | None = None) -> None:

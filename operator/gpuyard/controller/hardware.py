@@ -4,6 +4,7 @@ A node's devices follow from its annotation or ResourceSlices, the flavors and t
 them may arrive first, so a change to one has the nodes that it concerns worked out again.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,34 +12,43 @@ from dataclasses import dataclass, field, replace
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.controller.feed import Feed
+from gpuyard.controller.lapses import BRIDGED_FOR, Lapses
 from gpuyard.controller.optional import OptionalFeed
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
+from gpuyard.engine.residents import finished
 from gpuyard.engine.state import State
 from gpuyard.intake import dra
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.inventory import read_inventory
-from gpuyard.intake.nodes import read_node
+from gpuyard.intake.nodes import diagnosed, in_flavor, read_node, true_conditions
 from gpuyard.kube import Object, resources
+
+_LOOK_AGAIN = 5.0
 
 
 @dataclass(slots=True)
 class _Machine:
     plain: Node
+    conditions: frozenset[str] = frozenset()
     annotation: str | None = None
     inventory: tuple[Device, ...] = ()
     """The last that could be read, so that a bad edit leaves running work counted."""
     fault: str = ""
+    had_slices: bool = False
     shown: Node | None = None
     claims: dict[str, Pod] = field(default_factory=dict)
 
 
 class Hardware:
-    def __init__(self, state: State, catalog: Catalog, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, state: State, catalog: Catalog, wake: Callable[[], None], bridged_for: float = BRIDGED_FOR
+    ) -> None:
         self._state = state
         self._catalog = catalog
         self._wake = wake
         self._machines: dict[str, _Machine] = {}
+        self._lapses = Lapses(bridged_for)
         self._slices: dict[str, dict[str, dra.Slice]] = {}
         self._node_of_slice: dict[str, str] = {}
         self._node_of_pool: dict[tuple[str, str], str] = {}
@@ -58,6 +68,30 @@ class Hardware:
                 self._show(machine)
         self._wake()
 
+    async def follow_lapses(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_AGAIN)
+            if self._lapses.open():
+                self.count_held()
+
+    def count_held(self) -> None:
+        """Note the devices that pods hold on nodes which offer none. Call it once pods are listed."""
+        lacking = {
+            (name, resource)
+            for name, machine in self._machines.items()
+            for resource, amount in machine.plain.allocatable
+            if not amount and "/" in resource
+        }
+        stale = self._lapses.open()
+        held = self._lapses.in_use = {}
+        for pod in (resident.pod for resident in self._state.pods.values() if lacking):
+            for resource, amount in (
+                pod.requests if pod.bound and not pod.devices and not finished(pod) else ()
+            ):
+                if (pod.node, resource) in lacking:
+                    held.setdefault(pod.node, Counter())[resource] += amount
+        self.review(sorted(stale | held.keys()))
+
     def problems(self, name: str) -> list[str]:
         """What keeps a flavor from devices that it should have."""
         flavor = self._catalog.flavors.get(name)
@@ -65,7 +99,7 @@ class Hardware:
             return []
         if flavor.devices.assignment == "DRA" and (obstacle := self._obstacle(flavor)):
             return [obstacle]
-        nodes = [m.shown for m in self._machines.values() if m.shown and _matches(flavor, m.plain)]
+        nodes = [m.shown for m in self._machines.values() if m.shown and in_flavor(flavor, m.plain)]
         if any(n.problem or any(d.resource == flavor.resource_name for d in n.devices) for n in nodes):
             return []  # the engine names the nodes that are out of use
         if flavor.devices.assignment == "DRA":
@@ -88,6 +122,7 @@ class Hardware:
         if obj is None:
             self._show_claims(self._machines.pop(name), {})
             self._state.remove_node(name)
+            self._lapses.forget(name)
             self._wake()
             return
         plain, annotation = (
@@ -95,9 +130,10 @@ class Hardware:
             obj["metadata"].get("annotations", {}).get(names.DEVICES_ANNOTATION),
         )
         machine = self._machines.setdefault(name, _Machine(plain))
-        if machine.shown and (machine.plain, machine.annotation) == (plain, annotation):
+        news = plain, annotation, true_conditions(obj)
+        if machine.shown and (machine.plain, machine.annotation, machine.conditions) == news:
             return
-        machine.plain, machine.annotation, machine.fault = plain, annotation, ""
+        machine.plain, machine.annotation, machine.conditions, machine.fault = *news, ""
         try:
             machine.inventory = () if annotation is None else read_inventory(annotation)
         except Invalid as error:
@@ -145,7 +181,7 @@ class Hardware:
         rivals = [(name, flavor) for name, flavor in known.items() if flavor.resource_name in exact]
         for _, flavor in sorted(rivals, key=lambda rival: (-len(rival[1].node_labels), rival[0])):
             resource = flavor.resource_name
-            if resource in owned or not _matches(flavor, node):
+            if resource in owned or not in_flavor(flavor, node):
                 continue
             found: Iterable[Device] = ()
             if flavor.devices.assignment == "VisibleDevices":
@@ -160,6 +196,9 @@ class Hardware:
                 owned.add(devices.setdefault(device.uuid, device).resource)
         if devices or problem:
             node = replace(node, devices=tuple(devices.values()), problem=problem)
+        slices_gone = machine.had_slices and not published
+        machine.had_slices |= bool(published)
+        node = diagnosed(self._lapses.bridge(node, slices_gone), machine.conditions, known)
         if node != machine.shown:
             machine.shown = node
             self._state.set_node(node)
@@ -188,8 +227,3 @@ class Hardware:
         for pod in claims.values():
             self._state.set_pod(pod)
         machine.claims = claims
-
-
-def _matches(flavor: FlavorSpec, node: Node) -> bool:
-    known = {"kubernetes.io/hostname": node.name, **dict(node.labels)}
-    return flavor.node_labels.items() <= known.items()

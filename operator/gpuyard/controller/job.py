@@ -19,6 +19,13 @@ class OwnPod:
     """None for the pod of a trial, which belongs to no run."""
     over: bool
     """It has finished or is being deleted, so there is nothing to stop."""
+    worth_keeping: bool = False
+    """A main container has ended, and deleting the pod would delete its log."""
+    halted_at: float | None = None
+    """When it was first seen to have been halted, on the monotonic clock."""
+    grace: int = 30
+    addressed: bool = False
+    """Its job's Service gives it a name."""
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from gpuyard.adoption.refusals import RefusedNodes
+from gpuyard.adoption.heritage import Heritage
 from gpuyard.adoption.sources import Sources, is_stand_in
 from gpuyard.api.job import FIXED_ONCE_PLACED
 from gpuyard.controller.dryrun import DryRuns
@@ -49,7 +49,7 @@ class Jobs:
         self._touched: dict[str, None] = {}
         self.by_uid: dict[str, Job] = {}
         self.sources = Sources()
-        self.refused_nodes = RefusedNodes()
+        self.heritage = Heritage()
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self.dry_runs = DryRuns(kube, self._on_answer)
         self.feed = Feed(resources.GPU_JOBS, self._receive)
@@ -218,10 +218,7 @@ class Jobs:
         self._touched[uid] = None
 
     def _first_record(self, job: Job, spec: JobSpec) -> Record | None:
-        if job.stored or not job.adopted:
-            return job.stored
-        avoid = self.refused_nodes.inherit(job.uid, self.sources.behind(job.obj))
-        return Record(retry_token=spec.retry_token, avoid=avoid) if avoid else None
+        return job.stored or self.heritage.inherit(spec, time.time())
 
     def _read(self, job: Job) -> JobSpec:
         verdict = self.dry_runs.verdict(job.uid)
@@ -241,7 +238,7 @@ class Jobs:
         self.dry_runs.release(job.uid)
         self._overruled.pop(job.uid, None)
         self.quarantine.forget(job.uid)
-        self.refused_nodes.forget(job.uid)
+        self.heritage.forget(job.uid)
         self._state.remove_job(job.uid)
         job.withdrawn = True
         self._touched[job.uid] = None

@@ -1,18 +1,29 @@
 """Shows pods to the engine, and remembers which of them belong to which GpuJob."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpuyard.adoption.sources import workload_key
+from gpuyard.api import names
 from gpuyard.controller.feed import Feed
 from gpuyard.controller.job import OwnPod
 from gpuyard.engine.model import Pod
 from gpuyard.engine.residents import finished
 from gpuyard.engine.state import State
-from gpuyard.intake.pods import read_pod, seat_of
+from gpuyard.intake.pod_events import Cause
+from gpuyard.intake.pods import HALTED, read_pod, seat_of
 from gpuyard.kube import Object, resources
 from gpuyard.workloads.gpujob import trial_owner
+
+
+@dataclass(slots=True)
+class _Unready:
+    uid: str
+    pod: Pod
+    """As its status alone shows it."""
+    cause: Cause | None = None
 
 
 class Pods:
@@ -27,11 +38,26 @@ class Pods:
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self._key_of_job: Callable[[str], str | None] | None = None
         self._unchecked: dict[str, str] = {}
+        self._unready: dict[str, dict[str, _Unready]] = {}
+        self.on_unready: Callable[[str], None] = lambda job: None
         self.feed = Feed(resources.PODS, self._receive)
 
     def of(self, uid: str) -> Mapping[str, OwnPod]:
         """A job's pods, by `namespace/name`."""
         return self._by_job.get(uid, {})
+
+    def unready(self, job: str) -> list[tuple[str, str]]:
+        """The keys and UIDs of a job's pods that have a node and are not Ready, by task and replica."""
+        found = sorted(self._unready.get(job, {}).items(), key=lambda entry: _place(entry[1].pod))
+        return [(key, one.uid) for key, one in found]
+
+    def explain(self, key: str, uid: str, cause: Cause | None) -> None:
+        """Add what a pod's Events say to what its status does."""
+        owner = self._shown[key].owner if key in self._shown else None
+        one = self._unready.get(owner.job, {}).get(key) if owner else None
+        if one and one.uid == uid:
+            one.cause = cause
+            self._show(key, cause.explaining(one.pod) if cause else one.pod)
 
     def check_seats(self, key_of_job: Callable[[str], str | None]) -> None:
         """Call it once GpuJobs are listed. From then on, a pod can't claim another workload's seat."""
@@ -74,7 +100,7 @@ class Pods:
         self._unchecked.pop(key, None)
         if obj and pod and owner and owner == seat_of(obj):  # adopted, so not ours to delete
             pod, owner = self._checked(pod, workload_key(obj)), None
-        self._show(key, pod)
+        self._show(key, self._explained(key, obj, pod))
         self.on_change(key, obj)
         uid = owner.job if owner else trial_owner(obj) if obj else None
         if (former := self._job_of.get(key)) and former != uid:
@@ -82,14 +108,25 @@ class Pods:
             if not self._by_job[former]:
                 del self._by_job[former]
         if obj and uid:
-            meta = obj["metadata"]
-            finished = obj.get("status", {}).get("phase") in ("Succeeded", "Failed")
-            over = finished or "deletionTimestamp" in meta
-            own = OwnPod(meta["name"], meta["uid"], meta["resourceVersion"], owner, over)
-            self._by_job.setdefault(uid, {})[key] = own
+            own = self._by_job.setdefault(uid, {})
+            own[key] = _own(obj, pod if owner else None, own.get(key))
             self._job_of[key] = uid
             if former != uid:
                 self._on_new(uid)
+
+    def _explained(self, key: str, obj: Object | None, pod: Pod | None) -> Pod | None:
+        former = self._shown[key].owner if key in self._shown else None
+        known = self._unready.get(former.job, {}).pop(key, None) if former else None
+        if former and not self._unready.get(former.job, True):
+            del self._unready[former.job]
+        if not (obj and pod and pod.owner and pod.bound) or pod.ready or finished(pod) or pod.deleted_by:
+            return pod
+        uid = obj["metadata"]["uid"]
+        unchanged = known and known.uid == uid and known.pod.phase is pod.phase
+        cause = known.cause if known and unchanged else None
+        self._unready.setdefault(pod.owner.job, {})[key] = _Unready(uid, pod, cause)
+        self.on_unready(pod.owner.job)
+        return cause.explaining(pod) if cause else pod
 
     def _show(self, key: str, pod: Pod | None) -> None:
         if self._shown.get(key) == pod:
@@ -101,3 +138,20 @@ class Pods:
             self._state.remove_pod(key)
             del self._shown[key]
         self._wake()
+
+
+def _place(pod: Pod) -> tuple[str, int]:
+    return (pod.owner.task, pod.owner.replica) if pod.owner else ("", 0)
+
+
+def _own(obj: Object, pod: Pod | None, before: OwnPod | None) -> OwnPod:
+    meta, spec = obj["metadata"], obj["spec"]
+    ended = obj.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    over = ended or "deletionTimestamp" in meta
+    own = OwnPod(meta["name"], meta["uid"], meta["resourceVersion"], pod.owner if pod else None, over)
+    own.worth_keeping = bool(pod and (pod.outcome or pod.crashes))
+    own.grace = spec.get("terminationGracePeriodSeconds", own.grace)
+    own.addressed = not ended and names.ADDRESS_LABEL in meta.get("labels", ())
+    if spec.get("activeDeadlineSeconds") == HALTED:
+        own.halted_at = (before and before.halted_at) or time.monotonic()
+    return own

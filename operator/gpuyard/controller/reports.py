@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from gpuyard.controller.events import Events
 from gpuyard.controller.store import write_status
 from gpuyard.controller.surroundings import Configured, Surroundings
 from gpuyard.controller.workqueue import WorkQueue
@@ -28,8 +29,9 @@ def _flavor_report(state: State, surroundings: Surroundings, name: str) -> Flavo
 
 
 class Reports:
-    def __init__(self, kube: Client, state: State, surroundings: Surroundings) -> None:
+    def __init__(self, kube: Client, state: State, surroundings: Surroundings, events: Events | None) -> None:
         self._kube = kube
+        self._events = events
         self._state = state
         self._kinds: dict[str, tuple[Configured[Any], Callable[[str, Object, float], Object]]] = {
             "flavor": (
@@ -55,6 +57,9 @@ class Reports:
             if verdict != self._verdicts.get(name):
                 self.queue.add(f"reservation/{name}")
         self._verdicts = dict(self._state.verdicts)
+        for suspicion in self._state.suspects.values():
+            if self._events:
+                self._events.accuse(suspicion)
         self.queue.add_later(_ALL, _DEBOUNCE, rank=1)
 
     async def _report(self, key: str) -> None:

@@ -15,6 +15,7 @@ from gpuyard.engine.model import Reservation
 from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
+from gpuyard.intake.reports import stored_suspicions
 from gpuyard.intake.reservations import read_reservation, stored_nodes
 from gpuyard.intake.shares import in_force
 from gpuyard.kube import Object, Resource, resources
@@ -107,6 +108,13 @@ class Surroundings:
                 resources.RESOURCE_QUOTAS, lambda key, _: jobs.dry_runs.retry_refused(key.partition("/")[0])
             ),
         )
+
+    def recall(self) -> None:
+        """What can be worked out only when every kind has been listed."""
+        self.hardware.count_held()
+        for flavor in self.flavors.by_name.values():
+            for suspicion in stored_suspicions(flavor.obj):
+                self._state.suspect(suspicion)
 
     def _set_reservation(self, reservation: Reservation) -> None:
         obj = self.reservations.by_name[reservation.name].obj

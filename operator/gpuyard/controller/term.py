@@ -14,6 +14,7 @@ import structlog
 
 from gpuyard.controller import solver
 from gpuyard.controller.applier import Applier
+from gpuyard.controller.causes import Causes
 from gpuyard.controller.events import Events
 from gpuyard.controller.handover import Handover
 from gpuyard.controller.hooks import Decided, Hooks, Stored, Timed
@@ -34,7 +35,7 @@ from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain import explain
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Settings
-from gpuyard.engine.plan import Plan, Question
+from gpuyard.engine.plan import Action, Plan, Question
 from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 
@@ -66,7 +67,10 @@ class Term:
         self._observer = Observer(kube, self.state, catalog, self._jobs) if settings.observe_only else None
         self._applier = Applier(kube, self.state, self._jobs, self._pods, store, wake, handover.apply)
         self._vetting = Vetting(kube, self.state, self._jobs, self._on_vetted)
-        self._reports = Reports(kube, self.state, self._surroundings)
+        self._reports = Reports(
+            kube, self.state, self._surroundings, None if self._observer else self._events
+        )
+        self._causes = Causes(kube, self._pods)
         self._own_feeds = (*self._surroundings.configured, self._jobs.feed)
         self._built_in_feeds = (*self._surroundings.built_in, self._pods.feed, stand_ins.feed)
         self._feeds = (*self._own_feeds, *self._built_in_feeds)
@@ -80,7 +84,7 @@ class Term:
         """Ends only by being cancelled or by failing."""
         queues = [self._reports.queue, self._jobs.dry_runs.queue]
         if not self._observer:
-            workers = (self._applier, self._vetting, self._events, self._stand_ins)
+            workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes)
             queues += [self._applier.words, *(worker.queue for worker in workers)]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
@@ -96,6 +100,8 @@ class Term:
             await self._learn_the_cluster()
             tasks.create_task(asyncio.to_thread(solver.preload))
             self._pods.check_seats(self._jobs.key_of)
+            self._surroundings.recall()
+            tasks.create_task(self._surroundings.hardware.follow_lapses())
             if self._observer:
                 tasks.create_task(self._observer.run(self._unexplained, self._woken.set))
             else:
@@ -171,6 +177,10 @@ class Term:
                 job.unpublished += (Decided(decision, job.spec, now, by.key if by else ""),)
                 if by and by is not job:
                     job.evictors += (decision.by,)
+                if job.spec.family and decision.reason and decision.action in (Action.EVICT, Action.RELEASE):
+                    record = self._jobs.record(job)
+                    if record and record.stop and record.stop.at == self.state.now:
+                        self._jobs.heritage.note(job.spec, record)
                 self._applier.attend(decision.job)
 
     async def _rest(self, wake_at: float | None, worked: float) -> None:

@@ -101,7 +101,7 @@ class Vetting:
 
         job.on_trial = True
         try:
-            await workload.prepare(self._kube)
+            await workload.prepare(self._kube, renew=False)
             await each(((task.name, n) for task in spec.tasks for n in range(task.min_replicas)), create)
             await each(made, delete)
         finally:

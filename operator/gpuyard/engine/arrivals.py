@@ -17,7 +17,7 @@ def take_in(state: State) -> None:
     removed, state.removed = state.removed, []
     for job in removed:
         runs.stop(state, job.gang, Stop(Reason.DELETED, "the job was deleted", state.now))
-        for pending in (state.stale_jobs, state.unexplained, state.restated):
+        for pending in (state.stale_jobs, state.unexplained, state.restated, state.judging):
             pending.pop(job, None)
         state.changed.pop(job.spec.uid, None)
         if state.vetting.pop(job, None):

@@ -13,6 +13,7 @@ from gpuyard.engine import (
     lending,
     lifecycle,
     starts,
+    suspects,
     time_limits,
     windows,
 )
@@ -36,6 +37,7 @@ def cycle(state: State, now: float) -> Plan:
     state.books.undo()
     arrivals.take_in(state)
     layout.update(state)
+    suspects.expire(state)
     lifecycle.ring_timers(state)
     lifecycle.advance(state)
     starts.drop_hopeless(state)
@@ -43,7 +45,11 @@ def cycle(state: State, now: float) -> Plan:
     state.answers.clear()
     plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
     wake_at = min(
-        state.timers[0][0] if state.timers else inf, state.recount_at, state.relayout_at, state.retry_at
+        state.timers[0][0] if state.timers else inf,
+        state.recount_at,
+        state.relayout_at,
+        state.retry_at,
+        *(suspicion.until for suspicion in state.suspects.values()),
     )
     plan.wake_at = state.now if busy else wake_at if wake_at < inf else None
     return plan

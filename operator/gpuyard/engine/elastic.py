@@ -5,14 +5,19 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import runs
-from gpuyard.engine.health import Health
+from gpuyard.engine import readiness, runs
+from gpuyard.engine.health import Health, Pods
 from gpuyard.engine.jobs import Job, Unit
 from gpuyard.engine.record import Reason, Stop
 from gpuyard.engine.wording import duration
 
 if TYPE_CHECKING:
     from gpuyard.engine.state import State
+
+JOINED_IN = 120.0
+"""Seconds that a replica of a collective job may need to join its peers."""
+_LAST_WORD = 10.0
+"""For how many seconds the failure of one that may not have joined waits for the news that they are done."""
 
 
 def enlist(state: State, job: Job) -> None:
@@ -24,6 +29,8 @@ def enlist(state: State, job: Job) -> None:
     taken = {(spot.task, spot.replica) for spot in job.gang.run.spots} | job.record.succeeded
     replicas = [(task.name, n) for task in tasks for n in range(task.min_replicas, task.replicas)]
     ending = {task for task, _ in job.record.succeeded if job.spec.collective}
+    if ending and job.record.succeeded.issuperset((spot.task, spot.replica) for spot in job.gang.run.spots):
+        ending = {task.name for task in tasks}
     paused = state.now < job.extras_after or bool(job.spec.invalid)
     wanted = {key: None for key in replicas if key not in taken and key[0] not in ending and not paused}
     existing = set(replicas)
@@ -40,26 +47,54 @@ def enlist(state: State, job: Job) -> None:
         state.wake(job, job.extras_after)
 
 
+def drop_latecomers(state: State, job: Job, found: dict[Unit, Health], pods: Pods) -> None:
+    """A collective job doesn't depend on a replica that came too late to join: it would fail or hang.
+
+    Takes such replicas out of `found`, having stopped them or set a time to look again.
+    """
+    gang = job.gang.run
+    assert gang is not None
+    peers = [pods.get((gang.serial, spot.task, spot.replica)) for spot in gang.spots]
+    done = all((spot.task, spot.replica) in job.record.succeeded for spot in gang.spots)
+    ended = max((pod.ended_at for pod in peers if pod), default=0) if done else state.now
+    for unit, health in list(found.items()):
+        assert unit.run is not None
+        spot = unit.run.spots[0]
+        pod = pods.get((unit.run.serial, spot.task, spot.replica))
+        started = pod.started_at if pod and pod.started_at is not None else inf
+        if (spot.task, spot.replica) in job.record.succeeded or started < ended - JOINED_IN:
+            continue
+        if done:
+            until = ended + job.spec.readiness.recovery_timeout
+            if health.trouble or started >= ended or state.now >= until:
+                runs.stop(state, unit, Stop(Reason.COMPLETED, "its peers have finished", state.now))
+                until = inf
+        elif health.failed and pod and state.now < pod.ended_at + _LAST_WORD:
+            until = pod.ended_at + _LAST_WORD
+        else:
+            continue
+        del found[unit]
+        state.wake(job, until)
+
+
 def supervise(state: State, unit: Unit, health: Health) -> None:
     """A replica that is lost or never gets ready goes alone, and the gang runs on."""
-    job, readiness = unit.job, unit.job.spec.readiness
+    job = unit.job
     assert unit.run is not None
     if not health.unready:
         unit.ready_until = inf
     elif unit.ready_until == inf:
         unit.ready_until = state.now
-    since = unit.ready_until
-    timeout = readiness.timeout if since is None else readiness.recovery_timeout
-    deadline = (unit.run.since if since is None else since) + timeout
-    reason, message = health.trouble, health.message
+    deadline, timeout = readiness.deadline(unit, unit.ready_until, health)
+    reason, message = (health.trouble.reason, health.trouble.message) if health.trouble else (None, "")
     if reason is None and health.unready and state.now >= deadline:
         reason = Reason.PODS_READY_TIMEOUT
-        message = f"a replica was not ready for {duration(timeout)}" + (
+        message = f"a replica was not ready for {duration(round(timeout, 3))}" + (
             health.problem and f" ({health.problem})"
         )
     if reason is None:
         state.wake(job, min(health.look_at, deadline) if health.unready else health.look_at)
         return
-    if reason in (Reason.PODS_READY_TIMEOUT, Reason.POD_REFUSED):
-        job.extras_after, job.notes["extras"] = state.now + readiness.backoff_base, message
+    if reason in (Reason.PODS_READY_TIMEOUT, Reason.POD_REFUSED, Reason.POD_EVICTED):
+        job.extras_after, job.notes["extras"] = state.now + job.spec.readiness.backoff_base, message
     runs.stop(state, unit, Stop(reason, message, state.now))

@@ -91,7 +91,7 @@ def _restate(state: State, job: Job) -> bool:
     if unit.started:
         _note_extras(state, job)
         fields = {"message": admitted_message(job)}
-    elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None:
+    elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
         return False
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"

@@ -148,6 +148,12 @@ class Job:
         self.recall: tuple[int, Reason, str] | None = None
         self.outcome: tuple[bool, str] | None = None
         """For an adopted job, these three are what `State.release`, `requeue` and `finish` were told."""
+        self.pod_removed = False
+        """Someone has begun to delete one of its pods since the last look."""
+        self.first_failure: Pod | None = None
+        """For an adopted job, the first pod of this run to fail since one succeeded."""
+        self.ready_by = 0.0
+        """The last readiness deadline, which pods that have vanished can't tell any more."""
         self.vetted_until = -inf
         self.extras_after = -inf
         """Until when no replica above the minimum starts, because one went wrong."""

@@ -36,6 +36,7 @@ def update(state: State) -> None:
             state.stale_pods.update(host.leaving | host.fixed)
     else:
         return
+    state.stale_jobs.update(state.judging)
     state.stale_nodes.clear()
     state.stale_layout = False
     state.note_upset()

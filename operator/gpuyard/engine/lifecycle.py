@@ -7,15 +7,27 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import adopted, elastic, health, residents, runs, setbacks, time_limits
+from gpuyard.engine import (
+    adopted,
+    blame,
+    elastic,
+    health,
+    readiness,
+    residents,
+    runs,
+    setbacks,
+    suspects,
+    time_limits,
+)
 from gpuyard.engine.health import Health
 from gpuyard.engine.jobs import Job, Unit
 from gpuyard.engine.model import Pod, PodPhase
 from gpuyard.engine.record import Phase, Reason, Stage, Stop
-from gpuyard.engine.wording import admitted_message
 
 if TYPE_CHECKING:
     from gpuyard.engine.state import State
+
+_TAKEN_AWAY = (Reason.NODE_LOST, Reason.POD_DELETED, Reason.POD_EVICTED)
 
 
 def ring_timers(state: State) -> None:
@@ -51,15 +63,18 @@ def advance(state: State) -> None:
 
 
 def _advance(state: State, job: Job) -> None:
-    if job.spec.adopted:
-        adopted.heed(state, job)
+    ended = list(job.ended.values())
     pods = health.pods_of(state, job)
+    if job.spec.adopted:
+        adopted.heed(state, job, ended, pods)
     refusal, job.refusal = job.refusal, ""
     if _outran_eviction(job, pods):
         message = "all the pods that it needed succeeded before they could be evicted"
         setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
     elif job.gang.started:
         _supervise(state, job, pods)
+    elif job.record.failure:
+        blame.judge(state, job, pods)
     job.created.clear()
     job.spare.clear()
     if job.record.phase.finished:
@@ -89,6 +104,9 @@ def _advance(state: State, job: Job) -> None:
 def _wait(state: State, job: Job) -> None:
     if job.record.phase is not Phase.PENDING:
         runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
+    if job.record.failure:
+        state.stale_jobs.update({job: None} if job.record.reason is None else {})
+        return
     at = job.record.requeue_at
     if at is not None and at > state.now:
         if job.record.reason is None:
@@ -118,31 +136,58 @@ def _supervise(state: State, job: Job, pods: health.Pods) -> None:
     succeeded = [pod for one in found.values() for pod in one.succeeded]
     _note_successes(state, job, succeeded + _late_extras(job, pods))
     gang = found.pop(job.gang)
-    failed = next((one for one in found.values() if one.trouble is Reason.POD_FAILED), None)
+    if job.spec.collective and found:
+        elastic.drop_latecomers(state, job, found, pods)
     if not job.spec.adopted and _complete(job):
-        setbacks.finish(
-            state, job, Phase.SUCCEEDED, Reason.COMPLETED, "all the pods that it needed succeeded"
-        )
-    elif time_limits.run_out(state, job):
+        message = "all the pods that it needed succeeded"
+        setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
+    elif time_limits.run_out(state, job) or _end_for_trouble(state, job, gang, list(found.values()), pods):
         return
-    elif (gang.trouble or failed) and not (gang.trouble is Reason.POD_DELETED and _overdue(state, job)):
-        setbacks.troubled(state, job, gang if gang.trouble or failed is None else failed)
-    elif _ready_in_time(state, job, gang):
+    elif readiness.in_time(state, job, gang):
         for unit, one in found.items():
             elastic.supervise(state, unit, one)
         state.wake(job, gang.look_at)
 
 
+def _end_for_trouble(state: State, job: Job, gang: Health, extras: list[Health], pods: health.Pods) -> bool:
+    """Any trouble in the gang ends the attempt. Of a replica above the minimum, only a failure does."""
+    if gang.trouble and not gang.failed:
+        if gang.trouble.reason is Reason.POD_DELETED and readiness.overdue(state, job, gang):
+            return False
+        if gang.trouble.reason is Reason.POD_REFUSED and gang.trouble.by_kubelet:
+            suspects.note_failure(state, job, gang.trouble.node)
+        setbacks.disrupted(state, job, gang.trouble)
+        return True
+    everyone = [gang, *extras]
+    failures = [one.trouble for one in everyone if one.trouble and one.failed]
+    crashed = max((one.crashed for one in everyone if one.crashed), key=lambda pod: pod.crashes, default=None)
+    failure = min(failures, key=lambda one: one.at) if failures else blame.count_restarts(state, job, crashed)
+    if failure is None and gang.unreachable and job.first_failure:
+        failure = health.failure(job, job.first_failure)
+    if failure is None:
+        return False
+    taken = (one.trouble for one in extras if one.trouble and one.trouble.reason in _TAKEN_AWAY)
+    if excuse := next(taken, None):
+        setbacks.disrupted(state, job, excuse)
+    else:
+        blame.accuse(state, job, failure, pods)
+    return True
+
+
 def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) -> None:
     if not succeeded:
         return
+    lingering = any(resident.pod.outcome for resident in state.pods_of.get(job.spec.uid, ()))
     done = job.record.succeeded.union(succeeded)
     runs.save(state, job, succeeded=done)
     for unit in job.units():
         for seat in [seat for seat in unit.seats if (seat.task, seat.replica) in done]:
             state.books.vacate(seat)
+            if not job.spec.adopted:
+                suspects.note_success(state, seat.host.name)
             state.note_freed(job.tenant, seat.firm)
     state.books.keep()
+    state.stale_pods.update(state.pods_of.get(job.spec.uid, {}) if lingering else {})
 
 
 def _complete(job: Job) -> bool:
@@ -160,7 +205,7 @@ def _complete(job: Job) -> bool:
 
 
 def _ran_to_its_end(pod: Pod) -> bool:
-    return pod.phase is PodPhase.SUCCEEDED and pod.deleted_by is None and not pod.disrupted
+    return pod.phase is PodPhase.SUCCEEDED and pod.deleted_by is None and not pod.disruption
 
 
 def _late_extras(job: Job, pods: health.Pods) -> list[tuple[str, int]]:
@@ -190,40 +235,3 @@ def _outran_eviction(job: Job, pods: health.Pods) -> bool:
         and (spec.collective or extras <= {key[1:] for key in done})
         and any(all((serial, *pod) in done for pod in gang) for serial in {key[0] for key in done})
     )
-
-
-def _deadline(job: Job) -> tuple[float, float]:
-    """By when a gang that is not ready must be, and how long it was given."""
-    assert job.gang.run is not None
-    since, readiness = job.record.unready_since, job.spec.readiness
-    if since is None:
-        return job.gang.run.since + readiness.timeout, readiness.timeout
-    return since + readiness.recovery_timeout, readiness.recovery_timeout
-
-
-def _overdue(state: State, job: Job) -> bool:
-    """Pods that vanish after their deadline have still timed out, whoever deleted them."""
-    unready = job.record.phase is Phase.ADMITTED or job.record.unready_since is not None
-    return unready and state.now >= _deadline(job)[0]
-
-
-def _ready_in_time(state: State, job: Job, gang: Health) -> bool:
-    record = job.record
-    if gang.unreachable and not gang.trouble:
-        return True
-    if not gang.unready:
-        if record.phase is not Phase.RUNNING or record.unready_since is not None:
-            fresh = {"unready_since": None, "timeouts": 0, "refusals": 0, "avoid": ()}
-            runs.save(state, job, phase=Phase.RUNNING, reason=Reason.PODS_READY, **fresh)
-    else:
-        if record.phase is Phase.RUNNING and record.unready_since is None:
-            runs.save(state, job, unready_since=state.now)
-        deadline, timeout = _deadline(job)
-        if state.now >= deadline:
-            setbacks.timed_out(state, job, gang, timeout)
-            return False
-        state.wake(job, deadline)
-    job.notes["pods"] = gang.problem
-    if (message := admitted_message(job)) != job.record.message:
-        runs.save(state, job, message=message)
-    return True

@@ -47,6 +47,17 @@ class PodPhase(StrEnum):
     FAILED = "Failed"
 
 
+class Disruption(StrEnum):
+    """What ended a pod from outside, so that its exit code says nothing."""
+
+    OUTSIDE = "Outside"
+    """A drain, a preemption, a shutdown or a reboot."""
+    PRESSURE = "Pressure"
+    """Its kubelet, because the node ran short of something."""
+    OWN_USE = "OwnUse"
+    """The same, and the pod was using more of it than it had requested."""
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     portability: float = 0.6
@@ -115,10 +126,21 @@ class Node:
     """Its inventory, for the flavors that assign exact devices."""
     problem: str = ""
     """Why its description can't be trusted. It takes no new work."""
+    broken: str = ""
+    """Which of its flavor's `unhealthyConditions` hold. It takes no new work."""
 
     @property
     def healthy(self) -> bool:
-        return self.not_ready_since is None and not self.cordoned and not self.problem
+        return self.not_ready_since is None and not (self.cordoned or self.problem or self.broken)
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion:
+    """Several jobs in a row have failed on a node."""
+
+    node: str
+    since: float
+    until: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,6 +272,10 @@ class JobSpec:
     """It is `invalid` only for want of pods that another controller has yet to make."""
     adopted: bool = False
     """Another controller makes, replaces and judges its pods; see `engine.adopted`."""
+    counts_failures: bool = False
+    """That controller has a limit of its own for failed pods, which disruptions must not use up."""
+    family: str = ""
+    """The same for the jobs that are single pods of one controller."""
     needs_vetting: bool = True
     """Whether the caller must vouch for its pods (`Plan.vet`) before anyone is evicted for it."""
 
@@ -277,12 +303,25 @@ class Pod:
     phase: PodPhase = PodPhase.PENDING
     bound: bool = True
     ready: bool = False
+    ready_since: float = 0
+    started_at: float | None = None
+    """When its main containers last started."""
+    outcome: PodPhase | None = None
+    """Whether its main containers have succeeded or failed, if they have while others run on."""
+    ended_at: float = 0
+    """When the first of them failed, or the last succeeded."""
+    crashes: int = 0
+    """How often a container that its kubelet restarts in place has failed."""
+    pulling: bool = False
+    """Its containers are being made, and nothing is known to be wrong."""
+    probe_time: float = 0
+    probing_until: float = 0
+    """How long its probes ask for before it is Ready, and when that ends for the containers now running."""
     deleted_by: float | None = None
     """If it is terminating, when its grace period ends."""
     refused_since: float | None = None
     """Since when kube-scheduler finds it unschedulable; or, if it failed, when its kubelet refused it."""
-    disrupted: bool = False
-    """It was ended from outside (a drain, a node shutdown), so its exit code says nothing."""
+    disruption: Disruption | None = None
     problem: str = ""
     """Its own error: a bad image, an exit code, the scheduler's message."""
     devices: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import candidates, charging
+from gpuyard.engine import candidates, charging, suspects
 from gpuyard.engine.cells import Pool
 from gpuyard.engine.filling import allowed, fill
 from gpuyard.engine.hosts import hosts_in, mask_of
@@ -64,9 +64,8 @@ def place(state: State, request: Request) -> Miss | None:
     """Seat the unit in the current what-if, or change nothing and say why not."""
     unit, miss = request.unit, None
     limit = request.within
-    avoided = sum(host.bit for name in unit.job.record.avoid if (host := state.host_named.get(name)))
-    for within in (limit & ~avoided, limit) if avoided else (limit,):
-        request.within = within
+    for avoided in suspects.last_resorts(state, unit.job):
+        request.within = limit & ~avoided
         for parts in choices(state, request):
             request.claim = None
             found = _affordable(state, request, parts) or _place_parts(state, request, parts)

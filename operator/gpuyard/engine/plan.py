@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpuyard.engine.model import Suspicion
 from gpuyard.engine.record import Reason, Run
 from gpuyard.engine.reshuffle.problem import Problem
 
@@ -66,6 +67,9 @@ class FlavorReport:
     short: int
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""
     problems: tuple[str, ...]
+    broken: tuple[str, ...] = ()
+    """What is wrong with single nodes. That need not break a promise."""
+    suspects: tuple[Suspicion, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ class Reason(StrEnum):
     NODE_LOST = "NodeLost"
     TIME_LIMIT = "TimeLimit"
     POD_DELETED = "PodDeleted"
+    POD_EVICTED = "PodEvicted"
     POD_REFUSED = "PodRefused"
     POD_FAILED = "PodFailed"
     SUSPENDED = "Suspended"
@@ -98,6 +99,17 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Failure:
+    """A gang that was stopped for a pod's failure, and is still to be judged."""
+
+    serial: int
+    node: str
+    """Where the first pod failed."""
+    lasted: float
+    """For how long the attempt had run."""
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """A job's state. Its pods are exactly the unfinished spots of the runs that are not Claimed.
 
@@ -120,13 +132,21 @@ class Record:
     """Its place in the queue: a time, then a sequence number."""
     failures: int = 0
     """Retries spent."""
+    restarts: int | None = None
+    """Those of them that the last attempt spent on restarts in place."""
+    failure: Failure | None = None
+    """While this is set, the job is not in the queue."""
+    evictions: int = 0
+    """How often a kubelet has evicted a pod for what it used."""
+    disrupted_at: float | None = None
+    """If its own controller counts failures: when it last lost a pod through no fault of its own."""
     timeouts: int = 0
     """Consecutive readiness timeouts."""
     refusals: int = 0
-    """Consecutive attempts whose pods the API server, kube-scheduler or a kubelet refused."""
+    """Consecutive attempts whose pods were refused, or taken away by someone else."""
     requeue_at: float | None = None
     avoid: tuple[str, ...] = ()
-    """Nodes that refused its pods, to be tried last."""
+    """Nodes where its pods were refused, failed or stuck, to be tried last."""
     unready_since: float | None = None
     """Since when a gang that was Ready has not been."""
     time_limit: float | None = None

@@ -31,7 +31,11 @@ def flavor_report(state: State, name: str) -> FlavorReport:
     problems += [f"node {node.name} is out of use: {node.problem}" for node in _doubtful(state, pool)][:5]
     short = max((n * pool.size[level] for level, n in _deficits(pool).items()), default=0)
     short += sum(_damaged(account) + _promised(account) - account.total for account in pool.accounts.values())
-    return FlavorReport(len(pool.members), capacity, healthy, promised, used, short, tuple(problems))
+    nodes = [member.host.node for member in pool.members]
+    broken = tuple(f"node {node.name} takes no new work: {node.broken}" for node in nodes if node.broken)
+    suspects = tuple(state.suspects[node.name] for node in nodes if node.name in state.suspects)
+    counts = len(pool.members), capacity, healthy, promised, used, short
+    return FlavorReport(*counts, tuple(problems), broken, suspects)
 
 
 def _outside_maintenance(member: Member, now: float) -> int:

@@ -1,12 +1,13 @@
-"""The ways in which an attempt ends other than by eviction, and what each costs the job."""
+"""The ways in which an attempt ends through no failure of its own, and what each costs the job."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gpuyard.engine import runs
-from gpuyard.engine.health import Health
+from gpuyard.engine import runs, suspects
+from gpuyard.engine.health import Health, Trouble
 from gpuyard.engine.jobs import Job
+from gpuyard.engine.model import Disruption
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Phase, Reason, Stage, Stop
 from gpuyard.engine.wording import duration, moment
@@ -15,12 +16,20 @@ if TYPE_CHECKING:
     from gpuyard.engine.state import State
 
 REFUSAL_BACKOFF = (5.0, 300.0)
-"""The first and the longest pause after a pod is refused."""
+"""The first and the longest pause after a pod is refused or taken away."""
 AVOIDED = 16
+_REVIVE = "set the annotation gpuyard.io/retry to a new value to try again"
+_BACKS_OFF_AFTER = {
+    Reason.PODS_READY_TIMEOUT: "a readiness timeout",
+    Reason.POD_FAILED: "a failure",
+    Reason.POD_EVICTED: "an eviction by a kubelet",
+    Reason.POD_DELETED: "the loss of a pod",
+    Reason.POD_REFUSED: "a refused pod",
+}
 
 
 def backoff(base: float, longest: float, n: int) -> float:
-    return min(base * 2.0 ** min(n - 1, 64), longest)
+    return min(base * 2.0 ** min(n - 1, 64), longest) if n > 0 else 0
 
 
 def finish(state: State, job: Job, phase: Phase, reason: Reason, message: str) -> None:
@@ -28,47 +37,64 @@ def finish(state: State, job: Job, phase: Phase, reason: Reason, message: str) -
         "stop": job.record.stop,
         "succeeded": job.record.succeeded,
         "expected_start": None,
+        "failure": None,
     }
     runs.stop(state, job.gang, Stop(reason, message, state.now), phase=phase, finished_at=state.now, **kept)
 
 
-def troubled(state: State, job: Job, health: Health) -> None:
-    assert health.trouble is not None
-    record, message = job.record, health.message
-    if health.trouble is Reason.POD_FAILED:
-        if record.failures >= job.spec.max_retries:
-            spent = f"; no retry is left of {record.failures}" if record.failures else ""
-            finish(state, job, Phase.FAILED, Reason.POD_FAILED, message + spent)
-            return
-        message += f"; retry {record.failures + 1} of {job.spec.max_retries}"
-        runs.stop(state, job.gang, Stop(health.trouble, message, state.now), failures=record.failures + 1)
-    elif health.trouble is Reason.POD_REFUSED:
-        again = state.now + backoff(*REFUSAL_BACKOFF, record.refusals) if record.refusals else None
-        avoid = (*(node for node in record.avoid if node != health.node), health.node)[-AVOIDED:]
-        cause = Stop(health.trouble, message, state.now)
-        runs.stop(state, job.gang, cause, refusals=record.refusals + 1, requeue_at=again, avoid=avoid)
+def requeue(
+    state: State, job: Job, cause: Stop, pause: float, node: str = "", evict: bool = False, **fields: Any
+) -> None:
+    """End the attempt, if it still runs. The next comes after the pause, and tries the node last."""
+    if node:
+        fields["avoid"] = (*(other for other in job.record.avoid if other != node), node)[-AVOIDED:]
+    fields |= {"requeue_at": state.now + pause if pause else None, "stop": cause}
+    runs.stop(state, job.gang, cause, Action.EVICT if evict else Action.RELEASE, **fields)
+
+
+def disrupted(state: State, job: Job, trouble: Trouble) -> None:
+    """No retry is spent, and those that restarts in place took in this attempt are given back."""
+    record, cause = job.record, Stop(trouble.reason, trouble.message, state.now)
+    runs.save(state, job, failures=max(record.failures - (record.restarts or 0), 0), restarts=None)
+    if job.spec.counts_failures and trouble.reason is not Reason.POD_REFUSED:
+        runs.save(state, job, disrupted_at=state.now)
+    if trouble.reason is Reason.NODE_LOST:
+        requeue(state, job, cause, 0)
+    elif trouble.reason is Reason.POD_EVICTED:
+        _back_off(state, job, trouble, "evictions", pause_after=2)
     else:
-        runs.stop(state, job.gang, Stop(health.trouble, message, state.now))
+        at_fault = trouble.reason is Reason.POD_REFUSED or trouble.disruption is Disruption.PRESSURE
+        pause = backoff(*REFUSAL_BACKOFF, record.refusals)
+        requeue(state, job, cause, pause, trouble.node if at_fault else "", refusals=record.refusals + 1)
 
 
 def timed_out(state: State, job: Job, health: Health, timeout: float) -> None:
-    readiness, n = job.spec.readiness, job.record.timeouts + 1
     assert job.gang.run is not None
-    message = f"{health.unready} of {len(job.gang.run.spots)} pods were not ready for {duration(timeout)}"
+    message = (
+        f"{health.unready} of {len(job.gang.run.spots)} pods were not ready for {duration(round(timeout, 3))}"
+    )
     message += f" ({health.problem})" if health.problem else ""
-    delays = readiness.backoff_base, readiness.backoff_max
-    if n > readiness.backoff_limit or (n > 1 and backoff(*delays, n - 1) >= readiness.backoff_max):
-        message += (
-            f"; deactivated at timeout {n}: set the annotation gpuyard.io/retry to a new value to try again"
-        )
-        cause = Stop(Reason.PODS_READY_TIMEOUT, message, state.now)
-        runs.stop(state, job.gang, cause, Action.EVICT, phase=Phase.DEACTIVATED, timeouts=n)
-        return
-    at = state.now + backoff(*delays, n)
-    message += f"; requeue {n} of {readiness.backoff_limit} comes after {duration(backoff(*delays, n))}"
-    cause = Stop(Reason.PODS_READY_TIMEOUT, message, state.now)
-    runs.stop(
-        state, job.gang, cause, Action.EVICT, timeouts=n, requeue_at=at, queued=(at, job.record.queued[1])
+    suspects.note_failure(state, job, health.stuck_on)
+    _back_off(state, job, Trouble(Reason.PODS_READY_TIMEOUT, message, health.stuck_on), "timeouts", 1)
+
+
+def _back_off(state: State, job: Job, trouble: Trouble, counter: str, pause_after: int) -> None:
+    """Count one more. From the `pause_after`th on the job pauses, ever longer, until it is deactivated."""
+    policy, n = job.spec.readiness, getattr(job.record, counter) + 1
+    delays, steps = (policy.backoff_base, policy.backoff_max), n - pause_after + 1
+    fields: dict[str, Any] = {counter: n}
+    pause, message = backoff(*delays, steps), trouble.message
+    if n > policy.backoff_limit or backoff(*delays, steps - 1) >= policy.backoff_max:
+        message += f"; deactivated at {counter.removesuffix('s')} {n}: {_REVIVE}"
+        pause, fields["phase"] = 0, Phase.DEACTIVATED
+    else:
+        message += f"; requeue {n} of {policy.backoff_limit}"
+        if pause:
+            message += f" comes after {duration(pause)}"
+            fields["queued"] = (state.now + pause, job.record.queued[1])
+    cause = Stop(trouble.reason, message, state.now)
+    requeue(
+        state, job, cause, pause, trouble.node, evict=trouble.reason is Reason.PODS_READY_TIMEOUT, **fields
     )
 
 
@@ -90,14 +116,14 @@ def refused_by_api(state: State, job: Job, message: str) -> None:
 def remind(state: State, job: Job, until: float) -> None:
     """For a job that was resumed in the middle of a backoff."""
     stop = job.record.stop
-    unready = job.record.timeouts and stop and stop.reason is Reason.PODS_READY_TIMEOUT
-    message = (
-        f"it backs off until {moment(until)}, after {'a readiness timeout' if unready else 'a refused pod'}; "
-        "set the annotation gpuyard.io/retry to a new value to try again now"
-    )
-    runs.save(
-        state, job, reason=Reason.PODS_READY_TIMEOUT if unready else Reason.POD_REFUSED, message=message
-    )
+    reason = stop.reason if stop and stop.reason in _BACKS_OFF_AFTER else Reason.POD_REFUSED
+    message = f"it backs off until {moment(until)}, after {_BACKS_OFF_AFTER[reason]}; {_REVIVE} now"
+    runs.save(state, job, reason=reason, message=message)
+
+
+def forget(state: State, job: Job) -> None:
+    """The job has shown that it can run. Evictions for its own use stay counted, as they may take hours."""
+    runs.save(state, job, timeouts=0, refusals=0, avoid=())
 
 
 def forgive(state: State, job: Job) -> None:
@@ -105,4 +131,4 @@ def forgive(state: State, job: Job) -> None:
     runs.save(state, job, retry_token=job.spec.retry_token)
     if job.record.phase is Phase.DEACTIVATED or job.record.requeue_at is not None:
         queued = (state.now, job.record.queued[1])
-        runs.save(state, job, phase=Phase.PENDING, timeouts=0, requeue_at=None, queued=queued)
+        runs.save(state, job, phase=Phase.PENDING, timeouts=0, evictions=0, requeue_at=None, queued=queued)

@@ -116,7 +116,8 @@ def _unusable(state: State, shape: Shape, pool: Pool | None, hosts: int, kind: s
         if node.not_ready_since is not None or node.cordoned:
             why = "cordoned" if node.not_ready_since is None else "not ready"
         else:
-            why = f"unusable ({node.problem})" if node.problem else f"tainted {taint.key if taint else ''}"
+            fault = node.problem or node.broken
+            why = f"unusable ({fault})" if fault else f"tainted {taint.key if taint else ''}"
         found.setdefault(why, []).append(host.name)
     notes = [f"{count(len(names), kind + 'node')} {why}: {some(names)}" for why, names in found.items()]
     if unselected:

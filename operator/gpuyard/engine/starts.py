@@ -126,7 +126,8 @@ def _start(state: State, unit: Unit) -> None:
     if not unit.extra:
         job.vetted_until = float("-inf")
         fields = {"phase": Phase.ADMITTED, "reason": Reason.ADMITTED, "attempt": job.record.attempt + 1}
-        fields["time_limit"] = spec.time_limit
+        fields |= {"time_limit": spec.time_limit, "restarts": 0}
+        job.first_failure, job.ready_by = None, 0
         state.wake(job, state.now + min(spec.readiness.timeout, spec.time_limit or float("inf")))
         if any(task.replicas > task.min_replicas for task in spec.tasks):
             state.stale_jobs[job] = None

@@ -14,7 +14,19 @@ from gpuyard.engine.cells import Pool
 from gpuyard.engine.claims import Claim
 from gpuyard.engine.hosts import Host
 from gpuyard.engine.jobs import Job, Shape, Unit
-from gpuyard.engine.model import Flavor, JobSpec, Node, Pod, Reservation, Settings, Taint, Task, Team
+from gpuyard.engine.model import (
+    Flavor,
+    JobSpec,
+    Node,
+    Owner,
+    Pod,
+    Reservation,
+    Settings,
+    Suspicion,
+    Taint,
+    Task,
+    Team,
+)
 from gpuyard.engine.plan import Plan, ReservationReport
 from gpuyard.engine.record import Reason, Record
 from gpuyard.engine.reshuffle.problem import Solution
@@ -27,6 +39,16 @@ if TYPE_CHECKING:
 
 VETTED_FOR = 30.0
 T = TypeVar("T")
+
+
+def _note_end(job: Job, owner: Owner, before: Pod | None, pod: Pod) -> None:
+    """A pod may be gone before the next cycle looks, so the job keeps how it ended."""
+    if before and residents.finished(before):
+        return
+    if residents.finished(pod) and (pod.deleted_by is None or pod.disruption):
+        job.ended[owner] = pod
+    elif pod.deleted_by is not None and job.gang.run and job.gang.run.serial == owner.serial:
+        job.pod_removed = True
 
 
 class State:
@@ -44,6 +66,9 @@ class State:
         self.pods: dict[str, Resident] = {}
         self.pods_of: dict[str, dict[Resident, None]] = {}
         self.aside: set[str] = set()
+        self.suspects: dict[str, Suspicion] = {}
+        self.failures_on: dict[str, dict[str, float]] = {}
+        """By node, the last few jobs that failed there since a success, and when."""
 
         # What the next cycle has to look at.
         self.stale_layout = True
@@ -75,6 +100,7 @@ class State:
         self.leaving: dict[Resident, None] = {}
         self.stuck: dict[Resident, None] = {}
         self.extending: dict[Job, None] = {}
+        self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}
         self.vetting: dict[Job, Unit] = {}
         self.asked: dict[int, Frame] = {}
@@ -98,14 +124,20 @@ class State:
         if old == node:
             return
         self.nodes[node.name] = node
-        health = {"taints": node.taints, "cordoned": node.cordoned, "not_ready_since": node.not_ready_since}
-        if old and replace(old, **health) == node and not self.reservations:  # type: ignore[arg-type]
+        health = {name: getattr(node, name) for name in ("taints", "cordoned", "not_ready_since", "broken")}
+        if old and replace(old, **health) == node and not self.reservations:
             self.stale_nodes[node.name] = None
         else:
             self.stale_layout = True
 
     def remove_node(self, name: str) -> None:
         self._configure(self.nodes, name, None)
+        self.failures_on.pop(name, None)
+        self.suspects.pop(name, None)
+
+    def suspect(self, suspicion: Suspicion) -> None:
+        """A suspicion that was stored before a restart."""
+        self.suspects.setdefault(suspicion.node, suspicion)
 
     def set_flavor(self, flavor: Flavor) -> None:
         self._configure(self.flavors, flavor.name, flavor)
@@ -169,6 +201,7 @@ class State:
         if resident and resident.pod.owner != pod.owner:
             self.remove_pod(pod.name)
             resident = None
+        before = resident.pod if resident else None
         if resident is None:
             resident = self.pods[pod.name] = Resident(pod)
         resident.pod = pod
@@ -177,8 +210,7 @@ class State:
             self.pods_of.setdefault(pod.owner.job, {})[resident] = None
             if job := self.jobs.get(pod.owner.job):
                 self.stale_jobs[job] = None
-                if residents.finished(pod) and pod.deleted_by is None:
-                    job.ended[pod.owner] = pod
+                _note_end(job, pod.owner, before, pod)
 
     def remove_pod(self, name: str) -> None:
         resident = self.pods.pop(name, None)
@@ -192,6 +224,8 @@ class State:
                 del self.pods_of[owner.job]
             if job := self.jobs.get(owner.job):
                 self.stale_jobs[job] = None
+                if resident.pod.bound:
+                    _note_end(job, owner, resident.pod, replace(resident.pod, deleted_by=self.now))
 
     def pods_created(self, uid: str, serial: int) -> None:
         """All the pods of that run exist, and `set_pod` has been told of them."""

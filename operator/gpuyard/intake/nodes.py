@@ -1,7 +1,10 @@
 """A Node as the engine sees it. Whatever a heartbeat changes is left out, so that it gives an equal value."""
 
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 
+from gpuyard.api.flavor import FlavorSpec
 from gpuyard.engine.model import Amounts, Node, Taint
 from gpuyard.intake.cost import amounts
 from gpuyard.intake.lenient import Json, conditions, labels, mapping, mappings, shared, text, time
@@ -32,6 +35,31 @@ def read_node(obj: Json) -> Node:
         cordoned=bool(spec.get("unschedulable") or metadata.get("deletionTimestamp")),
         not_ready_since=_not_ready_since(metadata, status),
     )
+
+
+def true_conditions(obj: Json) -> frozenset[str]:
+    return frozenset(
+        kind for kind, one in conditions(mapping(obj, "status")).items() if one.get("status") == "True"
+    )
+
+
+def in_flavor(flavor: FlavorSpec, node: Node) -> bool:
+    """Going by labels alone."""
+    known = {"kubernetes.io/hostname": node.name, **dict(node.labels)}
+    return flavor.node_labels.items() <= known.items()
+
+
+def diagnosed(node: Node, true: frozenset[str], flavors: Mapping[str, FlavorSpec]) -> Node:
+    """The node, marked as broken if one of its flavors says that a condition of it means so."""
+    if all(true.isdisjoint(flavor.unhealthy_conditions) for flavor in flavors.values()):
+        return node
+    has = {name for name, n in (*node.allocatable, *node.capacity) if n} | {d.resource for d in node.devices}
+    own: dict[str, FlavorSpec] = {}
+    for _, flavor in sorted(flavors.items(), key=lambda entry: (-len(entry[1].node_labels), entry[0])):
+        if flavor.resource_name in has and in_flavor(flavor, node):
+            own.setdefault(flavor.resource_name, flavor)
+    bad = sorted(true.intersection(kind for flavor in own.values() for kind in flavor.unhealthy_conditions))
+    return replace(node, broken=f"it has the condition {' and '.join(bad)}") if bad else node
 
 
 def _amounts(resources: object) -> Amounts:

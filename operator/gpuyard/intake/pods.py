@@ -1,9 +1,11 @@
 """A Pod as the engine sees it: its cost and, if it is ours, whose it is and how it fares."""
 
 import sys
+from dataclasses import replace
 
 from gpuyard.api import names
-from gpuyard.engine.model import Owner, Pod, PodPhase
+from gpuyard.engine.model import Disruption, Owner, Pod, PodPhase
+from gpuyard.intake.containers import Containers, because
 from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import Json, conditions, mapping, mappings, number, shared, text, texts, time
 from gpuyard.intake.selection import required_node_terms
@@ -20,7 +22,9 @@ _KUBELET_REFUSALS = (
     "SMTAlignmentError",
 )
 _NODE_ENDED_IT = ("Shutdown", "NodeShutdown", "Terminated", "NodeLost", "Preempting")
-_STILL_STARTING = ("", "ContainerCreating", "PodInitializing")
+_BEFORE_A_KUBELET = {"phase", "conditions", "qosClass", "observedGeneration"}
+HALTED = 1
+"""The `activeDeadlineSeconds` by which gpuyard has a kubelet stop a pod and keep its logs."""
 _LONGEST_PROBLEM = 500
 
 
@@ -42,31 +46,44 @@ def read_pod(obj: Json) -> Pod | None:
     devices = tuple(uuids.split(",")) if uuids else ()
     if devices:
         requests = shared(tuple(sorted((dict(requests) | {resource: len(devices)}).items())))
-    known = conditions(status)
-    ready = phase is PodPhase.RUNNING and known.get("Ready", {}).get("status") == "True"
-    scheduled = known.get("PodScheduled", {})
-    refused_since, problem = None, ""
+    pod = Pod(
+        name, node or _pin(spec), requests, owner, phase, bool(node), deleted_by=deleted_by, devices=devices
+    )
+    scheduled = conditions(status).get("PodScheduled", {})
     if not node and scheduled.get("reason") == "Unschedulable":
-        refused_since = time(scheduled.get("lastTransitionTime"), metadata.get("creationTimestamp")) or 0
-        problem = _because(scheduled)
-    elif phase is PodPhase.FAILED and _kubelet_refused(status):
-        refused_since = time(status.get("startTime"), metadata.get("creationTimestamp")) or 0
-        problem = _because(status)
-    elif not ready:
-        problem = _problem(status, known)
-    return Pod(
-        name,
-        node or _pin(spec),
-        requests,
-        owner,
-        phase,
-        bound=bool(node),
+        since = time(scheduled.get("lastTransitionTime"), metadata.get("creationTimestamp")) or 0
+        return replace(pod, refused_since=since, problem=one_line(because(scheduled)))
+    if phase is PodPhase.FAILED and _kubelet_refused(status):
+        since = time(status.get("startTime"), metadata.get("creationTimestamp")) or 0
+        return replace(pod, refused_since=since, problem=one_line(because(status)))
+    return _with_its_life(pod, obj) if status.keys() - _BEFORE_A_KUBELET or _targeted(status) else pod
+
+
+def _targeted(status: Json) -> bool:
+    return status.get("phase", "Pending") != "Pending" or "DisruptionTarget" in conditions(status)
+
+
+def _with_its_life(pod: Pod, obj: Json) -> Pod:
+    status, containers = mapping(obj, "status"), Containers(obj)
+    live = pod.phase in (PodPhase.PENDING, PodPhase.RUNNING)
+    ready = pod.phase is PodPhase.RUNNING and containers.ready
+    condition = conditions(status).get("Ready", {})
+    turned = time(condition.get("lastTransitionTime")) if condition.get("status") == "True" else None
+    probe_time, probing_until = containers.probing() if live and not ready else (0, 0)
+    started_at, crashes = containers.started_at, containers.crashes
+    return replace(
+        pod,
         ready=ready,
-        deleted_by=deleted_by,
-        refused_since=refused_since,
-        disrupted=refused_since is None and _disrupted(status, known),
-        problem=" ".join(problem.split())[:_LONGEST_PROBLEM],
-        devices=devices,
+        ready_since=max(turned or 0, started_at or 0) if ready else 0,
+        started_at=started_at,
+        outcome=containers.outcome if live else None,
+        ended_at=containers.ended_at,
+        crashes=crashes,
+        pulling=pod.phase is PodPhase.PENDING and containers.pulling,
+        probe_time=probe_time,
+        probing_until=probing_until,
+        disruption=_disruption(status, containers, own=seat_of(obj) is None),
+        problem="" if ready and not crashes else problem_of(obj, containers),
     )
 
 
@@ -114,29 +131,25 @@ def _kubelet_refused(status: Json) -> bool:
     return reason.startswith(_KUBELET_REFUSALS) or message.startswith("Pod was rejected")
 
 
-def _disrupted(status: Json, known: dict[str, Json]) -> bool:
-    if known.get("DisruptionTarget", {}).get("status") == "True" or status.get("reason") in _NODE_ENDED_IT:
-        return True
-    # A kubelet also evicts a pod that outgrows its own storage limit, which is the pod's fault.
-    return status.get("reason") == "Evicted" and text(status.get("message")).startswith("The node")
+def _disruption(status: Json, containers: Containers, own: bool) -> Disruption | None:
+    reason, message = status.get("reason"), text(status.get("message"))
+    # A kubelet also evicts a pod that outgrows its own storage limit, which is the pod's failure.
+    if reason == "Evicted" and message.startswith("The node"):
+        return Disruption.OWN_USE if "has larger consumption of" in message else Disruption.PRESSURE
+    if conditions(status).get("DisruptionTarget", {}).get("status") == "True" or reason in _NODE_ENDED_IT:
+        return Disruption.OUTSIDE
+    lost = containers.vanished or (own and containers.came_back)
+    return Disruption.OUTSIDE if lost and not reason else None
 
 
-def _because(part: Json) -> str:
-    return ": ".join(filter(None, (text(part.get("reason")), text(part.get("message")))))
+def problem_of(obj: Json, containers: Containers) -> str:
+    status = mapping(obj, "status")
+    halted = mapping(obj, "spec").get("activeDeadlineSeconds") == HALTED and containers.culprit
+    if status.get("reason") and not (halted and status["reason"] == "DeadlineExceeded"):
+        return one_line(because(status))
+    unready = conditions(status).get("Ready", {}) if status.get("phase") == "Running" else {}
+    return one_line(containers.problem() or text(unready.get("message")))
 
 
-def _problem(status: Json, known: dict[str, Json]) -> str:
-    if status.get("reason"):
-        return _because(status)
-    for container in mappings(status.get("initContainerStatuses")) + mappings(
-        status.get("containerStatuses")
-    ):
-        subject = f"container {text(container.get('name'))}"
-        ended, waiting = mapping(container, "state", "terminated"), mapping(container, "state", "waiting")
-        if ended.get("exitCode"):
-            why = _because(ended)
-            return f"{subject} exited with code {ended['exitCode']}" + (f" ({why})" if why else "")
-        if text(waiting.get("reason")) not in _STILL_STARTING:
-            return f"{subject}: {_because(waiting)}"
-    unready = known.get("Ready", {})
-    return text(unready.get("message")) if status.get("phase") == "Running" else ""
+def one_line(problem: str) -> str:
+    return " ".join(problem.split())[:_LONGEST_PROBLEM]

@@ -1,21 +1,45 @@
 """The status of a ResourceFlavor or a VirtualCluster. Each function gives the whole status."""
 
+from gpuyard.api.units import format_time
+from gpuyard.engine import suspects
+from gpuyard.engine.model import Suspicion
 from gpuyard.engine.plan import FlavorReport, TeamReport
 from gpuyard.engine.record import Reason
 from gpuyard.intake.conditions import Fact, observed
-from gpuyard.intake.lenient import Json, mapping
+from gpuyard.intake.lenient import Json, mapping, mappings, text, time
+
+_NAMED = 5
 
 
 def flavor_status(report: FlavorReport, obj: Json, now: float) -> Json:
-    return {
+    listed = [
+        {"name": one.node, "since": format_time(one.since), "until": format_time(one.until)}
+        for one in report.suspects
+    ]
+    status: Json = {
         "nodes": report.nodes,
         "capacity": report.capacity,
         "healthy": report.healthy,
         "promised": report.promised,
         "used": report.used,
         "short": report.short,
+        **({"suspectNodes": listed} if listed else {}),
         **_health(report.short, report.problems, obj, now),
     }
+    notes = [*report.broken[:_NAMED], *(suspect_text(one.node) for one in report.suspects[:_NAMED])]
+    return status | ({"message": "; ".join(filter(None, (status.get("message"), *notes)))} if notes else {})
+
+
+def suspect_text(node: str) -> str:
+    return f"node {node} is suspect, and is tried last: {suspects.JOBS} jobs in a row failed there"
+
+
+def stored_suspicions(flavor: Json) -> list[Suspicion]:
+    stored = mappings(mapping(flavor, "status").get("suspectNodes"))
+    return [
+        Suspicion(text(one.get("name")), time(one.get("since")) or 0, time(one.get("until")) or 0)
+        for one in stored
+    ]
 
 
 def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "") -> Json:

@@ -7,7 +7,7 @@ from math import ceil
 from gpuyard.api import job_status as api
 from gpuyard.api.names import MAX_PODS
 from gpuyard.api.units import format_time
-from gpuyard.engine.record import Phase, Reason, Record, Stop
+from gpuyard.engine.record import Failure, Phase, Reason, Record, Stop
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, conditions, mapping, salvage, time
 from gpuyard.intake.placement import read_placement, read_ranges, write_placement, write_ranges
@@ -17,12 +17,15 @@ _REASONS = {reason.value: reason for reason in Reason}
 
 def job_status(record: Record, obj: Json, now: float) -> Json:
     """The whole status. Empty fields are left out, so it must replace the old one, not be merged into it."""
-    stop = record.stop
+    stop, failure = record.stop, record.failure
     succeeded = groupby(sorted(record.succeeded), lambda pod: pod[0])
     notes = _stated(
         sequence=record.queued[1],
         succeeded={task: write_ranges(replica for _, replica in pods) for task, pods in succeeded},
         refusals=record.refusals,
+        evictions=record.evictions,
+        failure=failure and {"run": failure.serial, "node": failure.node, "lastedSeconds": failure.lasted},
+        disruptedAt=_time(record.disrupted_at),
         avoid=list(record.avoid),
         unreadySince=_time(record.unready_since),
         plannedStart=_time(record.expected_start),
@@ -30,6 +33,8 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
     )
     if record.time_limit is not None:
         notes["grantedSeconds"] = record.time_limit
+    if record.restarts is not None:
+        notes["restarts"] = record.restarts
     return {
         "phase": record.phase.value,
         "attempt": record.attempt,
@@ -65,6 +70,7 @@ def read_record(obj: Json) -> Record | None:
     phase = _phase(stored, status, finished, bool(runs))
     ended = time(status.finished_at, finished.get("lastTransitionTime"), created) or 0
     last_run = notes.last_run if "last_run" in notes.model_fields_set else status.attempt
+    failure = None if runs or phase.finished else notes.failure
     return Record(
         phase=phase,
         reason=_REASONS.get(status.reason),
@@ -78,6 +84,10 @@ def read_record(obj: Json) -> Record | None:
         failures=_counter(status.failures),
         timeouts=_counter(requeue.count),
         refusals=_counter(notes.refusals),
+        restarts=None if notes.restarts is None else _counter(notes.restarts),
+        failure=Failure(failure.run, failure.node, failure.lasted_seconds) if failure else None,
+        evictions=_counter(notes.evictions),
+        disrupted_at=time(notes.disrupted_at),
         requeue_at=time(requeue.at),
         avoid=tuple(notes.avoid),
         unready_since=time(notes.unready_since),

@@ -21,6 +21,7 @@ from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.pods import read_pod
+from gpuyard.intake.reports import stored_suspicions
 from gpuyard.intake.reservations import read_reservation, stored_nodes
 from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
@@ -56,7 +57,7 @@ class Mirror:
         self._limit_ranges: dict[str, list[Json]] = {}
         self._versions = count(1)
         self._unsynced: list[str] = []
-        hardware = self._hardware = Hardware(self.state, self.catalog, lambda: None)
+        hardware = self._hardware = Hardware(self.state, self.catalog, lambda: None, bridged_for=0)
         self._feeds: dict[str, Feed] = {f.resource.kind: f for f in (hardware.nodes, *hardware.dra_feeds)}
 
     def show_hardware(self, live: Live) -> None:
@@ -65,6 +66,9 @@ class Mirror:
             for obj in live[kind]:
                 with suppress(Invalid):
                     self.put(kind, in_force(kind, obj))
+        for flavor in live[names.FLAVOR_KIND]:
+            for suspicion in stored_suspicions(flavor):
+                self.state.suspect(suspicion)
 
     def show(self, live: Live) -> None:
         self.show_hardware(live)
@@ -79,6 +83,7 @@ class Mirror:
                 self.put_job(job, read_record(job))
         for pod in filter(None, map(read_pod, live["Pod"])):
             self.state.set_pod(pod)
+        self._hardware.count_held()
         self._unsynced += [*self.state.jobs, *self.state.pods_of]
 
     def put(self, kind: str, obj: Json) -> None:

@@ -12,7 +12,7 @@ from gpuyard.engine.model import Assignment, Flavor, JobSpec, Node, Readiness, R
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, conditions, mapping
-from gpuyard.intake.nodes import read_node
+from gpuyard.intake.nodes import diagnosed, read_node, true_conditions
 from gpuyard.intake.reservations import read_reservation
 from gpuyard.intake.shares import name_of
 from gpuyard.simulator import InputError
@@ -76,7 +76,10 @@ class Scenario:
         found = self._sort(manifests)
         self._flavors = {name: self._flavor(one) for name, one in found[names.FLAVOR_KIND].items()}
         self._teams = {name: self._team(one) for name, one in found[names.TEAM_KIND].items()}
-        nodes = tuple(_node(one) for _, one in sorted(found["Node"].items()))
+        nodes = tuple(
+            diagnosed(_node(one), true_conditions(one.body), self._catalog.flavors)
+            for _, one in sorted(found["Node"].items())
+        )
         teams = tuple(team for _, team in sorted(self._teams.items()))
         reservations = tuple(self._reservation(one, origin) for one in found[names.RESERVATION_KIND].values())
         self.cluster = Cluster(settings, nodes, tuple(self._flavors.values()), teams, reservations)

@@ -56,10 +56,16 @@ def _quotas(obj: Json) -> Iterator[Json]:
         }
 
 
-def _health(node: Node) -> str:
+def _health(node: Node, suspect: bool) -> str:
     if node.not_ready_since is not None:
         return "NotReady"
-    return "Cordoned" if node.cordoned else "Unreadable" if node.problem else "Ready"
+    faults = {
+        "Cordoned": node.cordoned,
+        "Unreadable": node.problem,
+        "Unhealthy": node.broken,
+        "Suspect": suspect,
+    }
+    return next((word for word, holds in faults.items() if holds), "Ready")
 
 
 def _nodes(live: Live, mirror: Mirror, work: list[Work], reservations: list[Json]) -> Iterator[Json]:
@@ -83,7 +89,7 @@ def _nodes(live: Live, mirror: Mirror, work: list[Work], reservations: list[Json
             yield {
                 "node": name,
                 "flavor": flavor,
-                "state": _health(mirror.state.nodes[name]),
+                "state": _health(mirror.state.nodes[name], name in mirror.state.suspects),
                 "gpus": member.gpus,
                 "used": jobs.total() + foreign if sees_use else None,
                 "borrowed": borrowed[name, pool.resource] if sees_use else None,

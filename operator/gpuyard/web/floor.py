@@ -104,8 +104,8 @@ def _unseated(state: State, resident: Resident, resource: str) -> Block:
 
 def _fault(member: Member) -> str:
     node = member.host.node
-    if node.problem:
-        return node.problem
+    if node.problem or node.broken:
+        return node.problem or node.broken
     if node.not_ready_since is not None:
         return "not ready"
     if node.cordoned:

@@ -64,6 +64,12 @@ def _hardware(state: State) -> Iterator[GaugeMetricFamily]:
     ):
         values: dict[Key, int] = {(flavor,): getattr(report, field) for flavor, report in reports.items()}
         yield gauge(f"flavor_{name}", meaning, ["flavor"], values)
+    suspect: dict[Key, int] = {
+        (name, one.node): 1 for name, report in reports.items() for one in report.suspects
+    }
+    yield gauge(
+        "suspect_node", "A node on which several jobs in a row have failed.", ["flavor", "node"], suspect
+    )
 
 
 def _quotas(state: State) -> Iterator[GaugeMetricFamily]:

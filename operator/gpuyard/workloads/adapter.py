@@ -15,14 +15,20 @@ class Workload(Protocol):
     def pod_name(self, attempt: int, run: Run, spot: Spot) -> str:
         """The name of the pod that `start` will put on a spot."""
 
-    async def prepare(self, kube: Client) -> None:
-        """Make what the gang's pods share."""
+    async def prepare(self, kube: Client, *, renew: bool) -> None:
+        """Make what the gang's pods share. With `renew` none exists yet, so what is outdated is replaced."""
 
     async def start(self, kube: Client, attempt: int, run: Run, spot: Spot) -> Object:
         """Hand kube-scheduler a pod that is pinned to the spot, and return it."""
 
-    async def stop(self, kube: Client, name: str, uid: str, version: str | None) -> None:
-        """Stop a pod gracefully, unless a `version` is given and it has changed since."""
+    async def stop(self, kube: Client, name: str, uid: str, version: str | None, grace: int | None) -> None:
+        """Delete a pod gracefully, unless a `version` is given and it has changed since."""
+
+    async def halt(self, kube: Client, name: str, uid: str) -> Object:
+        """Stop a pod gracefully and keep it, for its logs. Returns it."""
+
+    async def unname(self, kube: Client, name: str) -> None:
+        """Take a pod out of the job's DNS names."""
 
     async def rehearse(
         self, kube: Client, attempt: int, task: str, replica: int, *, for_real: bool = False

@@ -10,12 +10,14 @@ from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.api.units import millis
 from gpuyard.engine.record import Run, Spot
+from gpuyard.intake.containers import main_containers
 from gpuyard.intake.people import Person, workspace_name
+from gpuyard.intake.pods import HALTED
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import devices, naming
 from gpuyard.workloads.frameworks import Member, Role, framework_env
 from gpuyard.workloads.pinning import pinned
-from gpuyard.workloads.refusal import Refused, refusals
+from gpuyard.workloads.refusal import Refused, passing, refusals
 
 _PROBE = "gpuyard-dry-run"
 _NOT_THE_TEMPLATES = ("name", "generateName", "namespace", "ownerReferences", "uid", "resourceVersion")
@@ -75,7 +77,14 @@ class GpuJobWorkload:
         tolerations = self._tolerations(spot.flavor) if spot.flavor else ()
         with _well_formed(spot.task):
             pod = self._unplaced(self.pod_name(attempt, run, spot), attempt, spot.task, spot.replica)
-            pod["metadata"]["labels"][names.RUN_LABEL] = str(run.serial)
+            meta = pod["metadata"]
+            meta["labels"][names.RUN_LABEL] = str(run.serial)
+            if self._service:
+                meta["labels"][names.ADDRESS_LABEL] = self._uid
+            # Admission may add containers, and exact devices take the place of the GPU limits.
+            offered = {flavor.resource_name for flavor in self._flavors.values()}
+            main = {names.MAIN_ANNOTATION: ",".join(main_containers(pod["spec"], offered))}
+            meta["annotations"] = (meta.get("annotations") or {}) | main
             pod["spec"] = pinned(pod["spec"], spot.node, tolerations)
         return pod
 
@@ -85,28 +94,26 @@ class GpuJobWorkload:
         with _well_formed(spot.task):
             return pod, devices.assign(pod, spot, self._flavors)
 
-    async def prepare(self, kube: Client) -> None:
+    async def prepare(self, kube: Client, *, renew: bool) -> None:
         if self._person and self._person.workspace:
             await self._make_workspace(kube, self._person)
         if not self._service:
             return
+        selector = {names.JOB_LABEL: self._name, names.ADDRESS_LABEL: self._uid}
         service = {
             "metadata": self._owned(self._service) | {"labels": {names.JOB_LABEL: self._name}},
             "spec": {
                 "clusterIP": "None",
                 "publishNotReadyAddresses": True,
-                "selector": {names.JOB_LABEL: self._name},
+                "selector": selector,
             },
         }
         with refusals("its Service"):
             found = await self._create(kube, resources.SERVICES, service)
             owner = _owning_job(found)
-            if (
-                owner
-                and owner != self._uid
-                and found["metadata"].get("labels", {}).get(names.JOB_LABEL) == self._name
-            ):
-                # An earlier job of this name left it to the garbage collector.
+            of_a_job = owner and found["metadata"].get("labels", {}).get(names.JOB_LABEL) == self._name
+            # An earlier job of this name may have left it to the garbage collector.
+            if of_a_job and (owner != self._uid or (renew and found["spec"].get("selector") != selector)):
                 await kube.delete(
                     resources.SERVICES, self._service, self._namespace, uid=found["metadata"]["uid"]
                 )
@@ -130,8 +137,23 @@ class GpuJobWorkload:
             await self._hand_claim_to(kube, meta)
         return found
 
-    async def stop(self, kube: Client, name: str, uid: str, version: str | None) -> None:
-        await kube.delete(resources.PODS, name, self._namespace, uid=uid, resource_version=version)
+    async def stop(self, kube: Client, name: str, uid: str, version: str | None, grace: int | None) -> None:
+        await kube.delete(
+            resources.PODS, name, self._namespace, uid=uid, resource_version=version, grace=grace
+        )
+
+    async def halt(self, kube: Client, name: str, uid: str) -> Object:
+        patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": HALTED}}
+        return await kube.patch(resources.PODS, name, patch, self._namespace)
+
+    async def unname(self, kube: Client, name: str) -> None:
+        try:
+            await kube.patch(
+                resources.PODS, name, {"metadata": {"labels": {names.ADDRESS_LABEL: None}}}, self._namespace
+            )
+        except ApiError as error:
+            if passing(error):
+                raise
 
     async def rehearse(
         self, kube: Client, attempt: int, task: str, replica: int, *, for_real: bool = False
