@@ -31,19 +31,19 @@ def pod(main=WAITING, **inits):
 
 
 @pytest.mark.parametrize(
-    ("given", "container", "previous", "note"),
+    ("given", "container", "note"),
     [
-        (pod(RUNNING, fetch=ended(0)), "main", False, ""),
-        (pod(looping(ended(137, "OOMKilled"))), "main", True, "last run, which exited with 137 (OOMKilled)"),
-        (pod(a=ended(0), proxy=RUNNING, b=RUNNING, c=WAITING), "b", False, "init container b; it is running"),
-        (pod(proxy=ended(137), b=ended(3)), "b", False, "init container b; it exited with 3"),
-        (pod(a=looping(ended(3))), "a", True, "it waits (CrashLoopBackOff)"),
-        (pod(proxy=RUNNING | {"started": False}, b=WAITING), "proxy", False, "init container proxy"),
+        (pod(RUNNING, fetch=ended(0)), "main", ""),
+        (pod(looping(ended(137, "OOMKilled"))), "main", "last run, which exited with 137 (OOMKilled)"),
+        (pod(a=ended(0), proxy=RUNNING, b=RUNNING, c=WAITING), "b", "init container b; it is running"),
+        (pod(proxy=ended(137), b=ended(3)), "b", "init container b; it exited with 3"),
+        (pod(a=looping(ended(3))), "a", "it waits (CrashLoopBackOff)"),
+        (pod(proxy=RUNNING | {"started": False}, b=WAITING), "proxy", "init container proxy"),
     ],
 )
-def test_the_log_is_of_the_container_that_matters(given, container, previous, note):
+def test_the_log_is_of_the_container_that_matters(given, container, note):
     found = source(given, None)
-    assert (found.container, found.previous) == (container, previous)
+    assert found.container == container
     assert note in found.note and bool(note) == bool(found.note)
 
 
@@ -81,3 +81,16 @@ def test_the_default_is_the_annotated_container_else_one_with_gpus_else_the_firs
         "spec": {"containers": [{"name": "board"}, {"name": "main", "resources": resources}]},
     }
     assert wanted(given, None) == expected
+
+
+def test_the_kubelet_is_asked_for_a_previous_run_only_while_another_is_running():
+    last = {"lastState": ended(7)["state"]}
+    states = (RUNNING | last, ended(7) | last, looping(ended(7)))
+    assert [source(pod(state), None, previous=True).previous for state in states] == [True, False, False]
+    assert source(pod(ended(7)), None, previous=True) is None
+
+
+def test_a_container_that_could_not_start_outweighs_how_its_pod_was_ended():
+    given = pod(ended(128, "StartError", message="no pyhton"))
+    given["status"]["reason"] = "DeadlineExceeded"
+    assert obstacle(given) == "container main: StartError: no pyhton"

@@ -87,7 +87,7 @@ def logs(
     container: Annotated[
         str | None, typer.Option("--container", "-c", help="Otherwise the one with GPUs.")
     ] = None,
-    previous: Annotated[bool, typer.Option("--previous", help="The run before its last restart.")] = False,
+    previous: Annotated[bool, typer.Option("--previous", help="Its last run that ended.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Every pod that matches, each line prefixed.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for the pod, and stream.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="Only the last so many lines.")] = None,

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from gpuyard.intake.cost import pod_requests
+from gpuyard.intake.containers import because, main_containers
 from gpuyard.intake.lenient import Json, mapping, mappings
-from gpuyard.intake.tasks import gpu_resources
 from gpuyard.kube import KubeError
 
 _DEFAULT = "kubectl.kubernetes.io/default-container"
-_NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
+_CANNOT_START = ("StartError", "ContainerCannotRun")
+_NEVER_RAN = (*_CANNOT_START, "ContainerStatusUnknown")
 """Reasons of a container that counts as ended and has left no log."""
 
 
@@ -19,7 +19,7 @@ class Source:
     container: str
     restarts: int
     previous: bool = False
-    """The kubelet knows it as the run before the current one."""
+    """It is the run before the one that is running."""
     note: str = ""
     """What to tell the user, if this is not plainly what was asked for."""
     prelude: bool = False
@@ -35,8 +35,11 @@ def wanted(pod: Json, named: str | None) -> str:
     if named and named not in every:
         raise KubeError(f"{pod['metadata']['name']} has no container {named}; it has {', '.join(every)}")
     default = mapping(pod, "metadata", "annotations").get(_DEFAULT)
-    main = next(filter(_has_gpus, containers), containers[0])
-    return str(named or (default if default in every else main["name"]))
+    mains = main_containers(pod["spec"])
+    claiming = (
+        one["name"] for one in containers if one["name"] in mains and mapping(one, "resources").get("claims")
+    )
+    return str(named or (default if default in every else next(claiming, mains[0])))
 
 
 def source(pod: Json, named: str | None, *, previous: bool = False) -> Source | None:
@@ -55,16 +58,16 @@ def source(pod: Json, named: str | None, *, previous: bool = False) -> Source | 
 def obstacle(pod: Json) -> str:
     """Why there is no log, in the words of the kubelet or the scheduler; empty if they have said nothing."""
     status = mapping(pod, "status")
-    if words := words_of(status):
-        return words
-    blocker = _blocker(pod)
+    blocker, of_pod = _blocker(pod), because(status)
     for container in [blocker] if blocker else pod["spec"]["containers"]:
         own = _status(pod, container["name"])
         last, state = mapping(own, "lastState", "terminated"), mapping(own, "state")
-        if words := words_of(mapping(state, "terminated") or last or mapping(state, "waiting")):
+        said = mapping(state, "terminated") or last or mapping(state, "waiting")
+        # A pod that is ended for a container's sake, as by a deadline, would hide the cause.
+        if (words := because(said)) and (not of_pod or said.get("reason") in _CANNOT_START):
             return f"{'init ' if blocker else ''}container {container['name']}: {words}"
     unmet = (one for one in mappings(status.get("conditions")) if one["status"] == "False")
-    return next(filter(None, map(words_of, unmet)), "")
+    return of_pod or next(filter(None, map(because, unmet)), "")
 
 
 def is_being_made(pod: Json) -> bool:
@@ -79,12 +82,15 @@ def _run_of(pod: Json, name: str, previous: bool, called: str) -> Source | None:
     status = _status(pod, name)
     state, last = mapping(status, "state"), mapping(status, "lastState", "terminated")
     restarts = status.get("restartCount", 0)
-    if not previous and ("running" in state or _has_log(mapping(state, "terminated"))):
+    # The kubelet keeps one ended run of a container, and gives that unless another is running.
+    if (not previous and "running" in state) or (
+        _has_log(mapping(state, "terminated")) and (last or not previous)
+    ):
         return Source(name, restarts)
     if not _has_log(last):
         return None
     note = f"{called} {_state(state)}, and this is its last run, which {_state({'terminated': last})}"
-    return Source(name, restarts, True, "" if previous else note)
+    return Source(name, restarts, "running" in state, "" if previous else note)
 
 
 def _has_log(ended: Json) -> bool:
@@ -118,10 +124,6 @@ def _state(state: Json) -> str:
     return "is running" if "running" in state else f"waits ({mapping(state, 'waiting').get('reason')})"
 
 
-def words_of(said: Json) -> str:
-    return ": ".join(filter(None, (said.get("reason"), said.get("message"))))
-
-
 def _status(pod: Json, name: str) -> Json:
     lists = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
     statuses = (one for key in lists for one in mappings(mapping(pod, "status").get(key)))
@@ -134,9 +136,3 @@ def _inits(pod: Json) -> list[Json]:
 
 def _is_sidecar(container: Json) -> bool:
     return container.get("restartPolicy") == "Always"
-
-
-def _has_gpus(container: Json) -> bool:
-    """With DRA a container has a claim instead of a number."""
-    claims = mapping(container, "resources").get("claims")
-    return bool(claims or gpu_resources(pod_requests({"containers": [container]}), ()))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuyard.api import names
+from gpuyard.intake.containers import because
 from gpuyard.intake.lenient import Json, mapping, mappings, number
 from gpuyard.intake.pods import seat_of
 from gpuyard.kube import ApiError, Client, KubeError, resources
@@ -26,7 +27,7 @@ class Choice:
     every: bool = False
     """All the pods that match, not only the first."""
     previous: bool = False
-    """The container's run before its current one."""
+    """The last run that has ended, of a container that has been restarted."""
 
     def source(self, pod: Json) -> Source | None:
         return containers.source(pod, self.container, previous=self.previous)
@@ -154,7 +155,7 @@ async def _last_warning(kube: Client, pod: Json) -> str:
             raise
         return "its Events may say more, but you may not list them"
     events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
-    return containers.words_of(events[-1]) if events else ""
+    return because(events[-1]) if events else ""
 
 
 @dataclass(frozen=True)
