@@ -17,7 +17,12 @@ _INSTEAD = f". Or put {', '.join(PROGRAMS)} on PATH or in $KUBEBUILDER_ASSETS"
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "gpuyard"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "gpuyard"
+    except RuntimeError:
+        raise SandboxError(
+            "this user has no home directory; set $XDG_CACHE_HOME to a folder for the sandbox's files"
+        ) from None
 
 
 def find_binaries() -> dict[str, Path]:

@@ -47,7 +47,7 @@ class Sandbox:
         print(sandbox.kubectl("get", "nodes"))
 
     Its files go into `directory`, which must be empty and is kept, or else into a temporary one.
-    A `bare` one has only the CRDs and the namespace, for trying an install.
+    Only its owner can read it. A `bare` sandbox has only the CRDs and the namespace, for trying an install.
     """
 
     directory: Path
@@ -222,6 +222,7 @@ class Sandbox:
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             if any(self.directory.iterdir()):
                 raise SandboxError(f"{self.directory} is not empty")
+            self.directory.chmod(0o700)  # if it was there already, others may be able to read it
         else:
             self.directory = Path(tempfile.mkdtemp(prefix="gpuyard-sandbox-"))
             self._undo.callback(shutil.rmtree, self.directory, ignore_errors=True)

@@ -15,28 +15,29 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _PEM = serialization.Encoding.PEM
 _CONTEXT = "gpuyard-sandbox"
+_LOOPBACK = x509.SubjectAlternativeName(
+    [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
+)
 
 
 class Authority:
     """Signs the API server's certificate, and one for each user."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "gpuyard sandbox CA") -> None:
         self._key = _new_key()
-        self._name = _subject("gpuyard sandbox CA")
+        self._name = _subject(name)
         builder = self._builder(self._name, self._key).add_extension(x509.BasicConstraints(True, None), True)
         self.certificate = builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
 
     def write_server_files(self, directory: Path) -> None:
-        names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
-        certificate, key = self._issue(
-            _subject("kube-apiserver"),
-            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
-            x509.SubjectAlternativeName(names),
-        )
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        certificate, key = self._issue(_subject("kube-apiserver"), usage, _LOOPBACK)
         _write_private(directory / "ca.crt", self.certificate)
         _write_private(directory / "server.crt", certificate)
         _write_private(directory / "server.key", key)
         _write_private(directory / "tokens.key", _key_pem(_new_key()))
+        # etcd lets in whomever its authority has signed, so that must not be the one that signs users.
+        Authority("gpuyard sandbox etcd CA")._write_etcd_files(directory)
 
     def user(self, name: str, groups: Sequence[str] = ()) -> dict[str, str]:
         """The `user` entry of a kubeconfig that authenticates as `name`."""
@@ -59,6 +60,14 @@ class Authority:
         }
         _write_private(path, yaml.safe_dump(config).encode())
         return path
+
+    def _write_etcd_files(self, directory: Path) -> None:
+        """One certificate, for etcd and for the API server as its client."""
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        certificate, key = self._issue(_subject("etcd"), usage, _LOOPBACK)
+        _write_private(directory / "etcd-ca.crt", self.certificate)
+        _write_private(directory / "etcd.crt", certificate)
+        _write_private(directory / "etcd.key", key)
 
     def _issue(self, subject: x509.Name, *extensions: x509.ExtensionType) -> tuple[bytes, bytes]:
         key = _new_key()

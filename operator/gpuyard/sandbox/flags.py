@@ -30,8 +30,16 @@ _AS_CLIENT = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", 
 
 
 def etcd(directory: Path, port: int, peer_port: int) -> list[str]:
-    clients, peers = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{peer_port}"
+    """Every user of the machine can connect to 127.0.0.1, so both ports ask for a certificate."""
+    clients, peers = f"https://127.0.0.1:{port}", f"https://127.0.0.1:{peer_port}"
+    tls = (
+        f"trusted-ca-file={directory / 'etcd-ca.crt'}",
+        f"cert-file={directory / 'etcd.crt'}",
+        f"key-file={directory / 'etcd.key'}",
+        "client-cert-auth=true",
+    )
     return [
+        *(f"--{side}{flag}" for side in ("", "peer-") for flag in tls),
         f"--data-dir={directory / 'etcd'}",
         f"--listen-client-urls={clients}",
         f"--advertise-client-urls={clients}",
@@ -45,7 +53,10 @@ def etcd(directory: Path, port: int, peer_port: int) -> list[str]:
 
 def api_server(directory: Path, port: int, etcd_port: int) -> list[str]:
     return [
-        f"--etcd-servers=http://127.0.0.1:{etcd_port}",
+        f"--etcd-servers=https://127.0.0.1:{etcd_port}",
+        f"--etcd-cafile={directory / 'etcd-ca.crt'}",
+        f"--etcd-certfile={directory / 'etcd.crt'}",
+        f"--etcd-keyfile={directory / 'etcd.key'}",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         f"--secure-port={port}",
@@ -57,6 +68,7 @@ def api_server(directory: Path, port: int, etcd_port: int) -> list[str]:
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={directory / 'tokens.key'}",
         f"--service-account-signing-key-file={directory / 'tokens.key'}",
+        "--anonymous-auth=false",
         "--authorization-mode=RBAC",
         "--allow-privileged=true",
         # It would taint each new node as not ready, for the node-lifecycle controller to undo.
