@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpuyard.ledger.location import default_location, locate
+from gpuyard.ledger.location import LedgerError, default_location, locate
 from gpuyard.sandbox.processes import free_ports
 from tests.ledger.books import census, gpuyard, job, run, started, two_days
 
@@ -67,6 +67,16 @@ def test_a_password_that_would_be_taken_for_a_host_is_refused(rest):
 def test_each_cluster_has_its_own_default_file(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     assert default_location("abc").path == tmp_path / "gpuyard" / "ledger-abc.sqlite"
+
+
+def test_a_user_with_no_home_is_told_to_name_the_ledger(monkeypatch):
+    for name in ("HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 1000680000)
+    with pytest.raises(LedgerError, match="--database-url"):
+        default_location("abc")
+    with pytest.raises(ValueError, match="no such home"):
+        locate("sqlite:///~/ledger.sqlite")
 
 
 def test_neither_the_operator_nor_the_commands_import_a_database_library_at_start():

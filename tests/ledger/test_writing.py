@@ -68,6 +68,12 @@ def test_an_eviction_for_a_reservation_names_it(ledger):
     assert ledger.rows("history", "for_job", action="Evict") == [("paper",)]
 
 
+def test_work_with_no_user_belongs_to_its_namespace(ledger):
+    ledger.hear(census(0), started(job("j", user=""), run(1, "n1")), Beat(at(2)))
+    assert ledger.rows("history", "person") == [("namespace:ml",)]
+    assert ledger.rows("report", "gpu_hours", person="namespace:ml") == [(2,)]
+
+
 def test_a_former_leaders_backlog_is_refused(ledger):
     first = run(1, "n1")
     ledger.hear(census(0), started(job("j"), first))

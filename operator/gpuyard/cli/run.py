@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from gpuyard.cli import CommandError
 from gpuyard.controller.settings import ENV_PREFIX, OperatorSettings
+from gpuyard.ledger.location import LedgerError
 
 
 def _option(name: str, metavar: str) -> Any:
@@ -55,4 +56,7 @@ def run(
 
     from gpuyard.controller.process import serve  # slow to import, and of no use to --help
 
-    serve(settings)
+    try:
+        serve(settings)
+    except LedgerError as error:
+        raise CommandError(str(error)) from None

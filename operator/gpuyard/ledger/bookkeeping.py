@@ -128,7 +128,7 @@ class JobBook:
             pod = (run.serial, run.since, spot.task, spot.replica)
             last = self._latest.get(pod)
             if last is None:
-                who = (job.name, team or job.team, job.user, job.priority)
+                who = (job.name, team or job.team, _owner(job), job.priority)
                 what = (spot.node, spot.flavor, gpus.get(spot.task, 0), ",".join(spot.devices))
                 terms = (run.entitlement.value, _reservation(spot))
                 new.append(self._add(Span(job.uid, *pod, 0, *who, *what, *terms, run.since)))
@@ -173,6 +173,10 @@ class JobBook:
         for span in spans:
             by_place.setdefault((span.node, span.flavor), []).append(span)
         self.events += [Event(cause, tuple(together)) for together in by_place.values()]
+
+
+def _owner(job: JobSpec) -> str:
+    return job.user or f"namespace:{job.name.partition('/')[0]}"
 
 
 def _reservation(spot: Spot) -> str:

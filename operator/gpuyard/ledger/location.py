@@ -52,11 +52,19 @@ def locate(url: str) -> Location:
 
 
 def default_location(cluster: str) -> Location:
-    """A file for the cluster whose `kube-system` namespace has this UID."""
+    """A file for the cluster whose `kube-system` namespace has this UID. Raises LedgerError."""
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-    return _file(state / "gpuyard" / f"ledger-{cluster}.sqlite")
+    try:
+        return _file(state / "gpuyard" / f"ledger-{cluster}.sqlite")
+    except ValueError:
+        raise LedgerError(
+            "this user has no home to keep the ledger in; give --database-url, or set XDG_STATE_HOME"
+        ) from None
 
 
 def _file(path: Path) -> Location:
-    path = Path(os.path.expanduser(path)).absolute()
+    try:
+        path = path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("begins with ~, but there is no such home; give the whole path") from None
     return Location(str(path), path)
