@@ -1,25 +1,27 @@
 # The operator's image. It runs as any user, without a name or a home, and writes only to /tmp and its ledger.
-FROM python:3.11-slim AS wheel
+FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
+# rattler only downloads the control plane for `gpuyard sandbox`.
+RUN python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    | grep -v '^py-rattler' > requirements.txt
+COPY manifests manifests
 COPY operator operator
 RUN python -m pip wheel --no-cache-dir --disable-pip-version-check --no-deps --wheel-dir /wheel .
 
 FROM python:3.11-slim
-# The dependencies come first, so that a change to the source reuses their layer. Left out are what only
-# `gpuyard sandbox` needs (rattler, cryptography), a client and a solver that gpuyard never calls, and tests.
-COPY pyproject.toml constraints.txt /opt/source/
-RUN cd /opt/source \
-    && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
-        | grep -Ev '^(py-rattler|cryptography)\b' > requirements.txt \
-    && python -m venv --without-pip /opt/gpuyard \
+# The dependencies come first, so that a change to the source reuses their layer. gpuyard never calls
+# Kubernetes' asynchronous client or the solver CBC, and the generated API classes are not worth compiling.
+COPY --from=build /source/requirements.txt /opt/source/
+COPY constraints.txt /opt/source/
+RUN python -m venv --without-pip /opt/gpuyard \
     && python -m pip --python /opt/gpuyard install --no-cache-dir --disable-pip-version-check --no-compile \
-        -c constraints.txt -r requirements.txt \
+        -c /opt/source/constraints.txt -r /opt/source/requirements.txt \
     && cd /opt/gpuyard/lib/python3.11/site-packages \
     && rm -r kubernetes/aio pulp/solverdir/cbc \
     && find . -type d -name tests -prune -exec rm -r {} + \
-    && python -m compileall -q -j 0 .
-COPY --from=wheel /wheel /opt/source
+    && python -m compileall -q -j 0 -x 'kubernetes/client/(api|models)/' .
+COPY --from=build /wheel /opt/source/
 RUN python -m pip --python /opt/gpuyard install --no-cache-dir --disable-pip-version-check --no-deps --no-index \
     /opt/source/*.whl
 ENV PATH=/opt/gpuyard/bin:$PATH PYTHONDONTWRITEBYTECODE=1 XDG_STATE_HOME=/tmp
