@@ -1,11 +1,136 @@
-"""The operator in its image, installed as docs/install.md says."""
+"""The operator in its image, installed with kustomize. The tests share one install, and run in order."""
 
+import json
+
+import pytest
+
+from gpuyard.api.names import LEASE, POD_ANNOTATION, SYSTEM_NAMESPACE
+from tests.nodes.fixture import images, real_cluster
 from tests.nodes.jobs import container, task
+from tests.support.cluster import condition
+
+_USES_EVERYTHING = """
+import importlib, importlib.util, pkgutil, gpuyard, psycopg, pulp
+for module in pkgutil.walk_packages(gpuyard.__path__, "gpuyard."):
+    if not module.name.endswith(("__main__", "migrations.env")):
+        importlib.import_module(module.name)
+problem = pulp.LpProblem("half", pulp.LpMaximize)
+problem += (whole := problem.add_variable("whole", 0, 3.5, cat=pulp.LpInteger))
+problem.solve(pulp.HiGHS(msg=False))
+print(whole.value(), *filter(importlib.util.find_spec, ("pip", "rattler", "kubernetes.aio")))
+"""
 
 
-def test_a_job_runs(cluster, yard):
-    cluster.install()
+@pytest.fixture(scope="module")
+def cluster():
+    with real_cluster(2, crds=False) as running:
+        running.install()
+        yield running
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bystander(yard):
+    """A job that runs all along, and that nothing which happens to the operator may disturb."""
     yard.set_up()
-    yard.submit("hello", task(container("echo $NVIDIA_VISIBLE_DEVICES", gpus=8), replicas=2))
-    yard.until("hello", phase="Succeeded")
-    assert "GPU-7" in cluster.gpuyard("logs", "hello")
+    yard.run("bystander", task(container(gpus=8)))
+    pods = yard.pod_uids("bystander")
+
+    def undisturbed():
+        return yard.pod_uids("bystander") == pods and yard.status("bystander")["phase"] == "Running"
+
+    return undisturbed
+
+
+def leader(cluster):
+    lease = cluster.get("Lease", LEASE, SYSTEM_NAMESPACE)
+    return lease["spec"].get("holderIdentity") and lease["metadata"]["annotations"][POD_ANNOTATION]
+
+
+def in_pod(cluster, name, *command):
+    return cluster.kubectl("exec", "-n", SYSTEM_NAMESPACE, name, "--", *command)
+
+
+def service_url(cluster, path):
+    return f"http://{cluster.get('Service', 'gpuyard', SYSTEM_NAMESPACE)['spec']['clusterIP']}:8080{path}"
+
+
+def schedules(yard, name):
+    yard.submit(name, task(container("echo $GPUYARD_JOB has $NVIDIA_VISIBLE_DEVICES", gpus=8)))
+    yard.until(name, phase="Succeeded")
+
+
+def test_it_schedules_as_a_user_without_a_name_with_the_credentials_of_its_pod(cluster, yard):
+    pods = cluster.operator_pods()
+    assert {pod["spec"]["nodeName"] for pod in pods} == set(cluster.nodes)
+    assert in_pod(cluster, leader(cluster), "sh", "-c", 'echo "$(id -u) $(whoami)$USER"') == "65532 \n"
+    schedules(yard, "hello")
+    assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0]
+    entries = [json.loads(line) for line in cluster.operator_log().splitlines()]
+    assert {entry["level"] for entry in entries} == {"info"}
+
+
+def test_the_commands_and_the_dashboard_reach_it(cluster, yard):
+    schedules(yard, "asked")
+    assert "asked has GPU-" in cluster.gpuyard("logs", "asked")
+    cluster.wait(lambda: "Release" in cluster.gpuyard("history", "asked"))
+    findings = [line.split()[:3] for line in cluster.gpuyard("doctor").splitlines()[1:]]
+    assert [finding for finding in findings if finding[0] != "ok"] == [["warning", "ledger", "storage"]]
+    for pod in cluster.operator_pods():  # the standby passes the question on
+        status, text = cluster.http(f"http://{pod['status']['podIP']}:8080/api/history")
+        assert status == 200 and "asked" in text
+    assert "<title>" in cluster.http(service_url(cluster, "/"))[1]
+
+
+def test_the_image_has_all_that_the_commands_and_the_solver_need_and_no_more(cluster):
+    assert in_pod(cluster, leader(cluster), "python", "-c", _USES_EVERYTHING) == "3.0\n"
+    assert "bystander" in in_pod(cluster, leader(cluster), "gpuyard", "list", "-n", "default")
+    assert "simulate" in in_pod(cluster, leader(cluster), "gpuyard", "--help")
+
+
+def test_a_frozen_leader_is_succeeded_fails_its_probes_and_is_restarted(cluster, yard, bystander):
+    def pod():
+        return cluster.get("Pod", frozen, SYSTEM_NAMESPACE)
+
+    def events():
+        return cluster.list("Event", SYSTEM_NAMESPACE, fields=f"involvedObject.name={frozen},reason=Killing")
+
+    frozen = leader(cluster)
+    node = cluster.nodes[pod()["spec"]["nodeName"]]
+    identity = pod()["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    node.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=STOP", identity)
+    schedules(yard, "meanwhile")
+    assert leader(cluster) != frozen
+    cluster.wait(lambda: condition(pod(), "Ready")["status"] == "False", timeout=60)
+    assert "liveness" in cluster.wait(events, timeout=120)[0]["message"]
+
+    # Its kubelet has sent SIGTERM, and would wait for half a minute more.
+    node.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=CONT", identity)
+    cluster.wait(lambda: pod()["status"]["containerStatuses"][0]["restartCount"] == 1, timeout=60)
+    cluster.wait_for_rollout()
+    assert leader(cluster) != frozen and bystander()
+
+
+def test_an_upgrade_to_another_image_and_user_rolls_without_touching_work(cluster, yard, bystander):
+    yard.submit("waiting", task(container(gpus=8), replicas=2))
+    queued = yard.until("waiting", phase="Pending")["scheduler"]["queuedAt"]
+    for node in cluster.nodes.values():
+        node.run("ctr", "--namespace=k8s.io", "images", "tag", images.OPERATOR, "localhost/gpuyard:next")
+    # What OpenShift assigns: a user from the namespace's range, in root's group.
+    ids = {"runAsUser": 1000680000, "runAsGroup": 0, "fsGroup": 1000680000}
+    changes = [
+        {"op": "add", "path": "/spec/template/spec/containers/0/image", "value": "localhost/gpuyard:next"},
+        *(
+            {"op": "add", "path": f"/spec/template/spec/securityContext/{field}", "value": value}
+            for field, value in ids.items()
+        ),
+    ]
+    old = {pod["metadata"]["name"] for pod in cluster.operator_pods()}
+
+    cluster.install(patches=[{"target": {"kind": "Deployment"}, "patch": json.dumps(changes)}])
+    cluster.wait(lambda: leader(cluster) and leader(cluster) not in old, timeout=10)  # a Lease lasts 15 s
+    assert in_pod(cluster, leader(cluster), "id", "-u") == "1000680000\n"
+    assert bystander() and yard.status("waiting")["scheduler"]["queuedAt"] == queued
+
+    cluster.delete("GpuJob", "bystander")
+    yard.until("waiting", phase="Running", attempt=1)
+    cluster.wait(lambda: "Allocate" in cluster.gpuyard("history", "waiting"))
