@@ -1,4 +1,5 @@
 # Two nodes of 8 GPUs. torchrun finds its rank and its peers in the variables that gpuyard sets.
+# docs/pytorch.md lists them, and says how a script survives an eviction.
 # Put in your own image and script. In the sandbox no container runs, and the pods end after a minute.
 apiVersion: gpuyard.io/v1alpha1
 kind: GpuJob

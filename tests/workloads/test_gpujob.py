@@ -93,6 +93,7 @@ def test_pytorch_ranks_run_across_tasks_with_the_master_first():
         "PET_NNODES": "3",
         "PET_NODE_RANK": "2",
         "PET_NPROC_PER_NODE": "4",
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "600",
     }
 
 
@@ -104,7 +105,9 @@ def test_elastic_pytorch_meets_at_a_rendezvous_that_the_first_pod_hosts():
         "worker-0.train:29400",
         first["PET_RDZV_ID"],
     )
-    assert (first["PET_RDZV_CONF"], extra["PET_RDZV_CONF"]) == ("is_host=1", "is_host=0")
+    assert first["PET_RDZV_CONF"] == "is_host=1,read_timeout=900"
+    assert extra["PET_RDZV_CONF"] == "is_host=0,read_timeout=900"
+    assert first["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] == extra["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] == "1"
     assert "PET_NODE_RANK" not in extra
 
 

@@ -9,6 +9,11 @@ from dataclasses import dataclass
 
 _MASTER_PORT, _RENDEZVOUS_PORT, _TENSORFLOW_PORT = 29500, 29400, 2222
 _ELASTIC_RESTARTS = 100
+_HOST_PATIENCE = 900
+"""Seconds that an elastic pod waits for the first one, which may still be pulling its image. It is what a job
+of fixed size waits; the c10d rendezvous would give up after 60."""
+_SHUTDOWN_PATIENCE = 600
+"""torchrun would kill its workers 30 s after SIGTERM, in mid-checkpoint, whatever the pod's grace period."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +58,7 @@ def _pytorch(member: Member) -> dict[str, str]:
         "MASTER_ADDR": master,
         "MASTER_PORT": str(_MASTER_PORT),
         "PET_NPROC_PER_NODE": str(max(member.gpus, 1)),
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(_SHUTDOWN_PATIENCE),
     }
     if fewest == most:
         return env | {
@@ -67,8 +73,10 @@ def _pytorch(member: Member) -> dict[str, str]:
         "PET_RDZV_BACKEND": "c10d",
         "PET_RDZV_ENDPOINT": f"{master}:{_RENDEZVOUS_PORT}",
         "PET_RDZV_ID": member.gathering,
-        "PET_RDZV_CONF": f"is_host={int(rank == 0)}",
+        "PET_RDZV_CONF": f"is_host={int(rank == 0)},read_timeout={_HOST_PATIENCE}",
         "PET_MAX_RESTARTS": str(_ELASTIC_RESTARTS),
+        # The shared store's address is handed out only in the first round, so a later replica never gets it.
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
 
 
