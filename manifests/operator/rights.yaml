@@ -63,6 +63,13 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [get, list, watch, create, patch, delete]
+# To tell who asks at its port, and whether they may.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 # To tell whether user names are verified.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
@@ -89,6 +96,14 @@ rules:
   resources: [leases]
   resourceNames: [gpuyard]
   verbs: [get, update]
+# A standby asks the leader as an observer would, with a token that is good for nothing else.
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: [gpuyard]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/proxy]
+  verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -45,6 +45,15 @@ rules:
   resources: [reservations, resourceflavors, virtualclusters]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
+# For Prometheus: the operator's /metrics, and none of its other routes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuyard-metrics
+rules:
+- nonResourceURLs: [/metrics]
+  verbs: [get]
+---
 # Reaches the operator's port, for `gpuyard history`, `gpuyard report` and the dashboard: all teams' work.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -56,10 +65,11 @@ rules:
   resources: [leases]
   resourceNames: [gpuyard]
   verbs: [get]
+# What the operator demands of a token that is sent to its port.
 - apiGroups: [""]
   resources: [pods/proxy]
   verbs: [get]
-# For `kubectl port-forward service/gpuyard`.
+# For the commands, and for `kubectl port-forward service/gpuyard`.
 - apiGroups: [""]
   resources: [pods, services]
   verbs: [get, list]

@@ -122,7 +122,7 @@ async def test_a_standby_forwards_reads_but_answers_for_its_own_health(serve):
     state, paths = scenes.small().state, ("/api/history", "/metrics", "/readyz", "/healthz")
     leader = await serve([*Site(lambda: state).routes(), *(says(path, "leader") for path in paths)])
     routes = [*Site(lambda: None).routes(), *(says(path, "standby") for path in paths)]
-    standby = await serve(routes, Forwarder(lambda: address(leader)).middleware)
+    standby = await serve(routes, Forwarder(lambda: address(leader), None).middleware)
     reply = await standby.get("/api/queue")
     assert await reply.json() == await (await leader.get("/api/queue")).json()
     assert (await standby.get("/api/queue", headers={"If-None-Match": reply.headers["ETag"]})).status == 304
@@ -134,7 +134,7 @@ async def test_a_standby_forwards_reads_but_answers_for_its_own_health(serve):
 
 async def test_a_standby_says_why_it_cannot_forward(serve):
     leader = []
-    standby = await serve([says("/", "standby")], Forwarder(lambda: leader[-1]).middleware)
+    standby = await serve([says("/", "standby")], Forwarder(lambda: leader[-1], None).middleware)
     for target, why in (
         (address(standby), "leads to a standby"),
         (f"127.0.0.1:{free_ports(1)[0]}", "cannot reach the leader"),

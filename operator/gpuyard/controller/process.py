@@ -22,8 +22,13 @@ from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.location import default_location, locate
 from gpuyard.ledger.recorder import Recorder
 from gpuyard.ledger.routes import routes as ledger_routes
+from gpuyard.web.gate import Gate, Right
+from gpuyard.web.passes import Passes, audience_at
 from gpuyard.web.replica import attach
 
+_OBSERVE = Right("get", "pods/proxy", namespace=names.SYSTEM_NAMESPACE, role="gpuyard-observer")
+_SCRAPE = Right("get", "/metrics", role="gpuyard-metrics")
+"""What Kubernetes' own components ask of a scraper, so most installs of Prometheus have it already."""
 _LINGER_SECONDS = 5
 """After giving way. A standby has the Lease by then, so this replica's restart cannot take it back."""
 _log = structlog.get_logger()
@@ -50,6 +55,17 @@ class Process:
         self._hooks = hooks
         self._office: Office | None = None
         self._outage = ""
+        # With connections of its own, so that callers and scheduling never wait for each other.
+        self._for_callers = Client(config, timeout=5)
+        self._audiences = {"gpuyard"}
+        self._gate = Gate(
+            self._for_callers,
+            _OBSERVE,
+            also={"/metrics": _SCRAPE},
+            audiences=self._audiences,
+            trust_loopback=True,
+        )
+        self.passes = Passes(self._for_callers)
         self.lease: Lease | None = None
         self.ledger: Backlog | None = None
 
@@ -59,7 +75,7 @@ class Process:
 
     async def run(self) -> None:
         told = signals.Signals()
-        async with Client(self._config) as kube:
+        async with Client(self._config) as kube, self._for_callers:
             # The probes are answered meanwhile. The other routes need the cluster's answers first.
             async with self._listening(Hooks()):
                 await _first_of(self._prepare(kube), told.stopping.wait())
@@ -72,7 +88,7 @@ class Process:
 
     @contextlib.asynccontextmanager
     async def _listening(self, hooks: Hooks) -> AsyncIterator[tuple[str, int]]:
-        app = web.Application(middlewares=hooks.middlewares)
+        app = web.Application(middlewares=[self._gate.middleware, *hooks.middlewares])
         app.add_routes([web.get("/healthz", self._health), web.get("/readyz", self._readiness)])
         app.add_routes(hooks.routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -107,7 +123,9 @@ class Process:
         return backlog
 
     async def _contend(self, kube: Client, address: tuple[str, int], told: signals.Signals) -> None:
-        lease = self.lease = Lease(kube, names.SYSTEM_NAMESPACE, self._whereabouts(*address))
+        about = self._whereabouts(*address)
+        self._audiences.add(audience_at(about[names.ADDRESS_ANNOTATION]))
+        lease = self.lease = Lease(kube, names.SYSTEM_NAMESPACE, about)
         office = self._office = Office(kube, lease, self._settings, self._hooks, told.claim)
         serving = asyncio.create_task(office.run())
         try:

@@ -36,4 +36,7 @@ def attach(process: Process, hooks: Hooks) -> None:
     hooks.listeners.append(metrics.count)
     hooks.timers.append(metrics.observe)
     hooks.routes += [*Site(state).routes(), *metrics.routes()]
-    hooks.middlewares += [Forwarder(leader).middleware, SharedUsage().middleware]
+    hooks.middlewares += [
+        Forwarder(leader, process.passes.authorization).middleware,
+        SharedUsage().middleware,
+    ]
