@@ -106,9 +106,7 @@ def test_a_pod_that_its_kubelet_evicts_for_its_memory_backs_off_and_its_peer_is_
     kibibytes = int(cluster.get("Node", "node-3")["status"]["capacity"]["memory"].removesuffix("Ki"))
     threshold = {"memory.available": f"{kibibytes - 1200 * 1024}Ki"}
     node.restart_kubelet(evictionHard=threshold, evictionPressureTransitionPeriod="1s")
-    cluster.wait(
-        lambda: cluster.get("Node", "node-3")["status"]["allocatable"]["memory"] == "1228800Ki", timeout=60
-    )
+    cluster.wait(lambda: cluster.get("Node", "node-3")["status"]["allocatable"]["memory"] == "1200Mi")
     node.wait_until_ready()
     fills = "httpd -p 80; sleep 5; head -c 1000m /dev/zero >/memory/hog; " + UNTIL_STOPPED
     hog = container(fills, 1, volumeMounts=[{"name": "memory", "mountPath": "/memory"}])

@@ -111,7 +111,8 @@ def test_a_dead_node_spends_none_of_a_jobs_backoff_limit(stage):
     stage.running(shown, attempt=2)
     for pod in running(cluster, "job-name=j", 2):
         cluster.tell_pod(pod, exit_code=0)
-    assert completes(cluster, "j")["failed"] == 1
+    stage.until(shown, phase="Succeeded")
+    assert cluster.get("Job", "j")["status"]["failed"] == 1
 
 
 def test_restarts_in_place_end_with_the_retries(stage):

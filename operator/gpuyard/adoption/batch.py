@@ -81,10 +81,13 @@ def _width(job: Json) -> int:
 
 
 def _outcome(job: Json) -> tuple[bool, str] | None:
-    known = conditions(mapping(job, "status"))
-    if known.get("Complete", {}).get("status") == "True":
+    """A Job's final condition waits for its terminating pods, which on a lost node is for ever."""
+    status = mapping(job, "status")
+    true = {kind: one for kind, one in conditions(status).items() if one.get("status") == "True"}
+    idle = not status.get("active")
+    if "Complete" in true or (idle and "SuccessCriteriaMet" in true):
         return True, "its Job completed"
-    if (failed := known.get("Failed", {})).get("status") == "True":
+    if failed := true.get("Failed") or (idle and true.get("FailureTarget")):
         return False, f"its Job failed: {failed.get('message') or failed.get('reason')}"
     return None
 

@@ -32,7 +32,7 @@ from gpuyard.workloads.pinning import pinned
 from gpuyard.workloads.refusal import Refused, refusals
 
 _DEADLINE = "activeDeadlineSeconds"
-_OUT_OF_RETRIES = "its Job failed: it has reached its backoff limit"
+_OUT_OF_RETRIES = "more pods have failed than its Job's backoff limit allows"
 
 
 class Handover:
@@ -132,7 +132,10 @@ class Handover:
             self._release(job, run, vacant[len(vacant) - spare :])
             if source.size > len(run.spots):
                 self._notes.tell(source, "PodsWaiting", "a higher parallelism counts from the next admission")
-            await self._fill(job, run, source, vacant[: len(vacant) - spare])
+            if any(pod.waiting for pod in source.members) and not self._state.may_replace(job.uid):
+                self._wake()
+            else:
+                await self._fill(job, run, source, vacant[: len(vacant) - spare])
 
     async def _count_retries(self, job: Job, record: Record, run: Run | None, obj: Object) -> bool:
         """Returns whether that is all there is to do for now."""

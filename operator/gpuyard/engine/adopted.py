@@ -35,6 +35,11 @@ def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
             _requeue(state, job, Stop(recall[1], recall[2], state.now), pods)
         elif job.gang.started:
             _note_ends(state, job, ended, pods)
+    if job.retry_asked:
+        job.retry_asked = job.retry_unplaced = False
+        state.changed[job.spec.uid] = None
+        if job.gang.started and job.first_failure:
+            _after_failure(state, job, job.first_failure, pods)
     if outcome:
         ending = (Phase.SUCCEEDED, Reason.COMPLETED) if outcome[0] else (Phase.FAILED, Reason.POD_FAILED)
         setbacks.finish(state, job, *ending, outcome[1])
@@ -54,7 +59,9 @@ def _note_ends(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> N
         elif job.first_failure is None and _failed_by_itself(pod):
             job.first_failure = pod
             suspects.note_failure(state, job, pod.node)
-    if ended and job.first_failure:
+    if ended and job.first_failure and job.spec.counts_failures:  # there may be no retry left
+        job.retry_unplaced = True
+    elif ended and job.first_failure:
         _after_failure(state, job, job.first_failure, pods)
 
 

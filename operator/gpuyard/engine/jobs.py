@@ -152,6 +152,8 @@ class Job:
         """Someone has begun to delete one of its pods since the last look."""
         self.first_failure: Pod | None = None
         """For an adopted job, the first pod of this run to fail since one succeeded."""
+        self.retry_unplaced = self.retry_asked = False
+        """Whether its next pod may be better off elsewhere, and whether that pod has come."""
         self.ready_by = 0.0
         """The last readiness deadline, which pods that have vanished can't tell any more."""
         self.vetted_until = -inf

@@ -251,6 +251,14 @@ class State:
             job.recall = (serial, reason, message)
             self.stale_jobs[job] = None
 
+    def may_replace(self, uid: str) -> bool:
+        """Whether an adopted job's next pod may take a vacant spot. If not, a cycle decides where it goes."""
+        job = self.jobs.get(uid)
+        if job is None or not (job.retry_unplaced or job.ended):
+            return True
+        job.retry_asked, self.stale_jobs[job] = True, None
+        return False
+
     def finish(self, uid: str, succeeded: bool, message: str) -> None:
         """The controller of an adopted job has judged it."""
         if job := self.jobs.get(uid):

@@ -202,6 +202,8 @@ class Containers:
         """What went wrong, or what keeps it from being ready, as far as its containers tell."""
         crashed = max(self.all, key=lambda one: one.crashes * (one.role <= Role.MAIN), default=None)
         culprit = self.culprit or (crashed if self.crashes else None)
+        if culprit and _vanished(culprit):
+            return f"{culprit} was found gone, as after a reboot"
         if culprit and (code := culprit.last_end.get("exitCode")):
             why = because(culprit.last_end)
             again = f", which is its crash {culprit.crashes}" if culprit.crashes > 1 else ""
