@@ -108,7 +108,7 @@ def test_a_pod_that_its_kubelet_evicts_for_its_memory_backs_off_and_its_peer_is_
     node.restart_kubelet(evictionHard=threshold, evictionPressureTransitionPeriod="1s")
     cluster.wait(lambda: cluster.get("Node", "node-3")["status"]["allocatable"]["memory"] == "1200Mi")
     node.wait_until_ready()
-    fills = "httpd -p 80; sleep 5; head -c 1000m /dev/zero >/memory/hog; " + UNTIL_STOPPED
+    fills = "httpd -p 80; sleep 5; head -c 1190m /dev/zero >/memory/hog; " + UNTIL_STOPPED
     hog = container(fills, 1, volumeMounts=[{"name": "memory", "mountPath": "/memory"}])
     volumes = [{"name": "memory", "emptyDir": {"medium": "Memory"}}]
     peer = container(

@@ -26,6 +26,8 @@ ASSIGNED_ANNOTATION = f"{GROUP}/assigned"
 """On a pod: the exact devices that it was given, as `<resource>=<uuid>,<uuid>`."""
 MAIN_ANNOTATION = f"{GROUP}/main-containers"
 """On a pod: the containers that decide whether it has succeeded or failed."""
+STOPPED_ANNOTATION = f"{GROUP}/helpers-stopped"
+"""On an adopted pod that gpuyard marked as succeeded, since its main containers had."""
 ADDRESS_LABEL = f"{GROUP}/addressed-by"
 """On a pod: the UID of the job whose Service gives it a name."""
 

@@ -85,13 +85,14 @@ class Handover:
         """End the pods whose main containers have ended, since their controller goes by the phase alone."""
         later = []
         for _, pod in _seated(job, run, source):
-            meta = {"resourceVersion": pod.meta["resourceVersion"]}
+            meta: Object = {"resourceVersion": pod.meta["resourceVersion"]}
             if not pod.live or not pod.outcome or pod.halted:
                 continue
             if pod.outcome is PodPhase.FAILED:
                 change = {"metadata": meta, "spec": {_DEADLINE: HALTED}}
                 await self._patch(self._pods.feed, pod.meta, change)
             elif time.time() >= pod.ended_at + patience:  # a kubelet stops a pod that is marked as finished
+                meta["annotations"] = {names.STOPPED_ANNOTATION: "true"}  # at once, if more than status changes
                 change = {"metadata": meta, "status": {"phase": "Succeeded"}}
                 await self._patch(self._pods.feed, pod.meta, change, "status")
             else:
