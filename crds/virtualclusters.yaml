@@ -507,6 +507,9 @@ spec:
                     borrowed:
                       description: GPUs that it borrows.
                       type: integer
+                    outsideQueue:
+                      description: Those of the two that are held by pods which bypass the queue.
+                      type: integer
                     short:
                       description: Promised GPUs that the healthy hardware can't deliver in the promised shape.
                       type: integer

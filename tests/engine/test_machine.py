@@ -235,7 +235,7 @@ class Troubled(Healthy):
             w.remove("node", name)
         elif how == "bare pod":
             if not any(seat.spot.node == name for seat in w.snapshot().seats):
-                w.bare_pod(f"other/{name}", name, 1)
+                w.bare_pod(f"other/{name}", name, 1, team=("", *TEAMS)[index // 16])
         else:
             changes = {
                 "dies": {"not_ready_since": w.now},

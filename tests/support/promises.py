@@ -33,7 +33,7 @@ def snapshot(cluster, settings=None):
         reservations=list(state.reservations.values()),
         verdicts={name: _verdict(booked[name]) for name in state.reservations},
         jobs=[_job(mirror.catalog, job) for job in found["GpuJob"]],
-        pods=[*filter(None, map(read_pod, found["Pod"])), *claims],
+        pods=[*map(mirror.catalog.charged, filter(None, map(read_pod, found["Pod"]))), *claims],
     )
 
 

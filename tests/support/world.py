@@ -100,11 +100,11 @@ class World:
 
     def delete(self, *names):
         for name in names:
-            del self.specs[name]
             self.stored.pop(name, None)
             self.state.remove_job(name)
             for pod in self.pods_of(name):
                 self._terminate(pod)
+            del self.specs[name]
         self.run()
 
     def change_pods(self, pods, **changes):
@@ -116,8 +116,8 @@ class World:
         pods = [pod for name in names for pod in self.pods_of(name) if task in (None, pod.owner.task)]
         self.change_pods(pods, phase=phase, ready=False)
 
-    def bare_pod(self, name, node, gpus):
-        self.change_pods([Pod(name, node, amounts(gpus=gpus, pods=1), phase=PodPhase.RUNNING)])
+    def bare_pod(self, name, node, gpus, team=""):
+        self.change_pods([Pod(name, node, amounts(gpus=gpus, pods=1), phase=PodPhase.RUNNING, team=team)])
 
     def remove_pods(self, *names):
         for name in names:
@@ -200,6 +200,13 @@ class World:
         for pod in self.snapshot().leaving:
             if pod.deleted_by is None:
                 self._terminate(pod)
+                busy = True
+        for name, resident in self.state.pods.items():
+            if (resident.pod.deleted_by or 0) > resident.cut_at:
+                self._set(replace(resident.pod, deleted_by=resident.cut_at))
+                self.exits[name] = (
+                    resident.cut_at if resident.cut_at < self.exits[name] < NEVER else self.exits[name]
+                )
                 busy = True
         for name, record in self.stored.items():
             for run in record.runs:

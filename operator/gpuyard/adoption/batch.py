@@ -95,8 +95,8 @@ def _outcome(job: Json) -> tuple[bool, str] | None:
 def _problem(source: Source, job: Json) -> str:
     if source.outside:
         return (
-            "the Job was not suspended, so it runs outside the queue: the room that its pods take is "
-            "counted, but charged to no team; set spec.suspend to true to stop it and queue it"
+            "the Job was not suspended, so it runs outside the queue: its GPUs count against the "
+            "team of its namespace; set spec.suspend to true to stop it and queue it"
         )
     if job["spec"].get("parallelism") == 0:
         return "the Job's spec.parallelism is 0, so it has no pods to run"

@@ -128,6 +128,6 @@ def _note_outsiders(source: Source) -> None:
             source.outside = True
             source.problem = (
                 f"pod {pod.name} has no scheduling gate {names.ADMISSION_GATE}, so it runs outside the "
-                "queue: the room that it takes is counted, but charged to no team; create it with the gate"
+                "queue: its GPUs count against the team of its namespace; create it with the gate"
             )
             return

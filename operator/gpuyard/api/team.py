@@ -136,6 +136,8 @@ class QuotaStatus(Model):
     """GPUs that it uses within the quota."""
     borrowed: int
     """GPUs that it borrows."""
+    outside_queue: int = 0
+    """Those of the two that are held by pods which bypass the queue."""
     short: int
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpuyard.checker.hardware import Hardware, survey
+from gpuyard.checker.outside import less_outside
 from gpuyard.checker.windows import Window, window
 from gpuyard.engine.model import (
     Amounts,
@@ -95,11 +96,15 @@ class Snapshot:
 
     @cached_property
     def team(self) -> dict[str, Team]:
-        return {team.name: team for team in self.teams}
+        """Each team with what is left to its queue, beside its pods that bypass that."""
+        charged = [pod for pod in self.foreign if pod.team and not self.lost(pod.node)]
+        return {
+            team.name: less_outside(team, charged, self.hardware) if charged else team for team in self.teams
+        }
 
     @cached_property
     def quota(self) -> dict[tuple[str, str], Quota]:
-        return {(team.name, quota.flavor): quota for team in self.teams for quota in team.quotas}
+        return {(team.name, quota.flavor): quota for team in self.team.values() for quota in team.quotas}
 
     @cached_property
     def job(self) -> dict[str, tuple[JobSpec, Record]]:

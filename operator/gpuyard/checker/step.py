@@ -148,7 +148,7 @@ def _nodes(after: Snapshot, placed: list[Seat], started: list[Seat]) -> Iterator
 
 
 def _limits(after: Snapshot, placed: list[Seat], started: list[Seat]) -> Iterator[Violation]:
-    for team in after.teams:
+    for team in after.team.values():
         for seats, claims in ((placed, True), (started, False)) if team.limits else ():
             if added := total(seat.requests for seat in seats if seat.team == team.name):
                 used = after.team_use(team.name, claims)

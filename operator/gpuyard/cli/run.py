@@ -29,6 +29,7 @@ def run(
     reshuffle_weight: Annotated[str | None, _option("reshuffle_weight", "gpus|jobs")] = None,
     node_lost_timeout: Annotated[str | None, _option("node_lost_timeout", "DURATION")] = None,
     stuck_margin: Annotated[str | None, _option("stuck_margin", "DURATION")] = None,
+    max_borrower_grace: Annotated[str | None, _option("max_borrower_grace", "DURATION")] = None,
     unschedulable_timeout: Annotated[str | None, _option("unschedulable_timeout", "DURATION")] = None,
     pod_name: Annotated[str | None, _option("pod_name", "NAME")] = None,
     pod_ip: Annotated[str | None, _option("pod_ip", "ADDRESS")] = None,

@@ -92,7 +92,9 @@ class Handover:
                 change = {"metadata": meta, "spec": {_DEADLINE: HALTED}}
                 await self._patch(self._pods.feed, pod.meta, change)
             elif time.time() >= pod.ended_at + patience:  # a kubelet stops a pod that is marked as finished
-                meta["annotations"] = {names.STOPPED_ANNOTATION: "true"}  # at once, if more than status changes
+                meta["annotations"] = {
+                    names.STOPPED_ANNOTATION: "true"
+                }  # at once, if more than status changes
                 change = {"metadata": meta, "status": {"phase": "Succeeded"}}
                 await self._patch(self._pods.feed, pod.meta, change, "status")
             else:

@@ -68,6 +68,11 @@ class Hardware:
                 self._show(machine)
         self._wake()
 
+    def recharge(self) -> None:
+        """Which teams serve which namespaces may have changed."""
+        for machine in self._machines.values() if self._claims else ():
+            self._show_claims(machine, machine.claims)
+
     async def follow_lapses(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_AGAIN)
@@ -225,5 +230,5 @@ class Hardware:
         for name in sorted(machine.claims.keys() - claims.keys()):
             self._state.remove_pod(name)
         for pod in claims.values():
-            self._state.set_pod(pod)
+            self._state.set_pod(self._catalog.charged(pod))
         machine.claims = claims

@@ -12,8 +12,9 @@ from gpuyard.controller.job import OwnPod
 from gpuyard.engine.model import Pod
 from gpuyard.engine.residents import finished
 from gpuyard.engine.state import State
+from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pod_events import Cause
-from gpuyard.intake.pods import HALTED, read_pod, seat_of
+from gpuyard.intake.pods import HALTED, holds_devices, read_pod, seat_of
 from gpuyard.kube import Object, resources
 from gpuyard.workloads.gpujob import trial_owner
 
@@ -27,10 +28,14 @@ class _Unready:
 
 
 class Pods:
-    def __init__(self, state: State, wake: Callable[[], None], on_new: Callable[[str], None]) -> None:
+    def __init__(
+        self, state: State, catalog: Catalog, wake: Callable[[], None], on_new: Callable[[str], None]
+    ) -> None:
         """`on_new` gets the UID of a job when one of its pods is first seen."""
         self._state = state
+        self._catalog = catalog
         self._wake = wake
+        self._outside: set[str] = set()
         self._on_new = on_new
         self._shown: dict[str, Pod] = {}
         self._job_of: dict[str, str] = {}
@@ -58,6 +63,11 @@ class Pods:
         if one and one.uid == uid:
             one.cause = cause
             self._show(key, cause.explaining(one.pod) if cause else one.pod)
+
+    def recharge(self) -> None:
+        """Which teams serve which namespaces may have changed."""
+        for key in sorted(self._outside):
+            self._show(key, self._shown[key])
 
     def check_seats(self, key_of_job: Callable[[str], str | None]) -> None:
         """Call it once GpuJobs are listed. From then on, a pod can't claim another workload's seat."""
@@ -129,6 +139,10 @@ class Pods:
         return cause.explaining(pod) if cause else pod
 
     def _show(self, key: str, pod: Pod | None) -> None:
+        self._outside.discard(key)
+        if pod and not pod.owner and holds_devices(pod):
+            self._outside.add(key)
+            pod = self._catalog.charged(pod)
         if self._shown.get(key) == pod:
             return
         if pod:

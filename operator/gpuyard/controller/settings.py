@@ -70,6 +70,10 @@ class OperatorSettings(BaseSettings):
         f"{_ENGINE.stuck_margin:g}s",
         description="How long after its grace period a victim that won't exit is planned around.",
     )
+    max_borrower_grace: Duration = Field(
+        f"{_ENGINE.max_borrower_grace / 60:g}m",
+        description="The longest grace period of a borrower that gives way.",
+    )
     unschedulable_timeout: Duration = Field(
         f"{_ENGINE.unschedulable_timeout:g}s",
         description="How long kube-scheduler may refuse a pod before its gang is placed again.",
@@ -89,5 +93,6 @@ class OperatorSettings(BaseSettings):
             observe_only=self.observe_only,
             node_lost_timeout=seconds(self.node_lost_timeout),
             stuck_margin=seconds(self.stuck_margin),
+            max_borrower_grace=seconds(self.max_borrower_grace),
             unschedulable_timeout=seconds(self.unschedulable_timeout),
         )

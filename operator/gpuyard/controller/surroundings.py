@@ -85,6 +85,8 @@ class Surroundings:
         self.hardware = Hardware(state, catalog, wake)
         self.identity = Identity(wake)
         self.optional = (*self.hardware.dra_feeds, *self.identity.feeds)
+        self.teams_changed = False
+        """Some namespace may be served by other teams now. Whoever acts on that resets it."""
         self._namespace_labels: dict[str, object] = {}
         self.flavors = Configured(
             resources.RESOURCE_FLAVORS,
@@ -94,7 +96,11 @@ class Surroundings:
             self._flavors_changed,
         )
         self.teams = Configured(
-            resources.VIRTUAL_CLUSTERS, catalog.set_team, state.set_team, self._remove_team, jobs.reread
+            resources.VIRTUAL_CLUSTERS,
+            catalog.set_team,
+            state.set_team,
+            self._remove_team,
+            self._teams_changed,
         )
         self.reservations = Configured(
             resources.RESERVATIONS, read_reservation, self._set_reservation, state.remove_reservation, wake
@@ -128,6 +134,10 @@ class Surroundings:
         self._catalog.remove_team(name)
         self._state.remove_team(name)
 
+    def _teams_changed(self, namespace: str | None = None) -> None:
+        self.teams_changed = True
+        self._jobs.reread(namespace)
+
     def _flavors_changed(self) -> None:
         self.hardware.review()
         self._jobs.reread()
@@ -142,4 +152,4 @@ class Surroundings:
             self._namespace_labels[name] = labels
             self._catalog.set_namespace(obj)
             self._jobs.dry_runs.invalidate(name)
-            self._jobs.reread(name)
+            self._teams_changed(name)

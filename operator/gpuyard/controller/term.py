@@ -18,10 +18,12 @@ from gpuyard.controller.causes import Causes
 from gpuyard.controller.events import Events
 from gpuyard.controller.handover import Handover
 from gpuyard.controller.hooks import Decided, Hooks, Stored, Timed
+from gpuyard.controller.hurry import Hurry
 from gpuyard.controller.jobs import PATIENCE, Jobs
 from gpuyard.controller.leadership import LeaderClient
 from gpuyard.controller.notes import Notes
 from gpuyard.controller.observer import Observer
+from gpuyard.controller.outsiders import Outsiders
 from gpuyard.controller.pods import Pods
 from gpuyard.controller.quarantine import Quarantine
 from gpuyard.controller.reports import Reports
@@ -56,7 +58,7 @@ class Term:
         self.ready = False
         self.state = State(settings)
         self._jobs = Jobs(kube, self.state, catalog, wake, quarantine)
-        self._pods = Pods(self.state, wake, self._check_pods)
+        self._pods = Pods(self.state, catalog, wake, self._check_pods)
         self._surroundings = Surroundings(self.state, catalog, self._jobs, wake)
         self._events = Events(kube)
         store = Store(kube, self._jobs, self._events, hooks)
@@ -71,6 +73,8 @@ class Term:
             kube, self.state, self._surroundings, None if self._observer else self._events
         )
         self._causes = Causes(kube, self._pods)
+        self._hurry = Hurry(kube, self.state)
+        self._outsiders = Outsiders(self.state, hooks)
         self._own_feeds = (*self._surroundings.configured, self._jobs.feed)
         self._built_in_feeds = (*self._surroundings.built_in, self._pods.feed, stand_ins.feed)
         self._feeds = (*self._own_feeds, *self._built_in_feeds)
@@ -84,7 +88,7 @@ class Term:
         """Ends only by being cancelled or by failing."""
         queues = [self._reports.queue, self._jobs.dry_runs.queue]
         if not self._observer:
-            workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes)
+            workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
             queues += [self._applier.words, *(worker.queue for worker in workers)]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
@@ -129,6 +133,10 @@ class Term:
             self._woken.clear()
             self.vitals.cycles += 1
             touched = self._jobs.refresh()
+            if self._surroundings.teams_changed:
+                self._surroundings.teams_changed = False
+                self._pods.recharge()
+                self._surroundings.hardware.recharge()
             if first:
                 first = False
                 self._hooks.tell(lambda witness: witness.term_began(self.state, self._statuses))
@@ -138,9 +146,12 @@ class Term:
                 plan = cycle(self.state, now)
             self._hooks.timed(Timed.CYCLE, time.time() - now)
             self._note_decisions(plan, now)
+            self._outsiders.tell(now)
             self._hooks.tell(lambda witness: witness.cycled(self.state))
             for uid in () if self._observer else dict.fromkeys((*plan.changed, *touched)):
                 self._applier.attend(uid)
+            for name in plan.hurry:
+                self._hurry.queue.add(name)
             for uid in plan.vet:
                 self._vetting.queue.add(uid)
             for question in plan.questions:
@@ -159,7 +170,8 @@ class Term:
 
     def _statuses(self) -> list[Stored]:
         now, jobs = time.time(), self._jobs.by_uid
-        return [Stored(uid, job.spec, job.stored, now) for uid, job in jobs.items() if job.stored]
+        own = [Stored(uid, job.spec, job.stored, now) for uid, job in jobs.items() if job.stored]
+        return own + self._outsiders.statuses(now)
 
     def _name_teams(self, uids: list[str]) -> None:
         """The engine notes a job's team when it places the job. Until then it is the one it resolves to."""

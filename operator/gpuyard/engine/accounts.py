@@ -42,6 +42,8 @@ class Account:
         """Seats on the plain count that have a known end."""
         self.claims: list[Claim] = []
         self.in_quota = self.borrowed = self.reserved = self.stuck = 0
+        self.outside = 0
+        """GPUs of pods that bypass the queue. They are also in `used`, `in_quota` and `stuck`."""
         self.borrow_mask = 0
         self.set_aside = [0] * len(pool.levels)
         """Promises that reserved hardware already stands for, so that the pool need not keep them."""

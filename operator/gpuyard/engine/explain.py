@@ -209,4 +209,5 @@ def _text(state: State, line: Line, miss: Miss, firm: bool) -> str:
         return "the gang itself is borrowing"
     if len(line.pools) == 1 and line.gpus > account.total:
         return f"{needs}, more than team {tenant.name}'s whole quota of {quota_text(account)}"
-    return f"{needs}, but team {tenant.name} uses {account.in_quota} of its quota of {quota_text(account)}"
+    text = f"{needs}, but team {tenant.name} uses {account.in_quota} of its quota of {quota_text(account)}"
+    return text + (f"; its pods outside the queue hold {account.outside}" if account.outside else "")

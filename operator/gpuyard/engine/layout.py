@@ -23,6 +23,13 @@ if TYPE_CHECKING:
 
 
 def update(state: State) -> None:
+    _update(state)
+    residents.recount(state)
+    state.stale_layout, state.overdrawn = state.overdrawn, False
+    _update(state)
+
+
+def _update(state: State) -> None:
     if state.stale_layout or state.now >= state.relayout_at:
         _rebuild(state)
     elif state.stale_nodes:
@@ -55,12 +62,14 @@ def _index(state: State, host: Host, present: bool) -> None:
 
 def _rebuild(state: State) -> None:
     state.books, state.relayout_at, state.holds_lost = Books(), inf, True
-    state.leaving, state.stuck, state.claims = {}, {}, {}
+    state.leaving, state.stuck, state.claims, state.outside = {}, {}, {}, {}
+    state.outside_changed = state.tick()
     _build_hosts(state)
     _build_accounts(state)
     for resident in state.pods.values():
         resident.role, resident.host = residents.Role.UNCOUNTED, None
         resident.tenant = resident.account = None
+        resident.payer = ""
     state.stale_pods = dict.fromkeys(state.pods.values())
     placed = [job for job in state.jobs.values() if job.gang.run]
     for job in placed:

@@ -41,7 +41,7 @@ def ring_timers(state: State) -> None:
         timers[:] = sorted(timer for timer in timers if _live(state, timer))
     if now >= state.recount_at:
         state.recount_at = inf
-        state.stale_pods.update(state.leaving | state.stuck)
+        state.stale_pods.update(state.leaving | state.stuck | state.outside)
     if now >= state.retry_at:
         state.retry_at = inf
         state.note_upset()

@@ -66,6 +66,8 @@ class Settings:
     node_lost_timeout: float = 300
     stuck_margin: float = 30
     """How long after its grace period a victim that won't exit is planned around."""
+    max_borrower_grace: float = 600
+    """The longest that a pod which is in the way may take to exit, once somebody waits for its room."""
     unschedulable_timeout: float = 15
     """How long kube-scheduler may refuse a pod, whose view may lag ours, before the gang is placed again."""
     reshuffle: bool = True
@@ -326,3 +328,5 @@ class Pod:
     """Its own error: a bad image, an exit code, the scheduler's message."""
     devices: tuple[str, ...] = ()
     """The UUIDs that it holds, if known."""
+    team: str = ""
+    """If it is not ours: the team that is charged for its GPUs."""

@@ -53,6 +53,8 @@ class Plan:
     vet: list[str] = field(default_factory=list)
     """Jobs that would evict someone: try their pods on the API server, then call `State.vetted`."""
     questions: list[Question] = field(default_factory=list)
+    hurry: list[str] = field(default_factory=list)
+    """Pods that must be gone by their `Resident.cut_at`, whatever their grace periods."""
     wake_at: float | None = None
     """When to run a cycle even if nothing happens."""
 
@@ -79,6 +81,8 @@ class QuotaReport:
     in_quota: int
     borrowed: int
     short: int
+    outside: int = 0
+    """Those of the GPUs in quota or borrowed that pods outside the queue hold."""
 
 
 @dataclass(frozen=True, slots=True)

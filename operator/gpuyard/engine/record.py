@@ -43,6 +43,7 @@ class Reason(StrEnum):
     PODS_READY = "PodsReady"
     COMPLETED = "Completed"
     DELETED = "Deleted"
+    OUTSIDE_QUEUE = "OutsideQueue"
 
 
 class Entitlement(StrEnum):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -18,12 +19,37 @@ if TYPE_CHECKING:
     from gpuyard.engine.state import State
 
 
+@dataclass(frozen=True, slots=True)
+class Outsider:
+    """The GPUs of one flavor that a pod outside the queue holds."""
+
+    pod: str
+    team: str
+    node: str
+    flavor: str
+    resource: str
+    gpus: int
+    in_quota: bool
+
+
+def outsiders(state: State) -> list[Outsider]:
+    found, used = [], Counter[Account]()
+    for resident in sorted(state.outside, key=lambda resident: resident.pod.name):
+        pod, members = resident.pod, resident.host.members if resident.host else {}
+        for resource, gpus in (entry for entry in resident.requests if entry[0] in members):
+            account = state.tenant(resident.payer).account(members[resource].pool)
+            used[account] += gpus
+            where = pod.node, account.pool.name, resource
+            found.append(Outsider(pod.name, resident.payer, *where, gpus, used[account] <= account.total))
+    return found
+
+
 def flavor_report(state: State, name: str) -> FlavorReport:
     pool = state.pools[name]
     capacity = sum(member.full for member in pool.members)
     healthy = sum(_outside_maintenance(member, state.now) for member in pool.members if member.sound)
     promised = sum(_promised(account) for account in pool.accounts.values())
-    used = sum(a.in_quota + a.borrowed + a.reserved for a in pool.accounts.values())
+    used = sum(a.in_quota + a.borrowed + a.reserved + _uncovered(a) for a in pool.accounts.values())
     problems = [f"{promised} GPUs are promised but only {capacity} exist"] if promised > capacity else []
     problems += [f"short of {level_text(pool, level, n)}" for level, n in _deficits(pool).items()]
     problems += _untileable(pool)
@@ -51,6 +77,10 @@ def _doubtful(state: State, pool: Pool) -> list[Node]:
 
 def _promised(account: Account) -> int:
     return account.total + sum(shape * n for shape, n in account.unshaped if isinstance(shape, int))
+
+
+def _uncovered(account: Account) -> int:
+    return max(account.outside - account.total, 0)
 
 
 def _deficits(pool: Pool) -> dict[int, int]:
@@ -119,7 +149,8 @@ def team_report(state: State, name: str) -> TeamReport:
         short = sum(n * pool.size[level] for level, n in lacking.items()) + damaged
         short += _promised(account) - account.total
         in_quota = account.in_quota + account.reserved
-        quotas.append(QuotaReport(pool.name, _promised(account), in_quota, account.borrowed, short))
+        borrowed = account.borrowed + _uncovered(account)
+        quotas.append(QuotaReport(pool.name, _promised(account), in_quota, borrowed, short, account.outside))
     gangs = [unit for unit in (*tenant.owners, *tenant.borrowers) if not unit.extra]
     running = sum(unit.started for unit in gangs)
     waiting = (

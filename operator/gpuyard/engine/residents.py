@@ -11,6 +11,7 @@ from enum import Enum, auto
 from math import inf
 from typing import TYPE_CHECKING
 
+from gpuyard.engine import outside
 from gpuyard.engine.books import count_caps
 from gpuyard.engine.hosts import Host
 from gpuyard.engine.jobs import Job, Seat
@@ -39,6 +40,12 @@ class Resident:
     devices: tuple[str, ...] = ()
     unwanted_until: float = inf
     """When its grace period would end, had it been deleted as soon as it lost its seat."""
+    borrowed: bool = False
+    """Its run was borrowing when it ended."""
+    cut_at: float = inf
+    """When its grace period is cut short, because somebody waits for its room."""
+    payer: str = ""
+    """The team that it was last counted against, if it is outside the queue."""
     team: str = ""
     user: str = ""
     personal: Amounts = ()
@@ -91,10 +98,13 @@ def _classify(state: State, resident: Resident, job: Job | None, seat: Seat | No
         grace = job.spec.grace if job else DEFAULT_GRACE
         resident.unwanted_until = min(resident.unwanted_until, state.now + grace)
         deadline = resident.unwanted_until if pod.deleted_by is None else pod.deleted_by
-        stuck_at = deadline + state.settings.stuck_margin
+        stuck_at = min(deadline, resident.cut_at) + state.settings.stuck_margin
         if state.now < stuck_at and not lost(state, host):
             role = Role.LEAVING
             state.recount_at = min(state.recount_at, stuck_at)
+        elif job and pod.deleted_by is None and resident.cut_at > state.now:  # nobody has even deleted it
+            resident.cut_at = state.now
+            state.plan.hurry.append(pod.name)
         if host.node.not_ready_since is not None and not lost(state, host):
             state.recount_at = min(
                 state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout
@@ -102,16 +112,21 @@ def _classify(state: State, resident: Resident, job: Job | None, seat: Seat | No
     if seat and not finished(pod):
         _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
     capped = role is not Role.UNCOUNTED and bool(resident.team) and not lost(state, host)
-    new = (role, host, requests, devices, capped)
+    payer = pod.team if role is Role.FIXED and not pod.owner and not lost(state, host) else ""
+    if payer and host and host.node.not_ready_since is not None:
+        state.recount_at = min(state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout)
+    new = (role, host, requests, devices, capped, payer)
     if new != (
         resident.role,
         resident.host,
         resident.requests,
         resident.devices,
         resident.tenant is not None,
+        resident.payer,
     ):
         forget(state, resident)
         resident.role, resident.host, resident.requests, resident.devices = new[:4]
+        resident.payer = payer
         if capped and host:
             resident.tenant = state.tenant(resident.team)
             member = host.members.get(resident.resource)
@@ -148,6 +163,8 @@ def _count(state: State, resident: Resident, sign: int) -> None:
             resident.account.stuck += sign * resident.gpus
         if resident.pod.owner:
             places.append(state.stuck)
+        elif resident.payer:
+            outside.count(state, resident, sign)
     elif tenant:
         places.append(tenant.leaving)
     for place in places:

@@ -126,7 +126,7 @@ def stop(
     state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "", **fields: Any
 ) -> None:
     """End a run and put the unit back in line, unless `fields` of the record say otherwise."""
-    job, had_pods = unit.job, unit.started
+    job, had_pods, borrowed = unit.job, unit.started, set[int]()
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)
         state.books.lift(other)
@@ -136,10 +136,14 @@ def stop(
             state.plan.decisions.append(Decision(done, job.spec.uid, run, cause.reason, cause.message, by))
             state.note_freed(job.tenant, firm=run.entitlement is Entitlement.IN_QUOTA)
             state.claimed.pop(other, None)
+            if run.entitlement is Entitlement.BORROWED:
+                borrowed.add(run.serial)
             other.run = other.ready_until = None
             other.tried = -1
     state.books.keep()
-    state.stale_pods.update(state.pods_of.get(job.spec.uid, {}))
+    for resident in state.pods_of.get(job.spec.uid, ()):
+        state.stale_pods[resident] = None
+        resident.borrowed |= resident.pod.owner is not None and resident.pod.owner.serial in borrowed
     if unit.extra:
         if had_pods and action is Action.EVICT:
             job.notes["lost"] = f"{unit.parts[0][0]}-{unit.replica} was evicted: {cause.message}"

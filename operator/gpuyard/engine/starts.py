@@ -57,6 +57,7 @@ def start_ready(state: State) -> None:
         if not unit.run:
             continue
         if blockers := _blockers(state, unit):
+            _hurry(state, unit, blockers)
             names = sorted(resident.pod.name for resident in blockers)
             message = f"its place is held for the exit of {count(len(names), 'pod')}: {some(names)}"
             if not unit.extra and (
@@ -67,6 +68,19 @@ def start_ready(state: State) -> None:
             _replan(state, unit)
         else:
             _start(state, unit)
+
+
+def _hurry(state: State, unit: Unit, blockers: list[Resident]) -> None:
+    """Bound the grace of borrowers, and of whatever keeps another team, or person, from its own share."""
+    assert unit.run is not None
+    spec, by = unit.job.spec, unit.run.since + state.settings.max_borrower_grace
+    for resident in blockers:
+        own = resident.pod.owner is not None and resident.pod.owner.job == spec.uid
+        stranger = resident.team != spec.team or (bool(spec.user_limits) and resident.user != spec.user)
+        if by < resident.cut_at and not own and (resident.borrowed or (unit.firm and stranger)):
+            resident.cut_at = by
+            state.recount_at = min(state.recount_at, by + state.settings.stuck_margin)
+            state.plan.hurry.append(resident.pod.name)
 
 
 def _overruns(state: State, unit: Unit) -> bool:

@@ -99,6 +99,11 @@ class State:
         self.claimed: dict[Unit, None] = {}
         self.leaving: dict[Resident, None] = {}
         self.stuck: dict[Resident, None] = {}
+        self.outside: dict[Resident, None] = {}
+        """The GPU pods outside the queue that are charged to a team."""
+        self.outside_changed = 0
+        self.overdrawn = False
+        """Such a pod has taken quota that queued work was using."""
         self.extending: dict[Job, None] = {}
         self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}

@@ -12,9 +12,10 @@ from gpuyard.api.flavor import FlavorSpec
 from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import seconds
 from gpuyard.engine.matching import selects
-from gpuyard.engine.model import NODE, Flavor, JobSpec, Settings, Task, Team
+from gpuyard.engine.model import NODE, Flavor, JobSpec, Pod, Settings, Task, Team
 from gpuyard.intake import people, policy, templates
 from gpuyard.intake.lenient import Json, labels, mapping, mappings, number, salvage, text, time
+from gpuyard.intake.pods import holds_devices
 from gpuyard.intake.selection import label_selector
 from gpuyard.intake.shares import flavor_of, name_of, parse_spec, team_of
 from gpuyard.intake.tasks import gpu_resources, longest_grace, read_tasks, written_rules
@@ -83,6 +84,13 @@ class Catalog:
             if team in self._rosters:
                 return self._rosters[team].person(user)
         return people.Person(user)
+
+    def charged(self, pod: Pod) -> Pod:
+        """A pod outside the queue that holds devices, with its namespace's team if that has just one."""
+        if pod.owner or not holds_devices(pod):
+            return pod
+        serving = self._teams_serving(pod.name.partition("/")[0])
+        return replace(pod, team=serving[0] if len(serving) == 1 else "")
 
     def templates(self, obj: Json) -> dict[str, Json]:
         """Each task's effective pod template. It shares its parts with `obj`, so copy before changing."""

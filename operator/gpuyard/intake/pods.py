@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 from gpuyard.api import names
-from gpuyard.engine.model import Disruption, Owner, Pod, PodPhase
+from gpuyard.engine.model import PORT, Disruption, Owner, Pod, PodPhase
 from gpuyard.intake.containers import Containers, because
 from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import Json, conditions, mapping, mappings, number, shared, text, texts, time
@@ -85,6 +85,10 @@ def _with_its_life(pod: Pod, obj: Json) -> Pod:
         disruption=_disruption(status, containers, own=seat_of(obj) is None),
         problem="" if ready and not crashes else problem_of(obj, containers),
     )
+
+
+def holds_devices(pod: Pod) -> bool:
+    return any(amount and "/" in name and not name.startswith(PORT) for name, amount in pod.requests)
 
 
 def _owner(metadata: Json) -> Owner | None:

@@ -52,6 +52,7 @@ def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "") -> J
             "borrowed": q.borrowed,
             "short": q.short,
         }
+        | ({"outsideQueue": q.outside} if q.outside else {})
         for q in report.quotas
     ]
     totals = {

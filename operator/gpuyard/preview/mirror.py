@@ -82,7 +82,7 @@ class Mirror:
             if "deletionTimestamp" not in job["metadata"]:
                 self.put_job(job, read_record(job))
         for pod in filter(None, map(read_pod, live["Pod"])):
-            self.state.set_pod(pod)
+            self.state.set_pod(self.catalog.charged(pod))
         self._hardware.count_held()
         self._unsynced += [*self.state.jobs, *self.state.pods_of]
 
@@ -133,6 +133,8 @@ class Mirror:
     def reread_jobs(self) -> None:
         for job in list(self.jobs.values()):
             self.put_job(job)
+        for resident in list(self.state.pods.values()):
+            self.state.set_pod(self.catalog.charged(resident.pod))
 
     def settle(self) -> list[Decision]:
         """Run the engine until nothing more happens. Returns its decisions."""

@@ -1,0 +1,41 @@
+"""Holds pods to the time by which the engine wants them gone, whatever grace period they asked for.
+
+It doesn't depend on who deletes a pod, or on whether anybody does: a job whose status can't be written, or a
+Job whose controller doesn't act, must not keep another's GPUs either.
+"""
+
+import math
+import time
+
+from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.engine.residents import finished
+from gpuyard.engine.state import State
+from gpuyard.intake.pods import read_pod
+from gpuyard.kube import Client, resources
+
+_LOOK_AGAIN = 1.0
+
+
+class Hurry:
+    def __init__(self, kube: Client, state: State) -> None:
+        self._kube = kube
+        self._state = state
+        self.queue = WorkQueue("hurry", self._look, workers=8)
+
+    async def _look(self, key: str) -> None:
+        resident = self._state.pods.get(key)
+        if resident is None or finished(resident.pod) or resident.cut_at == math.inf:
+            return
+        pod, left = resident.pod, resident.cut_at - time.time()
+        if left <= 0 or (pod.deleted_by or 0) > resident.cut_at + _LOOK_AGAIN:
+            namespace, _, name = key.partition("/")
+            obj = await self._kube.find(resources.PODS, name, namespace)
+            current = read_pod(obj) if obj else None
+            if obj and current and current.owner == pod.owner:
+                # The API server counts a shortened grace period from the first deletion, a kubelet from now.
+                meta = obj["metadata"]
+                began = (current.deleted_by or 0) - meta.get("deletionGracePeriodSeconds", 0)
+                grace = max(math.floor(resident.cut_at - began), 1) if left > 0 else 1
+                await self._kube.delete(resources.PODS, name, namespace, uid=meta["uid"], grace=grace)
+        if left > 0:
+            self.queue.add_later(key, left if pod.deleted_by else min(left, _LOOK_AGAIN))

@@ -1,0 +1,54 @@
+"""Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
+
+from gpuyard.controller.hooks import Decided, Hooks, Stored
+from gpuyard.engine.model import JobSpec, Task
+from gpuyard.engine.plan import Action, Decision
+from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
+from gpuyard.engine.report import Outsider, outsiders
+from gpuyard.engine.state import State
+
+_TASK = "pod"
+
+
+class Outsiders:
+    """A pod counts from when this term first saw it charged, so that no hour is ever counted twice."""
+
+    def __init__(self, state: State, hooks: Hooks) -> None:
+        self._state = state
+        self._hooks = hooks
+        self._stamp = 0
+        self._told: dict[str, tuple[Outsider, float]] = {}
+
+    def statuses(self, now: float) -> list[Stored]:
+        return [_stored(one, since, now) for one, since in self._told.values()]
+
+    def tell(self, now: float) -> None:
+        if self._stamp == self._state.outside_changed:
+            return
+        self._stamp, before, self._told = self._state.outside_changed, self._told, {}
+        for one in outsiders(self._state):
+            known, since = before.pop(_uid(one), (None, now))
+            self._told[_uid(one)] = one, since
+            if one != known:
+                self._say(_stored(one, since, now, None if known else Action.START))
+        for one, since in before.values():
+            self._say(_stored(one, since, now, Action.RELEASE))
+
+    def _say(self, stored: Stored) -> None:
+        self._hooks.tell(lambda witness: witness.stored(stored))
+
+
+def _uid(one: Outsider) -> str:
+    return f"pod/{one.pod}/{one.team}/{one.flavor}/{one.node}"
+
+
+def _stored(one: Outsider, since: float, now: float, action: Action | None = None) -> Stored:
+    uid, task = _uid(one), Task(_TASK, ((one.resource, one.gpus),), one.resource)
+    job = JobSpec(uid, one.pod, one.team, (task,), user=f"namespace:{one.pod.partition('/')[0]}")
+    entitlement = Entitlement.IN_QUOTA if one.in_quota else Entitlement.BORROWED
+    run = Run(1, entitlement, Stage.CREATED, since, (Spot(_TASK, 0, one.node, one.flavor),))
+    record = None if action is Action.RELEASE else Record(Phase.RUNNING, team=one.team, runs=(run,))
+    if action is None:
+        return Stored(uid, job, record, now)
+    decision = Decision(action, uid, run, Reason.OUTSIDE_QUEUE, "a pod that bypasses the queue")
+    return Stored(uid, job, record, now, (Decided(decision, job, now),))
