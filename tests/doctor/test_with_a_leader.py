@@ -130,5 +130,5 @@ def test_the_ledger_lasts_only_in_a_database_or_on_a_claim(cluster, operator, ya
     storage("warning", "is newer than it", "rollout restart")
     deploy()
     storage("ok", "PostgreSQL")
-    # A simulated pod has no address, so the API server's proxy gives up.
-    doctor(code=0).says("leader", "unknown", "can't reach the pod leader", "--operator-url")
+    # A simulated pod has no kubelet to forward its port.
+    doctor(code=0).says("leader", "unknown", "cannot reach the operator's pod leader", "--operator-url")

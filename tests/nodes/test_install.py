@@ -5,9 +5,12 @@ import json
 import pytest
 
 from gpuyard.api.names import LEASE, POD_ANNOTATION, SYSTEM_NAMESPACE
+from tests.nodes.credentials import observers
 from tests.nodes.fixture import images, real_cluster
 from tests.nodes.jobs import container, task
+from tests.nodes.jobs import pod as plain_pod
 from tests.support.cluster import condition
+from tests.web.callers import account, dashboard
 
 _USES_EVERYTHING = """
 import importlib, importlib.util, pkgutil, gpuyard, psycopg, pulp
@@ -75,10 +78,44 @@ def test_the_commands_and_the_dashboard_reach_it(cluster, yard):
     cluster.wait(lambda: "Release" in cluster.gpuyard("history", "asked"))
     findings = [line.split()[:3] for line in cluster.gpuyard("doctor").splitlines()[1:]]
     assert [finding for finding in findings if finding[0] != "ok"] == [["warning", "ledger", "storage"]]
-    for pod in cluster.operator_pods():  # the standby passes the question on
-        status, text = cluster.http(f"http://{pod['status']['podIP']}:8080/api/history")
-        assert status == 200 and "asked" in text
-    assert "<title>" in cluster.http(service_url(cluster, "/"))[1]
+
+
+def test_a_pod_reads_the_port_only_with_the_role(cluster, yard):
+    """Of both replicas, so the standby passes the question on."""
+    urls = [f"http://{replica['status']['podIP']}:8080" for replica in cluster.operator_pods()]
+    urls = [url + path for url in urls for path in ("/metrics", "/api/history")] + [service_url(cluster, "/")]
+    script = f"""
+    token=$(cat /var/run/secrets/kubernetes.io/serviceaccount/token)
+    for header in "Host: localhost" "Authorization: Bearer $token"; do
+      for url in {" ".join(urls)}; do
+        wget -S -O /dev/null --header "$header" $url 2>&1 | awk '$1 ~ /^HTTP/ {{printf "%s ", $2}}'
+      done
+    done"""
+    account(cluster, "reader", "gpuyard-observer")
+    expected = {"default": "403", "reader": "200"}
+    for name in expected:
+        cluster.create(plain_pod(name, container(script), serviceAccountName=name))
+    for name, status in expected.items():
+        cluster.wait(lambda name=name: cluster.get("Pod", name)["status"]["phase"] == "Succeeded", timeout=90)
+        assert yard.log(cluster.get("Pod", name)).split() == ["401"] * 5 + [status] * 5
+
+
+def test_an_observer_needs_no_more_than_a_token_a_certificate_or_a_plugin(cluster):
+    kubeconfigs = observers(cluster)
+    for kubeconfig in kubeconfigs.values():
+        assert "Allocate" in cluster.gpuyard("history", "bystander", kubeconfig=kubeconfig)
+    assert "gpu" in cluster.gpuyard("report", kubeconfig=kubeconfigs["plugin"])
+    assert "by takes" in cluster.gpuyard(
+        "report", "--by", "colour", kubeconfig=kubeconfigs["token"], fails=True
+    )
+    with cluster.network(), dashboard(kubeconfigs["certificate"], "--no-browser") as url:
+        assert "<title>" in cluster.http(url)[1]
+        assert all("bystander" in cluster.http(f"{url}api/overview")[1] for _ in range(20))
+
+    cluster.kubectl("-n", SYSTEM_NAMESPACE, "create", "role", "lease", "--verb=get", "--resource=leases")
+    cluster.kubectl("-n", SYSTEM_NAMESPACE, "create", "rolebinding", "lease", "--role=lease", "--user=ada")
+    said = cluster.gpuyard("history", kubeconfig=cluster.sandbox.user_kubeconfig("ada"), fails=True)
+    assert "pods/portforward" in said and "gpuyard-observer" in said
 
 
 def test_the_image_has_all_that_the_commands_and_the_solver_need_and_no_more(cluster):

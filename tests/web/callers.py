@@ -1,4 +1,11 @@
-"""ServiceAccounts with real tokens, and requests that come from other addresses of the loopback."""
+"""Those who ask the port: ServiceAccounts with real tokens, other addresses of the loopback, the command."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from subprocess import PIPE
 
 import aiohttp
 
@@ -41,3 +48,17 @@ async def ask(port, path, token=None, source=SIDECAR, headers=None, method="GET"
         session.request(method, f"http://127.0.0.1:{port}{path}", headers=headers) as reply,
     ):
         return reply.status, await reply.text()
+
+
+@contextmanager
+def dashboard(kubeconfig, *flags, **env):
+    """The address that `gpuyard dashboard` prints. It must end quietly on Ctrl-C."""
+    command = [sys.executable, "-m", "gpuyard", "dashboard", "--kubeconfig", kubeconfig, *flags]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, env=os.environ | env) as running:
+        try:
+            url = running.stdout.readline().strip()
+            assert url, running.stderr.read()
+            yield url
+        finally:
+            running.send_signal(signal.SIGINT)
+        assert running.wait(10) == 0 and len(running.stderr.readlines()) == 1

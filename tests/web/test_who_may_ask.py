@@ -1,5 +1,7 @@
 """The real operator's port, asked as a sidecar or another pod would, with a real API server's tokens."""
 
+import socket
+
 import pytest
 
 from gpuyard.kube import ApiError, Client, Config, connect, resources
@@ -62,3 +64,11 @@ async def test_a_token_counts_only_where_it_was_meant_to(cluster, operator, toke
     async with Client(Config(server, authorization=proof, ca=ca)) as thief:
         with pytest.raises(ApiError, match="401"):
             await thief.list(resources.PODS)
+
+
+def test_a_request_that_is_no_http_leaves_nothing_in_the_log(operator):
+    with socket.create_connection(("127.0.0.1", operator.port)) as raw:
+        raw.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization Bearer s3cret\r\n\r\n")
+        assert b" 400 " in raw.recv(100)
+    assert operator.get("/healthz")[0] == 200
+    assert "s3cret" not in operator.log() and not operator.entries(level="error")

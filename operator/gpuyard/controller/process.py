@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable
 
 import structlog
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from gpuyard.api import names
 from gpuyard.controller import access, signals
@@ -181,6 +182,11 @@ def _retries_are_warnings(record: logging.LogRecord) -> bool:
     return True
 
 
+def _not_a_callers_fault(record: logging.LogRecord) -> bool:
+    """Anyone could fill the log with malformed requests, and aiohttp quotes them, tokens included."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
 def _log_as_json() -> None:
     """One JSON object a line on standard error, the libraries' warnings included."""
     common: list[structlog.typing.Processor] = [
@@ -201,5 +207,6 @@ def _log_as_json() -> None:
         structlog.stdlib.ProcessorFormatter(processors=[strip, render], foreign_pre_chain=common)
     )
     handler.addFilter(_retries_are_warnings)
+    handler.addFilter(_not_a_callers_fault)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)

@@ -5,16 +5,11 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-import aiohttp
-
 from gpuyard.api import names
 from gpuyard.controller.lease import LASTS
-from gpuyard.doctor.findings import missing_right
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
-
-_PATIENCE = aiohttp.ClientTimeout(total=30, connect=5)
-_PROXY_FAILED = "error trying to reach service"
+from gpuyard.web.reaching import Denied, Unreached, Whereabouts, to_leader, to_url
 
 
 class NoLeader(KubeError):
@@ -34,47 +29,24 @@ class Port:
     @classmethod
     async def find(cls, kube: Client, url: str | None) -> Self:
         lease = await _renewed_lease(kube)
-        about = mapping(lease, "metadata", "annotations")
-        pod, address = (about.get(key, "") for key in (names.POD_ANNOTATION, names.ADDRESS_ANNOTATION))
-        return cls(kube, lease["spec"]["holderIdentity"], pod, address, url)
+        leader = Whereabouts.of(lease)
+        return cls(kube, lease["spec"]["holderIdentity"], leader.pod, leader.address, url)
 
     async def get(self, path: str) -> tuple[int, str]:
         """The leader's own status code and text. Raises KubeError if the question does not reach it."""
-        return await (self._through_proxy(path) if self.pod and not self.url else self._directly(path))
-
-    async def _through_proxy(self, path: str) -> tuple[int, str]:
-        number = self.address.rpartition(":")[2]
-        proxy = resources.PODS.path(f"{self.pod}:{number}", names.SYSTEM_NAMESPACE, "proxy")
+        leader = Whereabouts(self.pod, self.address)
         try:
-            lines = [line async for line in self.kube.lines(proxy + path, timeout=_PATIENCE.total)]
-        except ApiError as error:
-            if missing_right(error):
-                raise
-            if error.status == 503 and not error.message.startswith(_PROXY_FAILED):
-                return error.status, error.message
-            raise KubeError(
-                f"the API server can't reach the pod {self.pod} ({error.message}); add its addresses to the "
-                f"NetworkPolicy, or forward the pod's port {number} and give --operator-url"
-            ) from None
-        return 200, b"\n".join(lines).decode(errors="replace")
-
-    async def _directly(self, path: str) -> tuple[int, str]:
-        url = (self.url or self.address).rstrip("/")
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=_PATIENCE) as session,
-                session.get(
-                    (url if "://" in url else f"http://{url}") + path, allow_redirects=False
-                ) as reply,
-            ):
-                if reply.status not in (200, 503):
-                    raise ValueError(f"HTTP {reply.status}")
-                if reply.status == 503 and reply.content_type == "application/json":
-                    return reply.status, ApiError.from_reply(reply.status, "", await reply.read()).message
-                return reply.status, (await reply.text(errors="replace")).strip()
-        except (aiohttp.ClientError, OSError, ValueError):
-            shown = url.rpartition("@")[2]
-            raise KubeError(f"no operator answers at {shown}; give its URL as --operator-url") from None
+            async with to_url(self.url) if self.url else to_leader(self.kube, leader) as way:
+                answer = await way.get(path)
+            if answer.status not in (200, 503):
+                raise Unreached(f"no operator answers at {answer.source} (HTTP {answer.status})")
+        except Denied:
+            raise
+        except Unreached as error:
+            raise KubeError(f"{error}; give its URL as --operator-url") from None
+        if answer.status == 503:
+            return answer.status, ApiError.from_reply(answer.status, "", answer.body).message
+        return answer.status, answer.body.decode(errors="replace").strip()
 
 
 async def _renewed_lease(kube: Client) -> Object:

@@ -276,6 +276,51 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise self._no_reply(error) from error
 
+    async def websocket(
+        self, path: str, params: Mapping[str, str | int], protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        """For `portforward` and its kin. The caller closes it."""
+
+        async def shake_hands() -> aiohttp.ClientWebSocketResponse:
+            config = self.config
+            async with asyncio.timeout(self._timeout.total):
+                return await self._connections().ws_connect(
+                    config.server + path,
+                    params=params,
+                    protocols=[protocol],
+                    headers=config.headers(),
+                    ssl=self._renewal.ssl,
+                    server_hostname=config.tls_server_name,
+                    proxy=config.proxy,
+                )
+
+        await self._renewal.when_due()
+        try:
+            try:
+                return await shake_hands()
+            except aiohttp.WSServerHandshakeError:
+                # aiohttp drops a refusal's text. A plain request gets it, and renews stale credentials.
+                try:
+                    await self.request("GET", path, params=params)
+                except ApiError as error:
+                    if "upgrade request required" not in error.message.lower():
+                        raise
+                return await shake_hands()
+        except aiohttp.WSServerHandshakeError as error:
+            why = f"no WebSocket opens through {self.config.server}: {error.message}"
+            raise ApiError(error.status, "NoUpgrade", why) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._no_reply(error) from error
+
+    def _connections(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=128),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
+            )
+        return self._session
+
     async def _send(
         self,
         method: str,
@@ -285,19 +330,13 @@ class Client:
         headers: dict[str, str],
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=128),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
-            )
         query = {key: value for key, value in params.items() if value is not None} if params else None
         await self._renewal.when_due()
         attempt = 0
         while True:
             attempt += 1
             config = self.config
-            response = await self._session.request(
+            response = await self._connections().request(
                 method,
                 config.server + path,
                 data=data,

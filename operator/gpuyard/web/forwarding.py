@@ -3,7 +3,6 @@
 It must stand behind the gate: the standby asks in its own name, and the caller's token goes no further.
 """
 
-import re
 from collections.abc import Awaitable, Callable
 
 import aiohttp
@@ -14,13 +13,13 @@ from yarl import URL
 from gpuyard.kube import KubeError
 from gpuyard.web.loopback import names_loopback
 from gpuyard.web.passes import audience_at
+from gpuyard.web.reaching import is_address
 from gpuyard.web.site import POLICY
 
 HOP = "X-Gpuyard-Forwarded"
 _ABOUT_THIS_REPLICA = ("/healthz", "/readyz", "/metrics")
 _ASKED_WITH = ("Accept", "Accept-Encoding", "Cache-Control", "If-None-Match")
 _ANSWERED_WITH = ("Content-Type", "Content-Encoding", "Content-Disposition", "ETag", "Cache-Control", "Vary")
-_ADDRESS = re.compile(r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}")
 _PATIENCE = aiohttp.ClientTimeout(sock_connect=2, sock_read=30)
 
 
@@ -40,7 +39,7 @@ class Forwarder:
             return await handler(request)
         if HOP in request.headers:
             return _unavailable("the leader's address leads to a standby; is --pod-ip set on every replica?")
-        if not _ADDRESS.fullmatch(address):
+        if not is_address(address):
             return _unavailable("this replica stands by, and the Lease does not say where the leader is")
         reply = web.StreamResponse(headers=POLICY)
         try:
