@@ -121,5 +121,5 @@ def test_a_pod_that_its_kubelet_evicts_for_its_memory_backs_off_and_its_peer_is_
         task(peer, name="peer", **on("node-1"), **SHORT),
     )
     yard.submit("greedy", *tasks, waitForPodsReady={"backoffLimitCount": 0})
-    status = yard.until("greedy", phase="Deactivated", saying="has larger consumption of memory", timeout=180)
+    status = yard.until("greedy", phase="Deactivated", saying="has larger consumption of memory", timeout=60)
     assert (status["reason"], status.get("failures")) == ("PodEvicted", None)
