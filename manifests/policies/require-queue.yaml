@@ -31,6 +31,14 @@ spec:
         string(o.metadata.?annotations[?'gpuyard.io/seat'].orValue('')),
         string(o.metadata.?annotations[?'gpuyard.io/queued-with-job'].orValue('')),
         string(o.metadata.?labels[?'gpuyard.io/virtual-cluster'].orValue(''))])
+  # What ties a pod to its GpuJob or its Job. Without it the pod would be outside the queue, and never evicted.
+  - name: ties
+    expression: >-
+      variables.versions.map(o,
+        ['run', 'task', 'replica'].map(key, string(o.metadata.?labels[?('gpuyard.io/' + key)].orValue('')))
+        + o.metadata.?ownerReferences.orValue([])
+          .filter(owner, owner.?controller.orValue(false) && owner.kind in ['GpuJob', 'Job'])
+          .map(owner, string(owner.apiVersion) + string(owner.kind) + string(owner.uid)))
   # Only the operator, and admins, may say what gpuyard has decided.
   - name: isGpuyard
     expression: >-
@@ -58,6 +66,9 @@ spec:
     message: >-
       only gpuyard lifts the gate gpuyard.io/admission, and an admitted pod stays in its queue;
       kubectl get gpujobs -o wide says why a pod waits
+  - expression: oldObject == null || variables.ties[0] == variables.ties[1] || variables.isGpuyard
+    reason: Forbidden
+    message: a pod with GPUs keeps its owner and its gpuyard.io labels, so that it stays in the queue
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -65,6 +76,48 @@ metadata:
   name: gpuyard-require-queue
 spec:
   policyName: gpuyard-require-queue
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {gpuyard.io/require-queue: "true"}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuyard-no-orphans
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [gpuyard.io], apiVersions: ["*"], resources: [gpujobs], operations: [DELETE]}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [DELETE]}
+  variables:
+  - name: runs
+    expression: >-
+      request.resource.resource == 'gpujobs' ? has(oldObject.status) && has(oldObject.status.placement)
+      : 'gpuyard.io/admitted' in oldObject.metadata.?annotations.orValue({})
+        && oldObject.status.?active.orValue(0) > 0
+  # A Job that is deleted with no policy at all leaves its pods behind.
+  - name: orphans
+    expression: >-
+      has(request.options.orphanDependents) ? request.options.orphanDependents
+      : has(request.options.propagationPolicy) ? request.options.propagationPolicy == 'Orphan'
+      : request.resource.resource == 'jobs' || 'orphan' in oldObject.metadata.?finalizers.orValue([])
+  validations:
+  - expression: >-
+      !variables.runs || !variables.orphans || authorizer.group('gpuyard.io').resource('gpujobs')
+        .subresource('status').namespace(request.namespace).check('update').allowed()
+    reason: Forbidden
+    message: >-
+      its pods would keep their GPUs outside the queue; delete it with the propagation policy Background,
+      as kubectl does by default
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuyard-no-orphans
+spec:
+  policyName: gpuyard-no-orphans
   validationActions: [Deny]
   matchResources:
     namespaceSelector:

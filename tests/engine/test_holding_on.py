@@ -1,7 +1,10 @@
 """Nobody keeps another team's GPUs by a long grace period, or hides GPUs outside the queue."""
 
+from dataclasses import replace
+
 import pytest
 
+from gpuyard.engine.model import Owner, Pod
 from tests.engine.builders import GUARANTEED, amounts, nodes, task, team
 from tests.support.world import Behaviour, World
 
@@ -92,3 +95,32 @@ def test_a_pod_that_nobody_deletes_is_removed_after_its_grace_period():
     assert w.cycle().hurry == []
     w.now += 60
     assert w.cycle().hurry == list(w.pods)
+
+
+def test_a_copy_of_a_pod_does_not_hide_behind_its_seat():
+    w = World(nodes(1, 8), team("a", gpus=8))
+    w.submit("j", "a", task(1, 4))
+    w.paused = True
+    w.change_pods([replace(w.pods_of("j")[0], name="ns/copy")])
+    w.submit("next", "a", task(1, 4))
+    w.cycle()
+    assert w.status("next") == "WaitingForVictims"
+    w.now += 60
+    assert w.cycle().hurry == ["ns/copy"]
+
+
+def test_a_pod_that_names_no_known_job_is_outside_the_queue():
+    w = World(nodes(1, 8), team("a", gpus=8))
+    w.paused = True
+    w.change_pods([Pod("a/forged", "n0", amounts(gpus=8, pods=1), Owner("nobody", 1, "w", 0), team="a")])
+    w.cycle()
+    w.now += 60
+    w.cycle()
+    assert quota(w, "a") == (8, 0, 8)
+
+
+def test_a_pod_larger_than_its_seat_is_charged_as_it_is():
+    w = World(nodes(1, 8), team("a", gpus=1))
+    w.submit("j", "a", adopted=True)
+    w.change_pods(w.pods_of("j"), requests=amounts(gpus=8, pods=1))
+    assert (w.status("j"), quota(w, "a")) == ("Borrowed", (0, 8, 0))

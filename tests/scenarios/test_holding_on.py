@@ -6,6 +6,7 @@ import time
 import pytest
 
 from gpuyard.api.units import parse_time
+from gpuyard.sandbox import SandboxError
 from tests.controller.yard import manifest
 from tests.scenarios.adopting import batch_job, join
 from tests.scenarios.stage import Stage, flavor, nodes, quota, task, team
@@ -55,8 +56,39 @@ def test_plain_pods_are_charged_to_the_team_of_their_namespace_and_are_in_the_le
     stage.until("strict", "vision", phase="Running")
 
     def history():
-        rows = json.loads(stage.operator.get("/api/history?job=plain")[1])["rows"]
+        status, body = stage.operator.get("/api/history?job=plain")
+        assert status == 200, body
+        rows = json.loads(body)["rows"]
         return len(rows) == 2 and rows
 
     told = [(row["action"], row["team"], row["person"], row["gpus"]) for row in cluster.wait(history)]
     assert sorted(told) == [(action, "a", "namespace:vision", 4) for action in ("Allocate", "Release")]
+
+
+def test_where_the_queue_is_required_a_borrower_cannot_cut_its_pods_loose(stage):
+    cluster = stage.cluster
+    cluster.add_namespace("default", {"gpuyard.io/require-queue": "true"})
+    stage.configure(nodes(1), flavor(), team("a"))
+    stage.run("j")
+    stage.running(join(cluster, batch_job("adopted")), "Borrowed")
+    rules = [
+        {"apiGroups": ["*"], "resources": ["pods", "jobs", "gpujobs"], "verbs": ["get", "patch", "delete"]}
+    ]
+    cluster.create({"kind": "Role", "metadata": {"name": "work"}, "rules": rules})
+    cluster.kubectl("create", "rolebinding", "work", "--role=work", "--user=alice")
+    alice, name = cluster.sandbox.user_kubeconfig("alice"), stage.pods("j")[0]["metadata"]["name"]
+
+    def refusal(*command):
+        try:
+            cluster.kubectl(*command, "--dry-run=server", kubeconfig=alice)
+        except SandboxError as error:
+            return str(error)
+        return ""
+
+    cluster.wait(lambda: "stays in the queue" in refusal("label", "pod", name, "gpuyard.io/run-"))
+    disown = '{"metadata":{"ownerReferences":null}}'
+    assert "stays in the queue" in refusal("patch", "pod", name, "--type=merge", "-p", disown)
+    assert not refusal("label", "pod", name, "mine=yes")
+    for job in ("gpujob/j", "job/adopted"):
+        assert "outside the queue" in refusal("delete", job, "--cascade=orphan")
+        assert not refusal("delete", job)

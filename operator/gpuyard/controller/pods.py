@@ -1,7 +1,7 @@
 """Shows pods to the engine, and remembers which of them belong to which GpuJob."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -35,7 +35,7 @@ class Pods:
         self._state = state
         self._catalog = catalog
         self._wake = wake
-        self._outside: set[str] = set()
+        self._with_devices: dict[str, set[str]] = {}
         self._on_new = on_new
         self._shown: dict[str, Pod] = {}
         self._job_of: dict[str, str] = {}
@@ -64,10 +64,13 @@ class Pods:
             one.cause = cause
             self._show(key, cause.explaining(one.pod) if cause else one.pod)
 
-    def recharge(self) -> None:
-        """Which teams serve which namespaces may have changed."""
-        for key in sorted(self._outside):
-            self._show(key, self._shown[key])
+    def recharge(self, namespaces: Container[str | None]) -> None:
+        """Other teams may serve these namespaces now. None stands for all."""
+        for namespace, keys in list(self._with_devices.items()):
+            if None in namespaces or namespace in namespaces:
+                team = self._catalog.payer(namespace)
+                for key in sorted(key for key in keys if self._shown[key].team != team):
+                    self._show(key, self._shown[key])
 
     def check_seats(self, key_of_job: Callable[[str], str | None]) -> None:
         """Call it once GpuJobs are listed. From then on, a pod can't claim another workload's seat."""
@@ -97,10 +100,11 @@ class Pods:
     def assuming(self, pod: Pod) -> Iterator[None]:
         """The same for a pod that is being ungated, until the feed tells what became of it."""
         self._show(pod.name, pod)
+        shown = self._shown[pod.name]
         try:
             yield
         except Exception:
-            if self._shown.get(pod.name) is pod:
+            if self._shown.get(pod.name) is shown:
                 self._show(pod.name, None)
             raise
 
@@ -139,10 +143,14 @@ class Pods:
         return cause.explaining(pod) if cause else pod
 
     def _show(self, key: str, pod: Pod | None) -> None:
-        self._outside.discard(key)
-        if pod and not pod.owner and holds_devices(pod):
-            self._outside.add(key)
+        namespace = key.partition("/")[0]
+        if pod and holds_devices(pod):
+            self._with_devices.setdefault(namespace, set()).add(key)
             pod = self._catalog.charged(pod)
+        elif keys := self._with_devices.get(namespace):
+            keys.discard(key)
+            if not keys:
+                del self._with_devices[namespace]
         if self._shown.get(key) == pod:
             return
         if pod:

@@ -85,8 +85,8 @@ class Surroundings:
         self.hardware = Hardware(state, catalog, wake)
         self.identity = Identity(wake)
         self.optional = (*self.hardware.dra_feeds, *self.identity.feeds)
-        self.teams_changed = False
-        """Some namespace may be served by other teams now. Whoever acts on that resets it."""
+        self.reassigned: set[str | None] = set()
+        """Namespaces that other teams may serve now, or None for all. Whoever acts on that empties it."""
         self._namespace_labels: dict[str, object] = {}
         self.flavors = Configured(
             resources.RESOURCE_FLAVORS,
@@ -135,7 +135,7 @@ class Surroundings:
         self._state.remove_team(name)
 
     def _teams_changed(self, namespace: str | None = None) -> None:
-        self.teams_changed = True
+        self.reassigned.add(namespace)
         self._jobs.reread(namespace)
 
     def _flavors_changed(self) -> None:

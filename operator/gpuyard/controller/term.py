@@ -133,10 +133,10 @@ class Term:
             self._woken.clear()
             self.vitals.cycles += 1
             touched = self._jobs.refresh()
-            if self._surroundings.teams_changed:
-                self._surroundings.teams_changed = False
-                self._pods.recharge()
+            if reassigned := self._surroundings.reassigned:
+                self._pods.recharge(reassigned)
                 self._surroundings.hardware.recharge()
+                reassigned.clear()
             if first:
                 first = False
                 self._hooks.tell(lambda witness: witness.term_began(self.state, self._statuses))

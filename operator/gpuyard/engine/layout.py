@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 def update(state: State) -> None:
     _update(state)
     residents.recount(state)
-    state.stale_layout, state.overdrawn = state.overdrawn, False
+    state.stale_layout = state.overdrawn
     _update(state)
+    state.overdrawn = False
 
 
 def _update(state: State) -> None:

@@ -329,4 +329,4 @@ class Pod:
     devices: tuple[str, ...] = ()
     """The UUIDs that it holds, if known."""
     team: str = ""
-    """If it is not ours: the team that is charged for its GPUs."""
+    """The team that is charged for its GPUs if no job is."""

@@ -78,7 +78,18 @@ def recount(state: State) -> None:
                 (serial, seat.task, seat.replica): seat for serial, unit in runs for seat in unit.seats
             }
         seat = seats[job].get((owner.serial, owner.task, owner.replica)) if job and owner else None
-        _classify(state, resident, job, seat if seat and seat.host.name == resident.pod.node else None)
+        _classify(state, resident, job, seat if seat and _sits(state, resident, seat) else None)
+
+
+def _sits(state: State, resident: Resident, seat: Seat) -> bool:
+    """A seat stands for one pod. Anyone who may create pods can make a second that claims it."""
+    pod = resident.pod
+    if seat.host.name != pod.node or pod.owner is None or finished(pod):
+        return False
+    first = state.seated.get(pod.owner)
+    if first is None or finished(first.pod):
+        first = state.seated[pod.owner] = resident
+    return first is resident
 
 
 def _classify(state: State, resident: Resident, job: Job | None, seat: Seat | None) -> None:
@@ -112,7 +123,9 @@ def _classify(state: State, resident: Resident, job: Job | None, seat: Seat | No
     if seat and not finished(pod):
         _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
     capped = role is not Role.UNCOUNTED and bool(resident.team) and not lost(state, host)
-    payer = pod.team if role is Role.FIXED and not pod.owner and not lost(state, host) else ""
+    ours = pod.owner and (job or pod.owner.job in state.aside or pod.deleted_by is not None)
+    payer = pod.team if role is Role.FIXED and not ours and not lost(state, host) else ""
+    capped = capped and not payer
     if payer and host and host.node.not_ready_since is not None:
         state.recount_at = min(state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout)
     new = (role, host, requests, devices, capped, payer)
@@ -137,6 +150,7 @@ def _classify(state: State, resident: Resident, job: Job | None, seat: Seat | No
 def _resize(state: State, seat: Seat, requests: Amounts) -> None:
     """Admission plugins may have made the pod cost more, or less, than its template said."""
     if requests != seat.requests and seat in seat.unit.seats:
+        state.overdrawn |= bool(seat.member) and dict(requests).get(seat.shape.resource, 0) > seat.gpus
         state.books.vacate(seat)
         state.books.occupy(replace(seat, requests=requests))
         state.books.keep()
@@ -161,10 +175,10 @@ def _count(state: State, resident: Resident, sign: int) -> None:
             count_caps(tenant, resident.user, resident.requests, resident.personal, sign)
         if resident.account:
             resident.account.stuck += sign * resident.gpus
-        if resident.pod.owner:
-            places.append(state.stuck)
-        elif resident.payer:
+        if resident.payer:
             outside.count(state, resident, sign)
+        elif resident.pod.owner:
+            places.append(state.stuck)
     elif tenant:
         places.append(tenant.leaving)
     for place in places:

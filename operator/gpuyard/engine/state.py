@@ -65,6 +65,7 @@ class State:
         self.jobs: dict[str, Job] = {}
         self.pods: dict[str, Resident] = {}
         self.pods_of: dict[str, dict[Resident, None]] = {}
+        self.seated: dict[Owner, Resident] = {}
         self.aside: set[str] = set()
         self.suspects: dict[str, Suspicion] = {}
         self.failures_on: dict[str, dict[str, float]] = {}
@@ -103,7 +104,7 @@ class State:
         """The GPU pods outside the queue that are charged to a team."""
         self.outside_changed = 0
         self.overdrawn = False
-        """Such a pod has taken quota that queued work was using."""
+        """A pod holds GPUs that quota was not charged for, so all must be counted again."""
         self.extending: dict[Job, None] = {}
         self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}
@@ -224,6 +225,8 @@ class State:
         self.stale_pods.pop(resident, None)
         residents.forget(self, resident)
         if owner := resident.pod.owner:
+            if self.seated.get(owner) is resident:
+                del self.seated[owner]
             del self.pods_of[owner.job][resident]
             if not self.pods_of[owner.job]:
                 del self.pods_of[owner.job]

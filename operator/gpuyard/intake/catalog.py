@@ -85,12 +85,13 @@ class Catalog:
                 return self._rosters[team].person(user)
         return people.Person(user)
 
+    def payer(self, namespace: str) -> str:
+        """The team that is charged for what bypasses the queue there, if just one serves it."""
+        serving = self._teams_serving(namespace)
+        return serving[0] if len(serving) == 1 else ""
+
     def charged(self, pod: Pod) -> Pod:
-        """A pod outside the queue that holds devices, with its namespace's team if that has just one."""
-        if pod.owner or not holds_devices(pod):
-            return pod
-        serving = self._teams_serving(pod.name.partition("/")[0])
-        return replace(pod, team=serving[0] if len(serving) == 1 else "")
+        return replace(pod, team=self.payer(pod.name.partition("/")[0])) if holds_devices(pod) else pod
 
     def templates(self, obj: Json) -> dict[str, Json]:
         """Each task's effective pod template. It shares its parts with `obj`, so copy before changing."""
