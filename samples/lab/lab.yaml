@@ -1,5 +1,5 @@
 # One server whose four A100s are cut into twelve slices, shared by person.
-# Apply the whole directory: kubectl apply -f samples/lab
+# Install gpuyard with its policies, then apply the whole directory: kubectl apply -f samples/lab
 apiVersion: gpuyard.io/v1alpha1
 kind: ResourceFlavor
 metadata: {name: a100-slice}
@@ -16,6 +16,7 @@ spec:
   - {flavor: a100-slice, gpus: 12}
   preemption: {withinTeam: Never}
   jobDefaults: {timeLimit: 48h}
+  maxTimeLimit: 7d
   people:
     atLimit: Queue
     defaultGroup: student

@@ -65,6 +65,14 @@ def ada(cluster):
     return editor
 
 
+def test_the_api_server_finds_no_fault_in_any_policy(cluster):
+    def checked():
+        return [policy["status"].get("typeChecking") for policy in cluster.list("ValidatingAdmissionPolicy")]
+
+    cluster.wait(lambda: None not in checked())
+    assert checked() and not any(checked())
+
+
 def test_the_usual_roles_cover_jobs_but_no_status_and_no_share(cluster, ada):
     viewer, admin = user(cluster, "vic", "view"), user(cluster, "amy", "admin", namespace=None)
     cluster.wait(
@@ -88,8 +96,12 @@ def test_a_job_is_taken_only_from_whoever_could_create_its_pods_and_service(clus
     bob = user(cluster, "bob", "gpuyard-edit")
     cluster.wait(lambda: "bob may not create pods in the namespace default" in bob.create(job("one")))
     assert not ada.create(job("adas"))
+    suspend = {"spec": {"suspend": True, "priority": 3}}
+    assert "names no user" in bob.patch("adas", suspend)
+    cluster.kubectl("create", "clusterrole", "pod-stopper", "--verb=delete", "--resource=pods")
+    user(cluster, "bob", "pod-stopper")
+    cluster.wait(lambda: not bob.patch("adas", suspend))
     assert "may not create pods" in bob.patch("adas", {"spec": {"tasks": [task("other")]}})
-    assert not bob.patch("adas", {"spec": {"suspend": True, "priority": 3}})
 
     cluster.kubectl("create", "clusterrole", "pod-maker", "--verb=create", "--resource=pods")
     user(cluster, "bob", "pod-maker", namespace="kube-public")
@@ -106,7 +118,7 @@ def test_the_verb_run_allows_jobs_in_its_namespace_but_no_plain_pod(cluster):
     bob = user(cluster, "bob", "gpuyard-edit", namespace=None)
     cluster.wait(lambda: "ask an admin for the verb run" in bob.create(job("one")))
     user(cluster, "bob", "runner", "Role")
-    cluster.wait(lambda: not bob.create(job("two", task(replicas=2))))
+    cluster.wait(lambda: not bob.create(job("two", task(replicas=2), user="bob")))
     assert "may not create pods" in bob.create(job("one"), "kube-public")
     assert "forbidden" in bob.create(pod("plain", 1))
 

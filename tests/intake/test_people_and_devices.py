@@ -64,6 +64,32 @@ def test_a_default_limit_fills_a_gap_and_never_undercuts_a_request(resources, mi
 
 
 @pytest.mark.parametrize(
+    ("whole_pod", "millicores"),
+    [({"limits": {"cpu": 6}}, 6000), ({"limits": {"cpu": 0}}, 4000), ({"requests": {"cpu": 90}}, 90_000)],
+)
+def test_resources_of_the_whole_pod_count_too(whole_pod, millicores):
+    task = asking()
+    task["template"]["spec"]["resources"] = whole_pod
+    assert dict(lab().read_job(submitted(task)).tasks[0].limits)["cpu"] == millicores
+
+
+def test_under_a_personal_limit_no_container_is_left_unlimited():
+    catalog = lab(groups=[{"name": "student", "limits": {"cpu": 8}, "workspace": 0}])
+
+    def fault(task, change=lambda spec: spec):
+        answer = change(catalog.templates(submitted(task))["worker"]["spec"])
+        return catalog.read_job(submitted(task), {"worker": answer}).invalid
+
+    requesting, whole_pod = asking(), asking()
+    requesting["template"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": 2}
+    whole_pod["template"]["spec"]["resources"] = {"limits": {"cpu": 2}}
+    assert not fault(requesting) and not fault(whole_pod)
+    assert not fault(requesting, lambda spec: spec | {"initContainers": [{"name": "injected"}]})
+    assert "the container main needs resources.limits.cpu" in fault(asking())
+    assert "needs resources.limits.cpu" in fault(whole_pod, lambda spec: spec | {"resources": None})
+
+
+@pytest.mark.parametrize(
     "spec", [{"containers": "x"}, {"containers": [{"resources": {"limits": {"cpu": "x"}}}]}]
 )
 def test_a_malformed_template_is_still_named_as_such(spec):

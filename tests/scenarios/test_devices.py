@@ -105,11 +105,10 @@ def test_containers_divide_a_pods_gpus_and_cannot_ask_for_others(stage, mode):
     side, setup, two, none, one = seen(stage, "many")
     assert list(map(len, (side, setup, two, none, one))) == [1, 2, 2, 0, 1]
     assert side | two | one == PAIRS[0] | PAIRS[1] and side.isdisjoint(setup)
-    if mode == "VisibleDevices":
-        hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
-        assert hidden in stage.pods("many")[0]["spec"]["containers"][1]["env"]
-        assert hidden in stage.pods("cpu-only")[0]["spec"]["containers"][0]["env"]
-        assert not held(stage, "cpu-only")
+    hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+    assert hidden in stage.pods("many")[0]["spec"]["containers"][1]["env"]
+    assert hidden in stage.pods("cpu-only")[0]["spec"]["containers"][0]["env"]
+    assert not held(stage, "cpu-only")
 
 
 def test_another_pods_claim_is_counted_and_ours_go_with_their_pods(cluster, stage):

@@ -63,7 +63,9 @@ def users(cluster):
     people = Users(cluster)
     cluster.apply(ROOT / "manifests/policies/identity.yaml")
     groups = ["", "apps", "batch", "gpuyard.io"]
-    people.grant("edit", ["create", "get", "patch"], ["--group=lab", f"--user={HUB}"], groups, ["*"])
+    people.grant(
+        "edit", ["create", "get", "patch", "delete"], ["--group=lab", f"--user={HUB}"], groups, ["*"]
+    )
     cluster.wait(lambda: not people.may(ALICE, gpu_job("probe", BOB)))
     return people
 

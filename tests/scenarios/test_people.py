@@ -138,12 +138,19 @@ def test_a_team_says_whether_identity_is_verified(cluster, stage):
     cluster.wait(lambda: not verified())
 
 
-def test_the_lab_is_one_directory_to_apply(cluster, stage):
-    lab = ROOT / "samples/lab"
-    cluster.kubectl("apply", "-f", lab, "-f", lab / "sandbox")
-    cluster.kubectl("apply", "-f", lab / "examples/thesis.yaml")
-    alice = cluster.sandbox.user_kubeconfig("alice@example.edu", ["lab"])
-    cluster.kubectl("apply", "-f", lab / "examples/notebook.yaml", kubeconfig=alice)
-    stage.until("notebook", "lab", phase="Running")
-    stage.reports("Reservation", "thesis", phase="Scheduled", gpus=3)
-    assert "message" not in stage.reports("VirtualCluster", "lab", inQuota=1)
+def test_a_deployment_runs_as_the_person_that_stands_for_its_namespace(cluster, stage):
+    open_lab(stage, defaultGroup=None)
+    spec = asking()["template"]["spec"] | {"schedulingGates": [{"name": "gpuyard.io/admission"}]}
+    labels = {"gpuyard.io/virtual-cluster": "a"}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    body = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
+    cluster.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": body})
+
+    def reasons():
+        return sorted(job.get("status", {}).get("reason", "") for job in cluster.list("GpuJob"))
+
+    cluster.wait(lambda: reasons() == ["InvalidSpec"] * 2)
+    assert "namespace:default is in no group" in cluster.list("GpuJob")[0]["status"]["message"]
+    overrides = [{"user": "namespace:default", "limits": {"gpus": 1}}]
+    stage.configure(lab_team(defaultGroup=None, overrides=overrides))
+    cluster.wait(lambda: reasons() == ["PodsReady", "UserAtLimit"])

@@ -53,7 +53,7 @@ def _as_widely_bound(wanted: Object, bindings: list[Object]) -> Finding:
 
 
 async def _acts(kube: Client, name: str, namespace: str) -> Finding:
-    """The policy on pod rights has no such test, since it rightly refuses an admin nothing."""
+    """The other policies have no such test, since they rightly refuse an admin nothing."""
     if name == names.IDENTITY_POLICY and not await shipped.refuses_forgery(kube, namespace):
         return broken(_INERT)
     if name == _QUEUE_POLICY:

@@ -126,6 +126,7 @@ class Catalog:
         if spec.adopted and team:
             tasks, uncountable = self._on_count_flavors(tasks, team)
             team_fault = team_fault or uncountable
+        invalid = invalid or next(people.unbounded(person, spec, defaulted or {}), "")
         return JobSpec(
             uid=text(metadata.get("uid")),
             name=f"{namespace}/{name_of(obj)}",

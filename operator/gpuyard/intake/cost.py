@@ -28,9 +28,10 @@ def pod_requests(pod_spec: Json, pod_status: Json | None = None) -> Amounts:
 
 
 def pod_limits(pod_spec: Json) -> Amounts:
-    """A pod's `cpu` and `memory` limits. A container without one counts with its request."""
-    total = _at_peak(pod_spec, _limits)
-    total |= _pod_level(mapping(pod_spec, "resources"), "limits")
+    """A pod's `cpu` and `memory` limits. A pod or container without one counts with its request."""
+    whole_pod = mapping(pod_spec, "resources")
+    total = _raise_to(_at_peak(pod_spec, _limits), _pod_level(whole_pod, "requests"))
+    total |= {name: limit for name, limit in _pod_level(whole_pod, "limits").items() if limit}
     return _rounded({name: total[name] for name in ("cpu", "memory") if name in total})
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from gpuyard.intake.cost import amounts
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 
 _VOLUME = "gpuyard-workspace"
+_CONTAINERS = ("initContainers", "containers")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,16 +95,43 @@ def faults(person: Person, spec: JobSpec) -> Iterator[str]:
                 yield f"spec.tasks[{index}].template.spec.volumes: {claim} is another person's workspace"
 
 
+def unbounded(person: Person, spec: JobSpec, defaulted: Mapping[str, Json]) -> Iterator[str]:
+    """Containers that could use any amount of something that the person has a limit of.
+
+    Only the API server's version of a pod tells: a LimitRange adds limits, and an older one drops the pod's.
+    """
+    for index, task in enumerate(() if spec.adopted else spec.tasks):
+        pod, written = defaulted.get(task.name, {}), mapping(task.template, "spec")
+        for key in _CONTAINERS:
+            own = [container.get("name") for container in mappings(written.get(key))]
+            for container in mappings(pod.get(key)):
+                for name in sorted(_bounded(person) - _limited(pod) - _limited(container)):
+                    if container.get("name") in own:
+                        yield (
+                            f"spec.tasks[{index}].template.spec.{key}: {person.user} has a limit of {name}, "
+                            f"so the container {container['name']} needs resources.limits.{name}"
+                        )
+
+
+def _bounded(person: Person) -> set[str]:
+    return {"cpu", "memory"} & dict(person.limits).keys()
+
+
+def _limited(holder: Json) -> set[str]:
+    """To a kubelet, a limit of 0 is no limit."""
+    return {name for name, amount in amounts(mapping(holder, "resources", "limits")) if amount}
+
+
 def personalised(template: Json, person: Person) -> Json:
     """An effective template with the person's default limits and workspace. A malformed part stays as is."""
-    if not (person.pod_defaults or person.workspace):
+    wanted = dict.fromkeys(sorted(_bounded(person)), "0") | person.pod_defaults
+    if not (wanted or person.workspace):
         return template
     spec = dict(template["spec"])
-    whole_pod = mapping(spec, "resources", "limits")
-    defaults = {name: amount for name, amount in person.pod_defaults.items() if name not in whole_pod}
+    defaults = {name: amount for name, amount in wanted.items() if name not in _limited(spec)}
     volumes = spec.get("volumes") or []
     mount = bool(person.workspace) and isinstance(volumes, list)
-    for key in ("initContainers", "containers"):
+    for key in _CONTAINERS:
         if spec.get(key) and mappings(spec[key]) == spec[key]:
             limited = [_with_limits(container, defaults) for container in spec[key]]
             spec[key] = [_with_workspace(container) for container in limited] if mount else limited
@@ -120,9 +148,9 @@ def _with_limits(container: Json, defaults: dict[str, str]) -> Json:
     limits = dict(resources.get("limits") or {})
     for name, default in defaults.items():
         with suppress(ValueError):
-            # To a kubelet, a limit of 0 is no limit.
-            if not millis(limits.get(name) or 0):
-                limits[name] = max(default, mapping(resources, "requests").get(name) or 0, key=millis)
+            fill = max(default, mapping(resources, "requests").get(name) or 0, key=millis)
+            if millis(fill) and not millis(limits.get(name) or 0):
+                limits[name] = fill
     return {**container, "resources": {**resources, "limits": limits}}
 
 

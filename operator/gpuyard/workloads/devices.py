@@ -1,7 +1,7 @@
 """Hands a pod the very devices that the engine chose, in place of the extended resource that it asked for."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
@@ -22,10 +22,12 @@ def assign(pod: Object, spot: Spot, flavors: Mapping[str, FlavorSpec]) -> Object
         raise Refused(f"its flavor {spot.flavor} was deleted before its pods were made")
     shares = _shares(spec, flavor.resource_name if flavor else "")
     wanted = max((share.stop for key in _KINDS for share in shares[key]), default=0)
+    offered = {other.resource_name for other in flavors.values()}
+    spec |= {key: [_blinded(c, offered) for c in spec[key]] for key in _KINDS if spec.get(key)}
     if flavor and wanted and flavor.devices.assignment == "Count":
         return None
     if not (flavor and wanted):
-        # A pod without GPUs may land on any node, and CUDA's images ask to see every GPU there.
+        # It may land on any node, and not even its own variable may name devices that gpuyard hands out.
         if any(other.devices.assignment == "VisibleDevices" for other in flavors.values()):
             spec |= {key: [_seeing(c, ()) for c in spec[key]] for key in _KINDS if spec.get(key)}
         return None
@@ -67,6 +69,14 @@ def _without(container: Object, resource: str) -> Object:
     for side in filter(resources.get, ("limits", "requests")):
         resources[side] = {name: amount for name, amount in resources[side].items() if name != resource}
     return {**container, "resources": resources}
+
+
+def _blinded(container: Object, offered: Container[str]) -> Object:
+    """CUDA's images ask to see every GPU of the node, and get them unless a device plugin says which."""
+    limits = amounts((container.get("resources") or {}).get("limits"))
+    served = any(n and (name in offered or "gpu" in name.lower()) for name, n in limits)
+    stated = any(v.get("name") == names.VISIBLE_DEVICES_ENV for v in container.get("env") or ())
+    return container if served or stated else _seeing(container, ())
 
 
 def _seeing(container: Object, uuids: Sequence[str]) -> Object:

@@ -1,1 +1,0 @@
-../../manifests/policies/identity.yaml
