@@ -32,10 +32,12 @@ networkPolicy:
   extraFrom: []
 
 monitoring:
-  # A PodMonitor and the alerts, which need the Prometheus Operator's CRDs. Give Prometheus's namespace the
-  # label gpuyard.io/observer=true.
+  # A ServiceMonitor and the alerts, which need the Prometheus Operator's CRDs. docs/monitoring.md says how to
+  # let Prometheus in.
   prometheusOperator: false
   # On those two, for a Prometheus that selects by label.
   labels: {}
+  # A Secret in gpuyard-system whose key `token` Prometheus sends in place of its ServiceAccount's.
+  tokenSecret: ""
   # The dashboard, as a ConfigMap for Grafana's sidecar.
   grafana: false

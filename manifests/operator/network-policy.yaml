@@ -1,4 +1,4 @@
-# The operator's port shows every team's work and asks for no login, so users' pods must not reach it.
+# The operator checks its callers itself. This spares it the connections of pods that have no business there.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -21,10 +21,3 @@ spec:
     - namespaceSelector:
         matchLabels:
           gpuyard.io/observer: "true"
-    # The API server's proxy, where it comes through Konnectivity. Elsewhere, add its addresses.
-    - namespaceSelector:
-        matchLabels:
-          kubernetes.io/metadata.name: kube-system
-      podSelector:
-        matchLabels:
-          k8s-app: konnectivity-agent

@@ -19,7 +19,7 @@ def test_each_piece_of_advice_is_given_only_for_the_values_that_need_it(cluster)
         ("replicas=0", "no operator runs", "rollout status"),
         ("extraArgs={--observe-only}", "starts and evicts nothing", "GPU-hours are lost"),
         ("extraArgs={--database-url=postgresql://db/yard}", None, "create secret"),
-        ("networkPolicy.enabled=false", "every pod can read", None),
+        ("monitoring.prometheusOperator=true", "--clusterrole=gpuyard-metrics", None),
     ):
         said = notes(cluster, value)
         assert "docs/install.md" in said and "postgresql://db" not in said

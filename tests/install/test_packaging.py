@@ -8,6 +8,7 @@ import yaml
 
 from gpuyard.api.crds import definitions
 from gpuyard.controller.settings import ENV_PREFIX, OperatorSettings
+from gpuyard.kube.config import SERVICE_ACCOUNT
 from tests.install.shipped import CHART, MANIFESTS, ROOT, charted, kustomized, objects, pod_spec, run
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -65,10 +66,14 @@ def test_each_value_of_the_chart_has_its_effect(tmp_path):
     secret = {"secretKeyRef": {"name": "db-app", "key": "uri", "optional": True}}
     assert {"name": "GPUYARD_DATABASE_URL", "valueFrom": secret} in container["env"]
     assert peer in rendered["NetworkPolicy", "gpuyard"]["spec"]["ingress"][0]["from"]
-    alerts, monitor = rendered["PrometheusRule", "gpuyard"], rendered["PodMonitor", "gpuyard"]
+    alerts, monitor = rendered["PrometheusRule", "gpuyard"], rendered["ServiceMonitor", "gpuyard"]
     assert alerts["spec"] == yaml.safe_load((MANIFESTS / "monitoring/alerts.yaml").read_text())
     assert monitor["metadata"]["labels"] == alerts["metadata"]["labels"] == {"release": "ours"}
-    assert monitor["spec"]["selector"] == rendered["Deployment", "gpuyard"]["spec"]["selector"]
+    assert monitor["spec"]["selector"]["matchLabels"] == rendered["Service", "gpuyard"]["metadata"]["labels"]
+    assert monitor["spec"]["endpoints"][0]["bearerTokenFile"] == str(SERVICE_ACCOUNT / "token")
+    with_secret = charted("--set", "monitoring.prometheusOperator=true,monitoring.tokenSecret=scraper")
+    [endpoint] = with_secret["ServiceMonitor", "gpuyard"]["spec"]["endpoints"]
+    assert endpoint["authorization"]["credentials"]["name"] == "scraper" and "bearerTokenFile" not in endpoint
     dashboard = json.loads(rendered["ConfigMap", "gpuyard-grafana"]["data"]["gpuyard.json"])
     assert dashboard == json.loads((MANIFESTS / "monitoring/grafana.json").read_text())
     assert ("Namespace", "gpuyard-system") not in rendered

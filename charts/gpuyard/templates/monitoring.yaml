@@ -1,7 +1,8 @@
 {{- if .Values.monitoring.prometheusOperator }}
 ---
+# Unlike a PodMonitor, it can send Prometheus's own token. It too scrapes each replica.
 apiVersion: monitoring.coreos.com/v1
-kind: PodMonitor
+kind: ServiceMonitor
 metadata:
   name: gpuyard
   namespace: gpuyard-system
@@ -10,8 +11,17 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: gpuyard
-  podMetricsEndpoints:
+  endpoints:
   - port: http
+    {{- with .Values.monitoring.tokenSecret }}
+    authorization:
+      credentials: {name: {{ quote . }}, key: token}
+    {{- else }}
+    bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+    {{- end }}
+    # Users' queries may name the job.
+    relabelings:
+    - {action: replace, targetLabel: job, replacement: gpuyard-system/gpuyard}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

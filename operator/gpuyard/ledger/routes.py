@@ -47,7 +47,7 @@ def routes(location: Location) -> list[web.AbstractRouteDef]:
 
 
 def _refusal(status: int, message: str) -> web.Response:
-    """Shaped like the API server's errors, among which it arrives through `pods/proxy`."""
+    """Shaped like the API server's errors, so that one reader serves for both."""
     return web.json_response(
         {"kind": "Status", "code": status, "reason": "Ledger", "message": message}, status=status
     )
