@@ -163,8 +163,10 @@ def test_an_upgrade_to_another_image_and_user_rolls_without_touching_work(cluste
     ]
     old = {pod["metadata"]["name"] for pod in cluster.operator_pods()}
 
-    cluster.install(patches=[{"target": {"kind": "Deployment"}, "patch": json.dumps(changes)}])
-    cluster.wait(lambda: leader(cluster) and leader(cluster) not in old, timeout=10)  # a Lease lasts 15 s
+    with cluster.network(), dashboard(cluster.kubeconfig, "--no-browser") as url:
+        cluster.install(patches=[{"target": {"kind": "Deployment"}, "patch": json.dumps(changes)}])
+        cluster.wait(lambda: leader(cluster) and leader(cluster) not in old, timeout=10)  # a Lease lasts 15 s
+        cluster.wait(lambda: "bystander" in cluster.http(f"{url}api/overview")[1])
     assert in_pod(cluster, leader(cluster), "id", "-u") == "1000680000\n"
     assert bystander() and yard.status("waiting")["scheduler"]["queuedAt"] == queued
 

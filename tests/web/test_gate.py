@@ -45,7 +45,11 @@ def guarded(serve, kube, clock):
         return web.Response(text="hello")
 
     async def start(**options):
-        return (await serve([web.get("/", hello)], Gate(kube, OBSERVE, **options).middleware)).port
+        return (
+            await serve(
+                [web.get("/", hello), web.get("/healthz", hello)], Gate(kube, OBSERVE, **options).middleware
+            )
+        ).port
 
     return start
 
@@ -109,7 +113,10 @@ async def test_a_flood_of_new_tokens_reaches_neither_the_api_server_nor_other_ca
     assert await status(port, rotated) == 200
 
 
-async def test_many_refusals_are_held_back_but_an_admitted_caller_is_not(guarded, observer, monkeypatch):
+@pytest.mark.parametrize(("path", "answer"), [("/", 401), ("/healthz", 200)])
+async def test_a_flood_is_held_back_but_an_admitted_caller_is_not(
+    guarded, observer, monkeypatch, path, answer
+):
     async def hold(_):
         held.append(True)
         await released.wait()
@@ -118,13 +125,13 @@ async def test_many_refusals_are_held_back_but_an_admitted_caller_is_not(guarded
     monkeypatch.setattr("gpuyard.web.gate.asyncio", SimpleNamespace(sleep=hold))
     port = await guarded()
     for _ in range(200):
-        assert await status(port) == 401
-    late = asyncio.create_task(status(port))
+        assert (await ask(port, path))[0] == answer
+    late = asyncio.create_task(ask(port, path))
     while not held and not late.done():
         await asyncio.sleep(0.01)
     assert await status(port, observer) == 200 and not late.done()
     released.set()
-    assert await late == 401
+    assert (await late)[0] == answer
 
 
 async def test_a_right_that_is_taken_away_ends_soon(cluster, guarded, clock, observer):

@@ -43,16 +43,19 @@ class Gate:
         self._also = also or {}
         self._trust_loopback = trust_loopback
         self._prompt_refusals = Budget(100, 200)
+        self._prompt_probes = Budget(100, 200)
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.rel_url.raw_path in _OPEN or (self._trust_loopback and is_local(request)):
+        if self._trust_loopback and is_local(request):
+            return await handler(request)
+        if request.rel_url.raw_path in _OPEN:
+            await _pace(self._prompt_probes)
             return await handler(request)
         refusal = await self._refusal(request)
         if refusal is None:
             return await handler(request)
-        if not self._prompt_refusals.take():  # a connection that waits costs the loop nothing
-            await asyncio.sleep(_HELD_BACK_SECONDS)
+        await _pace(self._prompt_refusals)
         return refusal
 
     async def _refusal(self, request: web.Request) -> web.Response | None:
@@ -73,6 +76,12 @@ class Gate:
             case 429:
                 return _refuse(429, "too many new tokens have come to check this one; try again")
         return _refuse(503, "the API server could not be asked about this token; the pod's log says why")
+
+
+async def _pace(prompt: Budget) -> None:
+    """Slows a flood, since a connection that waits costs the loop nothing. A kubelet's probe can wait too."""
+    if not prompt.take():
+        await asyncio.sleep(_HELD_BACK_SECONDS)
 
 
 def _refuse(status: int, why: str) -> web.Response:
