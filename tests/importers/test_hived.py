@@ -30,6 +30,10 @@ def test_cells_above_at_and_below_the_node_keep_their_shapes_and_a_pinned_one_ad
     }
 
 
+def test_the_readiness_timeout_that_hived_lacks_is_named():
+    assert "approximated: a gang that is not ready in time" in run(SAMPLE)[1]
+
+
 def test_the_older_spelling_of_pinned_cells_means_the_same():
     older = SAMPLE.replace("pinnedCellId", "reservationId").replace("pinnedCells", "reservedCells")
     specs, notes = run(older)

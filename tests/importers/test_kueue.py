@@ -232,6 +232,59 @@ def test_wait_for_pods_ready_keeps_kueues_defaults(given, expected, says):
     assert says in notes
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        [],
+        [configuration("v1beta2") | {"waitForPodsReady": None}],
+        [configuration("v1beta2", timeout="1m") | {"featureGates": {"DisableWaitForPodsReady": True}}],
+    ],
+)
+def test_a_set_up_without_a_readiness_timeout_gets_no_short_one(given):
+    specs, notes, _ = run(queue("a"), *given)
+    assert specs["a"]["jobDefaults"] == {"waitForPodsReady": {"timeout": "365d"}}
+    assert any("waitForPodsReady" in line and "365d" in line for line in notes.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("resourceClaims", [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]),
+        ("nodeName", "n1"),
+        ("schedulerName", "volcano"),
+        ("schedulingGates", [{"name": "example.com/wait"}]),
+        ("parallelism", 5001),
+    ],
+)
+def test_a_job_that_the_operator_would_refuse_is_named(key, value):
+    given = job()
+    assert "can't run" not in run(queue("a"), local("default"), given)[1]
+    (given["spec"] if key == "parallelism" else given["spec"]["template"]["spec"])[key] = value
+    _, notes, _ = run(queue("a"), local("default"), given)
+    [line] = (line for line in notes.splitlines() if "to do: the Job can't run" in line)
+    assert f"spec.{key}" in line
+
+
+def test_kueues_defaults_that_change_are_named_though_the_input_does_not_state_them():
+    mapped = {"deviceClassMappings": [{"name": "x.io/gpu", "deviceClassNames": ["gpu.x.io"]}]}
+    _, notes, _ = run(
+        obj("ResourceFlavor", "f", nodeLabels={"a": "b"}),
+        queue("a", has(GPU, 1), has("cpu", 1), cohortName="c"),
+        configuration("v1beta2", timeout="1m") | {"resources": mapped},
+        priority_class("default", 5),
+    )
+    for words in (
+        "queueingStrategy: approximated",
+        "fairSharing: approximated",
+        "any amount of memory;",
+        "no longer kept to these nodes",
+        "recoveryTimeout: approximated",
+        "deviceClassMappings[0]: to do",
+        "names no class has the priority 0",
+    ):
+        assert words in notes
+
+
 def test_jobs_are_relabelled_suspended_and_keep_the_order_of_their_priorities():
     labels = {
         "kueue.x-k8s.io/priority-class": "mid",

@@ -36,6 +36,10 @@ def add_teams(out: Translation, clusters: Field, hardware: Hardware) -> None:
         cluster.to_do(
             "every namespace may submit, as in HiveD; replace namespaceSelector with its namespaces"
         )
+        cluster.approximate(
+            "a gang that is not ready in time is requeued, as it is not in HiveD; if its images or data "
+            "take long to load, set jobDefaults.waitForPodsReady.timeout"
+        )
         for name, pin in pins.items():
             _reserve(out, reservations[name], pin, teams[old])
     for pin in unclaimed.values():

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from gpuyard.api.kinds import VirtualCluster
 from gpuyard.api.manifests import Manifest
-from gpuyard.importers.kueue.configuration import wait_for_pods_ready
+from gpuyard.importers.kueue.configuration import note_device_classes, wait_for_pods_ready
 from gpuyard.importers.kueue.flavors import add_flavors
 from gpuyard.importers.kueue.jobs import QUEUE_LABEL, job_for, priorities_of
 from gpuyard.importers.kueue.quotas import Quotas
@@ -38,6 +38,7 @@ def translate(manifests: Iterable[Manifest], gpu_resources: Collection[str] = ()
     flavors = add_flavors(out, found["ResourceFlavor"], found["Topology"], quotas)
     local_queues = read_local_queues(found["LocalQueue"].values(), teams)
     readiness = wait_for_pods_ready(found["Configuration"].get(""), list(queues.values()))
+    note_device_classes(found["Configuration"].get(""))
     for name, queue in queues.items():
         if teams[name] != name:
             queue["metadata"]["name"].approximate(f"is named {teams[name]}")

@@ -1,4 +1,4 @@
-"""The waitForPodsReady of Kueue's Configuration as every team's default."""
+"""Kueue's Configuration. Its waitForPodsReady becomes every team's default."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +12,22 @@ _MOST_REQUEUES = 1000
 
 def wait_for_pods_ready(configuration: Field | None, queues: Sequence[Field]) -> dict[str, Any]:
     if configuration is None or not configuration["waitForPodsReady"]:
-        if queues:
-            (configuration["waitForPodsReady"] if configuration else queues[0]).approximate(
-                "the input has no waitForPodsReady, so all teams have gpuyard's own readiness timeout"
-            )
-        return {}
+        if not queues:
+            return {}
+        # The input doesn't tell Kueue's version, and the longer timeout evicts no job that ran there.
+        (configuration["waitForPodsReady"] if configuration else queues[0]).approximate(
+            "the input has no waitForPodsReady, which Kueue before 0.19 takes as off, so every team's "
+            f"jobDefaults.waitForPodsReady.timeout is {_NEVER}; the default of 0.19 and later is 30m"
+        )
+        return {"timeout": _NEVER}
     field = configuration["waitForPodsReady"]
     if not queues:
         field.drop("it is a setting of teams, and the input has no ClusterQueue")
         return {}
     v1beta1 = configuration["apiVersion"].text().endswith("v1beta1")
-    if v1beta1 and not field["enable"].flag():
+    if configuration["featureGates"]["DisableWaitForPodsReady"].flag() or (
+        v1beta1 and not field["enable"].flag()
+    ):
         field.take()
         field.approximate(f"it is not enabled; it can't be turned off here, so the timeout is {_NEVER}")
         return {"timeout": _NEVER}
@@ -31,6 +36,10 @@ def wait_for_pods_ready(configuration: Field | None, queues: Sequence[Field]) ->
         settings["recoveryTimeout"] = _duration(recovery) or _NEVER
         if not _duration(recovery):
             recovery.approximate(f"it can't be turned off, so it is {_NEVER}")
+    else:
+        recovery.approximate(
+            f"a job that is unready for {settings['timeout']} is requeued; Kueue before 0.16 let it run on"
+        )
     if field["blockAdmission"].flag():
         field["blockAdmission"].drop("every pod has a node before its gang starts, so gangs can't deadlock")
     return settings | _backoff(field["requeuingStrategy"])
@@ -63,3 +72,12 @@ def _backoff(strategy: Field) -> dict[str, int]:
             f"a job is deactivated after {requeues} requeues, when the delay is backoffMaxSeconds"
         )
     return settings | {"backoffLimitCount": count}
+
+
+def note_device_classes(configuration: Field | None) -> None:
+    for mapping in configuration["resources"]["deviceClassMappings"].items() if configuration else ():
+        mapping.take()
+        mapping.to_do(
+            f"{mapping['name'].text()} needs a flavor with devices.assignment DRA and a deviceClassName; "
+            "only GpuJobs can run on it"
+        )

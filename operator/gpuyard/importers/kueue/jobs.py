@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from gpuyard.api.names import GROUP, MAX_PRIORITY
+from gpuyard.api.names import ADMISSION_GATE, GROUP, MAX_PODS, MAX_PRIORITY
 from gpuyard.importers.kueue.teams import TEAM_LABEL, LocalQueues
 from gpuyard.importers.source import Field
 from gpuyard.importers.translation import BOOKKEEPING, LAST_APPLIED, filled
+from gpuyard.intake import templates
 
 _KUEUE = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{_KUEUE}queue-name"
@@ -34,6 +35,8 @@ def priorities_of(classes: Mapping[str, Field]) -> dict[str, int]:
                 f"is {priority}, since priorities run from 0 to {MAX_PRIORITY}"
             )
         classes[name]["metadata"]["name"].to_do(f"annotate this class's jobs {_PRIORITY}={priority}")
+        if name == "default":
+            classes[name].approximate("a job that names no class has the priority 0, and not this one")
         priorities[name] = priority
     return priorities
 
@@ -48,6 +51,7 @@ def job_for(job: Field, local_queues: LocalQueues, priorities: Mapping[str, int]
         meta["generateName"].to_do("kubectl apply needs a name, so use kubectl create")
     if meta["uid"]:
         job.to_do("this Job is in a cluster already; delete it there before you apply this one")
+    _note_obstacles(job["spec"])
     annotations = _annotations(job, priorities)
     generated = not job["spec"]["manualSelector"].flag() and bool(job["spec"]["selector"])
     metadata = _metadata(meta, generated)
@@ -81,6 +85,25 @@ def _why_not(job: Field, team: str | None) -> str | None:
     if job["metadata"]["ownerReferences"].raw:
         return "another object made it; change that object's template instead"
     return None
+
+
+def _note_obstacles(spec: Field) -> None:
+    """What Kueue takes and the operator refuses."""
+    pod = spec["template"]["spec"]
+    until = "the Job can't run until you change this"
+    for fault in templates.faults({"spec": pod.raw}):
+        path, _, problem = fault.partition(": ")
+        key = path.removeprefix("spec.")
+        if key in pod.entries() and key != "schedulingGates":
+            pod[key].to_do(f"{until}: {problem}")
+        elif key not in ("schedulingGates", "containers"):
+            pod.to_do(f"{until}: {key}: {problem}")
+    for gate in pod["schedulingGates"].items():
+        if not gate["name"].text().startswith(_KUEUE) and gate["name"].raw != ADMISSION_GATE:
+            gate.to_do(f"{until}: its pods would hold GPUs behind this gate; remove it")
+    width = [spec[key].integer() for key in ("parallelism", "completions") if spec[key]]
+    if spec["parallelism"] and min(width) > MAX_PODS:
+        spec["parallelism"].to_do(f"{until}: at most {MAX_PODS} pods start together")
 
 
 def _annotations(job: Field, priorities: Mapping[str, int]) -> dict[str, str]:

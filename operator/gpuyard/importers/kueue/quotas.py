@@ -31,6 +31,7 @@ class Quotas:
     ) -> None:
         self._gpu_resources = gpu_resources
         self.grants = {name: list(_grants(queue["spec"])) for name, queue in queues.items()}
+        self._groups = {name: queue["spec"]["resourceGroups"] for name, queue in queues.items()}
         self._parents = {
             name: c["spec"].either("parentName", "parent").text("") for name, c in cohorts.items()
         }
@@ -74,6 +75,11 @@ class Quotas:
         if quotas and not self.shares(queue):
             cohort.approximate("with no cohort the team borrows nothing, but others may borrow its idle GPUs")
         limits = {resource: self._limit(queue, parts) for resource, parts in others.items()}
+        if uncovered := [name for name in ("cpu", "memory") if name not in others]:
+            self._groups[queue].approximate(
+                f"jobs may request any amount of {' and '.join(uncovered)}; "
+                "Kueue admits none that requests a resource which its queue doesn't cover"
+            )
         return filled(quotas=quotas, limits=limits)
 
     def _limit(self, queue: str, grants: list[Grant]) -> int | str:

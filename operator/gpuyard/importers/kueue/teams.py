@@ -84,6 +84,14 @@ def policies(spec: Field, *, shares: bool) -> dict[str, Any]:
         spec["queueingStrategy"].approximate(
             "holdAfter: 0s keeps room for the first job in line, but jobs that don't delay it still pass"
         )
+    else:
+        spec["queueingStrategy"].approximate(
+            "once the first job in line has waited for holdAfter, later jobs pass only if they don't delay it"
+        )
+    if shares:
+        spec["fairSharing"].approximate(
+            "is always on: a borrower can be evicted for another team that has borrowed less by weight"
+        )
     spec["flavorFungibility"].drop("a team's flavors are tried in order, and this can't be tuned")
     return settings
 
