@@ -122,3 +122,53 @@ spec:
   matchResources:
     namespaceSelector:
       matchLabels: {gpuyard.io/require-queue: "true"}
+---
+# Nor through DRA. A pod names only a claim, so it is the claim that is refused.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuyard-require-queue-claims
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [resource.k8s.io]
+      apiVersions: ["*"]
+      resources: [resourceclaims, resourceclaimtemplates]
+      operations: [CREATE]
+  matchConditions:
+  # It makes the claim for a pod's extended resource, which the policy above has seen.
+  - name: not-the-scheduler
+    expression: request.userInfo.username != 'system:kube-scheduler'
+  variables:
+  - name: requests
+    expression: >-
+      (request.kind.kind == 'ResourceClaim' ? dyn(object).spec : dyn(object).spec.spec)
+      .?devices.?requests.orValue([])
+  # Add the deviceClassName of any flavor that this expression doesn't cover.
+  - name: asksForGpus
+    expression: >-
+      variables.requests.exists(r, ([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).exists(one,
+        one.?deviceClassName.orValue('').matches('(^|[.-])(v?gpu|mig)([.-]|$)')))
+  - name: madeByAController
+    expression: >-
+      dyn(object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && !owner.apiVersion.startsWith('gpuyard.io/'))
+  validations:
+  - expression: >-
+      !variables.asksForGpus || !variables.madeByAController
+      && authorizer.group('gpuyard.io').resource('gpujobs').subresource('status')
+        .namespace(request.namespace).check('update').allowed()
+    reason: Forbidden
+    message: GPUs in this namespace go through the queue. Submit a GpuJob, and gpuyard makes its claims
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuyard-require-queue-claims
+spec:
+  policyName: gpuyard-require-queue-claims
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {gpuyard.io/require-queue: "true"}

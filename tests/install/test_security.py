@@ -151,6 +151,32 @@ def test_a_jobs_pods_meet_the_namespaces_rules_and_stay_in_it(cluster, operator,
     assert [ref["name"] for ref in made["metadata"]["ownerReferences"]] == ["stray"]
 
 
+def test_where_the_queue_is_required_only_the_operator_claims_gpus(cluster, ada):
+    def claim(request, kind="resourceclaims", who=ada, owners=()):
+        spec = {"devices": {"requests": [{"name": "one", **request}]}}
+        body = {"metadata": {"name": "c", "ownerReferences": owners}}
+        body["spec"] = spec if kind == "resourceclaims" else {"spec": spec}
+        path = f"/apis/resource.k8s.io/v1/namespaces/default/{kind}"
+        return who.refusal(lambda kube: kube.request("POST", path, body, params={"dryRun": "All"}))
+
+    gpu = {"exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    assert not claim(gpu)
+    cluster.add_namespace("default", {"gpuyard.io/require-queue": "true"})
+    cluster.wait(lambda: "go through the queue" in claim(gpu))
+    either = {"firstAvailable": [{"name": "slice", "deviceClassName": "mig.nvidia.com"}]}
+    assert "go through the queue" in claim(either, "resourceclaimtemplates")
+    assert not claim({"exactly": {"deviceClassName": "rdma.example.com"}})
+    owner = {
+        "apiVersion": "gpuyard.io/v1alpha1",
+        "kind": "GpuJob",
+        "name": "j",
+        "uid": "u",
+        "controller": True,
+    }
+    assert "go through the queue" in claim(gpu, owners=[owner])
+    assert not claim(gpu, who=User(cluster, ACCOUNT), owners=[owner])
+
+
 def test_the_operator_passes_every_policy_but_lends_nobody_its_name(cluster, operator, yard, ada):
     cluster.add_namespace("default", {"gpuyard.io/require-queue": "true"})
     yard.set_up()
