@@ -35,8 +35,8 @@ def add_flavors(
             out.add(ResourceFlavor, name, _spec(flavor["spec"], resource, topologies), flavor)
     for old in flavors.keys() - resources.keys():
         flavors[old].drop("no ClusterQueue has GPUs of it; jobs without GPUs choose their nodes themselves")
-    others = {g.flavor for grants in quotas.grants.values() for g in grants if not quotas.is_gpu(g.resource)}
-    for old in sorted(flavors.keys() & resources.keys() & others):
+    mixed = {g.flavor for grants in quotas.grants.values() for g in grants if not quotas.is_gpu(g.resource)}
+    for old in sorted(flavors.keys() & resources.keys() & mixed):
         if _labels(flavors[old]["spec"]):
             flavors[old]["spec"]["nodeLabels"].approximate(
                 "jobs without GPUs are no longer kept to these nodes"
