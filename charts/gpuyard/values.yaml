@@ -22,7 +22,9 @@ podSecurityContext: {}
 createNamespace: true
 
 ledger:
-  # A Secret in gpuyard-system with a postgresql:// URL. Without it, history goes with each pod.
+  # Of the volume that keeps history and GPU-hours. By default the cluster's default.
+  storageClassName: ""
+  # A Secret in gpuyard-system with a postgresql:// URL. If it exists, there is no volume.
   secretName: gpuyard-ledger
   secretKey: url
 

@@ -79,6 +79,13 @@ groups:
     annotations:
       summary: The ledger's backlog has not shrunk for ten minutes.
       description: Entries wait in the operator's memory, and a restart loses them. Look for "cannot write the ledger" in its log.
+  - alert: GpuyardLedgerNotStored
+    expr: max(gpuyard_ledger_failing) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Nothing stores the ledger.
+      description: History and GPU-hours wait in the leader's memory. gpuyard doctor says what to mend.
   - alert: GpuyardLedgerGap
     expr: max(gpuyard_ledger_gap) > 0
     for: 2m

@@ -135,6 +135,18 @@ tests:
         description: Entries wait in the operator's memory, and a restart loses them. Look for "cannot write the ledger" in its log.
 - interval: 1m
   input_series:
+  - {series: 'gpuyard_ledger_failing', values: 0x20 1x3 0x5 1x30}
+  alert_rule_test:
+  - {alertname: GpuyardLedgerNotStored, eval_time: 24m}
+  - alertname: GpuyardLedgerNotStored
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: Nothing stores the ledger.
+        description: History and GPU-hours wait in the leader's memory. gpuyard doctor says what to mend.
+- interval: 1m
+  input_series:
   - {series: 'gpuyard_ledger_gap', values: 0x29 1x30}
   alert_rule_test:
   - {alertname: GpuyardLedgerGap, eval_time: 29m}

@@ -45,7 +45,9 @@ spec:
         - name: GPUYARD_POD_IP
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
-        # Without this Secret, each pod keeps a ledger of its own in the volume `state`, and loses it.
+        # Without the Secret below, the leader runs a pod that keeps the ledger on a volume: see ledger.yaml.
+        - name: GPUYARD_LEDGER_KEEPER
+          value: "true"
         - name: GPUYARD_DATABASE_URL
           valueFrom:
             secretKeyRef: {name: gpuyard-ledger, key: url, optional: true}
@@ -76,6 +78,11 @@ spec:
         volumeMounts:
         - {name: state, mountPath: /var/lib/state}
         - {name: tmp, mountPath: /tmp}
+        - {name: ledger-token, mountPath: /var/run/secrets/gpuyard.io/ledger, readOnly: true}
       volumes:
       - {name: state, emptyDir: {}}
       - {name: tmp, emptyDir: {}}
+      - name: ledger-token
+        projected:
+          sources:
+          - serviceAccountToken: {audience: gpuyard-ledger, path: token}

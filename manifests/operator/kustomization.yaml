@@ -1,11 +1,11 @@
-# Everything but the CRDs. Deleting this leaves running work alone.
+# Everything but the CRDs and the namespace. Deleting this leaves running work and the ledger's volume alone.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-- namespace.yaml
 - rights.yaml
 - user-roles.yaml
 - deployment.yaml
 - service.yaml
+- ledger.yaml
 - network-policy.yaml
 - ../policies

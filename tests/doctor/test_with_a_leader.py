@@ -5,6 +5,7 @@ from contextlib import closing
 
 import yaml
 
+from gpuyard.ledger.keeper import objects
 from gpuyard.ledger.tables import progress
 from tests.controller.yard import manifest
 from tests.install.shipped import MANIFESTS
@@ -116,19 +117,24 @@ def test_the_ledger_lasts_only_in_a_database_or_on_a_claim(cluster, operator, ya
         return cluster.wait(lambda: cluster.get("Pod", "leader", SYSTEM)["status"].get("containerStatuses"))
 
     def storage(*expected):
-        report = doctor("--operator-url", f"127.0.0.1:{operator.port}", code=0)
+        report = doctor("--operator-url", f"127.0.0.1:{operator.port}", code=int("broken" in expected))
         assert "hunter2" not in str(report)
         report.says("ledger storage", *expected)
 
+    container = shipped["containers"][0]
+    alone = [container | {"env": [one for one in container["env"] if "KEEPER" not in one["name"]]}]
     claim = {"name": "state", "persistentVolumeClaim": {"claimName": "books"}}
-    deploy(volumes=[claim, *shipped["volumes"][1:]])
+    deploy(containers=alone, volumes=[claim, *shipped["volumes"][1:]])
     storage("ok", "PersistentVolumeClaim books")
-    deploy()
+    deploy(containers=alone)
     storage("warning", "lost with the pod leader", "key url of the Secret gpuyard-ledger")
+    deploy()
+    cluster.create(objects.claim("") | {"kind": "PersistentVolumeClaim"}, SYSTEM)
+    storage("broken", "nothing can store the ledger", "no default StorageClass")
     url = {"url": "postgresql://yard:hunter2@db/yard"}
     cluster.create({"kind": "Secret", "metadata": {"name": "gpuyard-ledger"}, "stringData": url}, SYSTEM)
     storage("warning", "is newer than it", "rollout restart")
     deploy()
-    storage("ok", "PostgreSQL")
+    storage("ok", "PostgreSQL", "delete pvc gpuyard-ledger")
     # A simulated pod has no kubelet to forward its port.
     doctor(code=0).says("leader", "unknown", "cannot reach the operator's pod leader", "--operator-url")

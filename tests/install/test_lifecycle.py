@@ -152,6 +152,7 @@ def test_helm_installs_and_an_uninstall_leaves_running_work_and_releases_the_res
     stop(cluster, "operator")
     helm("uninstall", "gpuyard")
     assert yard.status("gang")["phase"] == "Running"
+    assert cluster.get("Namespace", SYSTEM)["status"]["phase"] == "Active"
     said, code = detach(cluster)
     assert code == 0 and "GpuJob default/never is Pending" in said and "detach --wait" in said, said
     assert "Job default/timed-out stays suspended" in said
@@ -181,6 +182,6 @@ def test_helm_installs_and_an_uninstall_leaves_running_work_and_releases_the_res
             waiting.kill()
 
 
-def test_deleting_all_but_the_crds_takes_no_kind_away():
+def test_the_uninstall_takes_away_no_kind_and_not_the_namespace_with_the_ledgers_volume():
     left = kustomized().keys() - objects(run("kustomize", "build", MANIFESTS / "operator")).keys()
-    assert left == {key for key in kustomized() if key[0] == "CustomResourceDefinition"}
+    assert left == {key for key in kustomized() if key[0] in ("CustomResourceDefinition", "Namespace")}

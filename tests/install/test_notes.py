@@ -17,7 +17,8 @@ def test_each_piece_of_advice_is_given_only_for_the_values_that_need_it(cluster)
     for value, comes, goes in (
         ("image.repository=example.com/yard", None, "No registry has the image gpuyard:"),
         ("replicas=0", "no operator runs", "rollout status"),
-        ("extraArgs={--observe-only}", "starts and evicts nothing", "GPU-hours are lost"),
+        ("extraArgs={--observe-only}", "starts and evicts nothing", "GPU-hours are kept"),
+        ("ledger.storageClassName=disks", "the StorageClass disks", "If the cluster has none"),
         ("extraArgs={--database-url=postgresql://db/yard}", None, "create secret"),
         ("monitoring.prometheusOperator=true", "--clusterrole=gpuyard-metrics", None),
     ):

@@ -46,7 +46,7 @@ def test_each_value_of_the_chart_has_its_effect(tmp_path):
         "priorityClassName": "high",
         "podSecurityContext": {"runAsUser": 1000680000, "fsGroup": 7},
         "createNamespace": False,
-        "ledger": {"secretName": "db-app", "secretKey": "uri"},
+        "ledger": {"secretName": "db-app", "secretKey": "uri", "storageClassName": "disks"},
         "networkPolicy": {"extraFrom": [peer]},
         "monitoring": {"prometheusOperator": True, "labels": {"release": "ours"}, "grafana": True},
     }
@@ -65,6 +65,7 @@ def test_each_value_of_the_chart_has_its_effect(tmp_path):
     assert pod["imagePullSecrets"] == [{"name": "pull"}]
     secret = {"secretKeyRef": {"name": "db-app", "key": "uri", "optional": True}}
     assert {"name": "GPUYARD_DATABASE_URL", "valueFrom": secret} in container["env"]
+    assert {"name": "GPUYARD_LEDGER_STORAGE_CLASS", "value": "disks"} in container["env"]
     assert peer in rendered["NetworkPolicy", "gpuyard"]["spec"]["ingress"][0]["from"]
     alerts, monitor = rendered["PrometheusRule", "gpuyard"], rendered["ServiceMonitor", "gpuyard"]
     assert alerts["spec"] == yaml.safe_load((MANIFESTS / "monitoring/alerts.yaml").read_text())

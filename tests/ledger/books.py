@@ -13,6 +13,7 @@ from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.entries import Beat, Census, Window, Windows
+from gpuyard.ledger.keeper import wire
 from gpuyard.ledger.location import locate
 from gpuyard.ledger.queries import answer
 from gpuyard.ledger.writing import write
@@ -93,8 +94,9 @@ class Ledger:
         return self.write([(next(self._numbers), entry) for entry in entries], writer)
 
     def write(self, batch, writer="first"):
+        """As the keeper gets it, so that every test also shows that nothing is lost on the way."""
         with self.engine.begin() as connection:
-            return write(connection, writer, batch)
+            return write(connection, *wire.decode(wire.encode(writer, batch)))
 
     def ask(self, question, **params):
         return answer(self.location, question, {name: str(value) for name, value in params.items()})

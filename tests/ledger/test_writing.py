@@ -18,6 +18,7 @@ from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.entries import Beat
 from gpuyard.ledger.location import LedgerError, locate
+from gpuyard.ledger.store import Database
 from tests.ledger.books import Ledger, at, census, decided, job, reserved, run, started, status, two_days
 
 FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.sqlite"))
@@ -104,7 +105,7 @@ def test_text_that_a_database_would_refuse_costs_no_entry(ledger):
 
 def test_an_outage_that_outlasts_the_backlog_leaves_a_marked_gap(postgres):
     url, runs = postgres.new_database(), [run(hour, "n1") for hour in range(1, 21)]
-    backlog = Backlog(locate(url), capacity=4)
+    backlog = Backlog(Database(locate(url)), capacity=4)
     with postgres.down():
         backlog.add(census(0))
         for number, its in enumerate(runs):
@@ -113,7 +114,7 @@ def test_an_outage_that_outlasts_the_backlog_leaves_a_marked_gap(postgres):
     until(lambda: backlog.wants_census)
     assert "database was down" in backlog.lapse
     backlog.add(census(30, *(status(job(f"j{number}"), 30, its) for number, its in enumerate(runs))))
-    backlog.close(timeout=30)
+    assert not backlog.close(timeout=30)
     ledger = Ledger(url)
     assert len(ledger.rows("history", "job")) == 20
     assert [gap["seconds"] for gap in ledger.ask("report", until=at(30))["gaps"]] == [27 * 3600]

@@ -3,6 +3,7 @@
 import json
 
 from gpuyard.api.names import SYSTEM_NAMESPACE
+from tests.nodes import ledger
 
 
 def results(cluster, **options):
@@ -21,11 +22,11 @@ def test_it_passes_an_install_with_openshifts_ids_and_sees_its_ledger_break(clus
     }
     cluster.install(replicas=1, patches=[{"patch": json.dumps(patch)}])
     yard.set_up()
+    ledger.keeper(cluster)
     found = cluster.wait(lambda: results(cluster))
-    assert found.pop("ledger storage").startswith("warning: history and GPU-hours are lost"), found
     assert all(line.startswith("ok: ") for line in found.values()), found
 
-    cluster.install(replicas=1, env={"XDG_STATE_HOME": "/read-only"})
+    cluster.install(replicas=1, env={"XDG_STATE_HOME": "/read-only", "GPUYARD_LEDGER_KEEPER": "false"})
 
     def only_the_ledger_is_broken():
         found = results(cluster, fails=True)

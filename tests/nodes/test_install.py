@@ -1,10 +1,13 @@
 """The operator in its image, installed with kustomize. The tests share one install, and run in order."""
 
 import json
+import time
 
 import pytest
 
 from gpuyard.api.names import LEASE, POD_ANNOTATION, SYSTEM_NAMESPACE
+from gpuyard.api.units import format_time, parse_time
+from tests.nodes import ledger
 from tests.nodes.credentials import observers
 from tests.nodes.fixture import images, real_cluster
 from tests.nodes.jobs import container, task
@@ -28,6 +31,7 @@ print(whole.value(), *filter(importlib.util.find_spec, ("pip", "rattler", "kuber
 def cluster():
     with real_cluster(2, crds=False) as running:
         running.install()
+        ledger.keeper(running)
         yield running
 
 
@@ -42,6 +46,16 @@ def bystander(yard):
         return yard.pod_uids("bystander") == pods and yard.status("bystander")["phase"] == "Running"
 
     return undisturbed
+
+
+@pytest.fixture
+def whole_ledger(cluster, yard):
+    """Whatever the test does, the history and GPU-hours from before it stay as they were."""
+    ledger.history(cluster, "bystander", *["Allocate", "Release"][: 1 if yard.pods("bystander") else 2])
+    until = format_time(time.time())
+    before = ledger.books(cluster, until)
+    yield
+    assert ledger.books(cluster, until) == before
 
 
 def leader(cluster):
@@ -77,7 +91,7 @@ def test_the_commands_and_the_dashboard_reach_it(cluster, yard):
     assert "asked has GPU-" in cluster.gpuyard("logs", "asked")
     cluster.wait(lambda: "Release" in cluster.gpuyard("history", "asked"))
     findings = [line.split()[:3] for line in cluster.gpuyard("doctor").splitlines()[1:]]
-    assert [finding for finding in findings if finding[0] != "ok"] == [["warning", "ledger", "storage"]]
+    assert [finding for finding in findings if finding[0] != "ok"] == []
 
 
 def test_a_pod_reads_the_port_only_with_the_role(cluster, yard):
@@ -124,7 +138,9 @@ def test_the_image_has_all_that_the_commands_and_the_solver_need_and_no_more(clu
     assert "simulate" in in_pod(cluster, leader(cluster), "gpuyard", "--help")
 
 
-def test_a_frozen_leader_is_succeeded_fails_its_probes_and_is_restarted(cluster, yard, bystander):
+def test_a_frozen_leader_is_succeeded_fails_its_probes_and_is_restarted(
+    cluster, yard, bystander, whole_ledger
+):
     def pod():
         return cluster.get("Pod", frozen, SYSTEM_NAMESPACE)
 
@@ -147,7 +163,9 @@ def test_a_frozen_leader_is_succeeded_fails_its_probes_and_is_restarted(cluster,
     assert leader(cluster) != frozen and bystander()
 
 
-def test_an_upgrade_to_another_image_and_user_rolls_without_touching_work(cluster, yard, bystander):
+def test_an_upgrade_to_another_image_and_user_rolls_without_touching_work(
+    cluster, yard, bystander, whole_ledger
+):
     yard.submit("waiting", task(container(gpus=8), replicas=2))
     queued = yard.until("waiting", phase="Pending")["scheduler"]["queuedAt"]
     for node in cluster.nodes.values():
@@ -172,4 +190,36 @@ def test_an_upgrade_to_another_image_and_user_rolls_without_touching_work(cluste
 
     cluster.delete("GpuJob", "bystander")
     yard.until("waiting", phase="Running", attempt=1)
-    cluster.wait(lambda: "Allocate" in cluster.gpuyard("history", "waiting"))
+    assert ledger.keeper(cluster)["spec"]["containers"][0]["image"] == "localhost/gpuyard:next"
+    ledger.history(cluster, "waiting", "Allocate", "Allocate")
+
+
+def test_a_drain_that_takes_the_keeper_and_then_the_leader_loses_no_history(cluster, yard, whole_ledger):
+    ours = "--pod-selector=app.kubernetes.io/name in (gpuyard,gpuyard-ledger)"
+    drained = ledger.keeper(cluster)["spec"]["nodeName"]
+    (other,) = set(cluster.nodes) - {drained}
+    cluster.kubectl("cordon", other)  # so the keeper stays away
+    if all(pod["spec"]["nodeName"] == drained for pod in cluster.operator_pods()):
+        ours = "--pod-selector=app.kubernetes.io/name=gpuyard-ledger"  # the budget would hold up the second
+    cluster.kubectl("drain", drained, ours, "--delete-emptydir-data", "--timeout=60s")
+    yard.submit("heard", task(container("true", gpus=1)))
+    yard.until("heard", phase="Pending")  # so there is a leader
+    cluster.delete("GpuJob", "heard")
+    cluster.patch("GpuJob", "waiting", {"spec": {"suspend": True}})
+    yard.until("waiting", phase="Suspended")
+    cluster.delete("GpuJob", "waiting")
+    cluster.kubectl("delete", "pod", "-n", SYSTEM_NAMESPACE, leader(cluster))
+    cluster.kubectl("uncordon", other)
+
+    assert ledger.keeper(cluster)["spec"]["nodeName"] == other
+    ends = ledger.history(cluster, "waiting", "Allocate", "Allocate", "Release", "Release")[2:]
+    assert {(row["reason"], row["estimated"]) for row in ends} == {("Suspended", False)}
+    history = ledger.rows(cluster, "history")
+    seconds = sum(
+        parse_time(row["time"]) * row["gpus"] * (-1 if row["action"] == "Allocate" else 1) for row in history
+    )
+    (total,) = ledger.rows(cluster, "report", "--by", "team")
+    assert total["gpu_hours"] * 3600 == pytest.approx(
+        seconds, abs=4 * len(history)
+    )  # times are whole seconds
+    cluster.kubectl("uncordon", drained)

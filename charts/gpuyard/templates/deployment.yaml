@@ -15,4 +15,7 @@
 {{- $_ := mergeOverwrite .valueFrom.secretKeyRef (dict "name" $.Values.ledger.secretName "key" $.Values.ledger.secretKey) }}
 {{- end }}
 {{- end }}
+{{- with .Values.ledger.storageClassName }}
+{{- $_ := set $container "env" (append $container.env (dict "name" "GPUYARD_LEDGER_STORAGE_CLASS" "value" .)) }}
+{{- end }}
 {{ toYaml $deployment }}

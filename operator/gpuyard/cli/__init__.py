@@ -25,6 +25,7 @@ COMMANDS = {
     "history": ("gpuyard.cli.history:history", "Who got and gave up which GPUs, when and why."),
     "report": ("gpuyard.cli.report:report", "GPU-hours by team, person and flavor."),
     "dashboard": ("gpuyard.cli.dashboard:dashboard", "Open the dashboard, with your rights."),
+    "ledger": ("gpuyard.cli.ledger:app", "Back up, merge or keep a ledger."),
     "doctor": ("gpuyard.cli.doctor:doctor", "Check an install, and say what to mend."),
     "run": ("gpuyard.cli.run:run", "Run the operator."),
     "sandbox": ("gpuyard.cli.sandbox:app", "A local control plane with simulated GPU nodes."),

@@ -25,6 +25,15 @@ def run(
     context: Annotated[str | None, _option("context", "NAME")] = None,
     listen: Annotated[str | None, _option("listen", "HOST:PORT")] = None,
     database_url: Annotated[str | None, _option("database_url", "URL")] = None,
+    ledger_keeper: Annotated[
+        bool | None,
+        typer.Option(
+            "--ledger-keeper",
+            help=OperatorSettings.model_fields["ledger_keeper"].description,
+            envvar=f"{ENV_PREFIX}LEDGER_KEEPER",
+        ),
+    ] = None,
+    ledger_storage_class: Annotated[str | None, _option("ledger_storage_class", "NAME")] = None,
     portability: Annotated[str | None, _option("portability", "0..1")] = None,
     reshuffle_weight: Annotated[str | None, _option("reshuffle_weight", "gpus|jobs")] = None,
     node_lost_timeout: Annotated[str | None, _option("node_lost_timeout", "DURATION")] = None,

@@ -109,7 +109,7 @@ class Events:
         self._recent[name] = None
         if len(self._recent) > _BACKLOG:
             self._recent.popitem(last=False)
-        self._unsent[name] = _event(name, subject, notice, warning)
+        self._unsent[name] = event(name, subject, notice, warning)
         self.queue.add(name)
 
     async def _send(self, name: str) -> None:
@@ -135,7 +135,7 @@ def _subject(job: Job) -> Object:
     }
 
 
-def _event(name: str, subject: Object, notice: Notice, warning: bool) -> Object:
+def event(name: str, subject: Object, notice: Notice, warning: bool) -> Object:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "metadata": {"name": name, "namespace": subject.get("namespace", "default")},

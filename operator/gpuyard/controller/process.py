@@ -3,26 +3,21 @@
 import asyncio
 import contextlib
 import gc
-import logging
-import sys
 from collections.abc import AsyncIterator, Awaitable
 
 import structlog
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from gpuyard.api import names
 from gpuyard.controller import access, signals
 from gpuyard.controller.hooks import Hooks
 from gpuyard.controller.lease import Lease
+from gpuyard.controller.logs import log_as_json
 from gpuyard.controller.office import Office
 from gpuyard.controller.settings import OperatorSettings
 from gpuyard.controller.term import Term
 from gpuyard.kube import Client, Config, KubeError, load_config, resources
-from gpuyard.ledger.backlog import Backlog
-from gpuyard.ledger.location import default_location, locate
-from gpuyard.ledger.recorder import Recorder
-from gpuyard.ledger.routes import routes as ledger_routes
+from gpuyard.ledger.accounts import Accounts
 from gpuyard.web.gate import Gate, Right
 from gpuyard.web.passes import Passes, audience_at
 from gpuyard.web.replica import attach
@@ -37,7 +32,7 @@ _log = structlog.get_logger()
 
 def serve(settings: OperatorSettings) -> None:
     """Run until SIGTERM or SIGINT. Raises KubeError or OSError if it can't start, or gives way."""
-    _log_as_json()
+    log_as_json()
     config = load_config(settings.kubeconfig, settings.context)
     # Watches make many short-lived objects, so the collector can look at the young less often. Not so
     # at the old: a deleted job is a reference cycle, which stays in memory until it does.
@@ -68,7 +63,7 @@ class Process:
         )
         self.passes = Passes(self._for_callers)
         self.lease: Lease | None = None
-        self.ledger: Backlog | None = None
+        self.ledger: Accounts | None = None
 
     @property
     def term(self) -> Term | None:
@@ -81,10 +76,9 @@ class Process:
             async with self._listening(Hooks()):
                 await _first_of(self._prepare(kube), told.stopping.wait())
             if self.ledger is not None:
-                with contextlib.closing(self.ledger):
-                    async with self._listening(self._hooks) as address:
-                        _log.info("listening", host=address[0], port=address[1])
-                        await self._contend(kube, address, told)
+                async with self._listening(self._hooks) as address:
+                    _log.info("listening", host=address[0], port=address[1])
+                    await self._contend(kube, address, told)
         _log.info("stopped")
 
     @contextlib.asynccontextmanager
@@ -101,9 +95,10 @@ class Process:
             await runner.cleanup()
 
     async def _prepare(self, kube: Client) -> None:
-        async def attempt() -> Backlog:
+        async def attempt() -> Accounts:
             await access.check(kube)
-            return await self._attach_ledger(kube)
+            cluster = (await kube.get(resources.NAMESPACES, "kube-system"))["metadata"]["uid"]
+            return Accounts(kube, self._settings, cluster, self._hooks, self._leads)
 
         def note(outage: str) -> None:
             self._outage = outage
@@ -111,17 +106,8 @@ class Process:
         self.ledger = await access.outwait_outage(attempt, note)
         self._outage = ""
 
-    async def _attach_ledger(self, kube: Client) -> Backlog:
-        """Nothing touches the database before the first term, and then not on this thread."""
-        if url := self._settings.database_url:
-            backlog = Backlog(locate(url))
-        else:
-            cluster = await kube.get(resources.NAMESPACES, "kube-system")
-            backlog = Backlog(default_location(cluster["metadata"]["uid"]))
-        if not self._settings.observe_only:
-            self._hooks.witnesses.append(Recorder(backlog, lambda: bool(self.lease and self.lease.held())))
-        self._hooks.routes += ledger_routes(backlog.location)
-        return backlog
+    def _leads(self) -> bool:
+        return bool(self.lease and self.lease.held())
 
     async def _contend(self, kube: Client, address: tuple[str, int], told: signals.Signals) -> None:
         about = self._whereabouts(*address)
@@ -136,6 +122,8 @@ class Process:
             office.close()
             serving.cancel()
             await asyncio.wait([serving], timeout=2)
+            if self.ledger:
+                await self.ledger.close()
             await lease.release()
         if office.unfit:
             _log.error("this replica cannot work, and has given way", cause=office.unfit)
@@ -174,39 +162,3 @@ async def _first_of(*waits: Awaitable[object]) -> None:
     await asyncio.gather(*rest, return_exceptions=True)
     for task in done:
         task.result()
-
-
-def _retries_are_warnings(record: logging.LogRecord) -> bool:
-    if record.name.startswith("kopf") and str(record.msg).startswith("Request attempt"):
-        record.levelno, record.levelname = logging.WARNING, "WARNING"
-    return True
-
-
-def _not_a_callers_fault(record: logging.LogRecord) -> bool:
-    """Anyone could fill the log with malformed requests, and aiohttp quotes them, tokens included."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-
-def _log_as_json() -> None:
-    """One JSON object a line on standard error, the libraries' warnings included."""
-    common: list[structlog.typing.Processor] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso", key="time"),
-        structlog.processors.format_exc_info,
-    ]
-    render = structlog.processors.JSONRenderer()
-    structlog.configure(
-        processors=[*common, render],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
-    handler = logging.StreamHandler()
-    strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processors=[strip, render], foreign_pre_chain=common)
-    )
-    handler.addFilter(_retries_are_warnings)
-    handler.addFilter(_not_a_callers_fault)
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.captureWarnings(True)

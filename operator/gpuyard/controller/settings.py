@@ -19,7 +19,7 @@ def _duration(text: str) -> str:
     return text
 
 
-def _address(text: str) -> tuple[str, int]:
+def parse_address(text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not (colon and host and port.isdecimal() and int(port) < 65536):
         raise ValueError("must be HOST:PORT, such as 127.0.0.1:8080, or 0.0.0.0:8080 for every interface")
@@ -27,7 +27,7 @@ def _address(text: str) -> tuple[str, int]:
 
 
 def _listen(text: str) -> str:
-    _address(text)
+    parse_address(text)
     return text
 
 
@@ -53,6 +53,10 @@ class OperatorSettings(BaseSettings):
         repr=False,
         description="The ledger, as postgresql://... or sqlite:///PATH. By default in ~/.local/state.",
     )
+    ledger_keeper: bool = Field(
+        False, description="In the install: without a database, run a pod that keeps the ledger on a volume."
+    )
+    ledger_storage_class: str = Field("", description="Of that volume, if not the cluster's default.")
     portability: float = Field(
         _ENGINE.portability,
         ge=0,
@@ -84,7 +88,7 @@ class OperatorSettings(BaseSettings):
 
     @property
     def address(self) -> tuple[str, int]:
-        return _address(self.listen)
+        return parse_address(self.listen)
 
     def engine(self) -> Settings:
         return Settings(

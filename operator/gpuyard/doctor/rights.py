@@ -62,6 +62,7 @@ class OperatorRights:
             (
                 *_granted(resources.CLUSTER_ROLES, "gpuyard-operator"),
                 *_granted(resources.ROLES, "gpuyard-leader"),
+                *_granted(resources.ROLES, "gpuyard-ledger"),
             )
         )
 

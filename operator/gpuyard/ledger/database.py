@@ -1,14 +1,16 @@
 """Opens a ledger for writing or for reading, and brings its tables up to date."""
 
+import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from gpuyard.ledger.location import LedgerError, Location
+from gpuyard.ledger.location import LedgerError, Location, file_at
 from gpuyard.ledger.tables import REVISION, VERSION_TABLE
 
 _MIGRATION_LOCK = int.from_bytes(b"gpuyard")
@@ -52,6 +54,35 @@ def reading(location: Location) -> Iterator[Connection]:
             yield connection
     except (SQLAlchemyError, OSError, UnicodeError) as error:
         raise location.error(error) from None
+
+
+def snapshot(file: Path, copy: Path) -> None:
+    """One whole file, even of a ledger that is being written. Raises LedgerError."""
+    if not file.is_file():
+        raise LedgerError(f"there is no ledger at {file}")
+    try:
+        with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+            target.execute("PRAGMA journal_mode = DELETE")
+            (health,) = target.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        raise file_at(file).error(error) from None
+    if health != "ok":
+        raise LedgerError(f"the ledger at {file} is damaged")
+
+
+@contextmanager
+def reading_copy(file: Path) -> Iterator[Connection]:
+    """A file of any revision, as the newest has it. The file stays as it is. Raises LedgerError."""
+    with tempfile.TemporaryDirectory() as folder:
+        snapshot(file, copy := Path(folder, "ledger.sqlite"))
+        with _engine(file_at(copy), writing=False).connect() as connection:
+            found = revision(connection)
+            if not found:
+                raise LedgerError(f"{file} holds no ledger")
+            if found < REVISION:
+                migrate(connection)
+            yield connection
 
 
 def revision(connection: Connection) -> str:

@@ -1,6 +1,7 @@
 """What the loop hands to the ledger's thread. Immutable values only."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuyard.controller.hooks import Stored
 
@@ -48,5 +49,14 @@ class Beat:
 
 
 Entry = Stored | Census | Windows | Beat
+
+
+class Queued(NamedTuple):
+    """An entry that is still to be written."""
+
+    writer: str
+    number: int
+    entry: Entry
+
 
 BEAT_SECONDS = 10

@@ -36,7 +36,7 @@ def locate(url: str) -> Location:
     """Raises ValueError, which never repeats the URL."""
     scheme, _, rest = url.strip().partition("://")
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
-        return _file(Path(rest[1:]))
+        return file_at(Path(rest[1:]))
     try:
         parts = urlsplit(f"postgresql+psycopg://{rest}")
         port = f":{parts.port}" if parts.port else ""
@@ -55,14 +55,14 @@ def default_location(cluster: str) -> Location:
     """A file for the cluster whose `kube-system` namespace has this UID. Raises LedgerError."""
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
     try:
-        return _file(state / "gpuyard" / f"ledger-{cluster}.sqlite")
+        return file_at(state / "gpuyard" / f"ledger-{cluster}.sqlite")
     except ValueError:
         raise LedgerError(
             "this user has no home to keep the ledger in; give --database-url, or set XDG_STATE_HOME"
         ) from None
 
 
-def _file(path: Path) -> Location:
+def file_at(path: Path) -> Location:
     try:
         path = path.expanduser().absolute()
     except RuntimeError:

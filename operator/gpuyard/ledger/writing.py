@@ -73,7 +73,7 @@ class _Books:
             elif self._saved[id(span)] != _outcome(span):
                 key = {f"key_{name}": getattr(span, name) for name in _SPAN_KEY}
                 changed.append(key | {"ended": span.ended, "lost": span.lost, "estimated": span.estimated})
-        happened = [_event_row(event) for book in self.of.values() for event in book.events]
+        happened = [event_row(event) for book in self.of.values() for event in book.events]
         update = spans.update().where(*(spans.c[name] == bindparam(f"key_{name}") for name in _SPAN_KEY))
         for statement, rows in ((spans.insert(), new), (update, changed), (events.insert(), happened)):
             if rows:
@@ -84,7 +84,7 @@ def _outcome(span: Span) -> tuple[object, ...]:
     return span.ended, span.lost, span.estimated
 
 
-def _event_row(event: Event) -> dict[str, Any]:
+def event_row(event: Event) -> dict[str, Any]:
     cause, span = event.cause, event.spans[0]
     shared = ("job_uid", "job", "run", "team", "person", "priority", "node", "flavor", "entitlement")
     row = {name: getattr(span, name) for name in shared}

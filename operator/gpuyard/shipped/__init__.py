@@ -20,10 +20,10 @@ _OPERATOR = Path(__file__).with_name("manifests") / "operator"
 
 
 def objects(*kinds: Resource) -> list[Object]:
-    """Those of these kinds, kind by kind, that `kubectl apply -k manifests/operator` makes."""
+    """Those of these kinds, kind by kind, that `kubectl apply -k manifests` makes beside the CRDs."""
     if not _OPERATOR.is_dir():
         raise KubeError("this copy of gpuyard was built without manifests/; install it from a full checkout")
-    found = list(_read(_OPERATOR))
+    found = [*_read(_OPERATOR / "namespace.yaml"), *_read(_OPERATOR)]
     return [obj for resource in kinds for obj in found if obj["kind"] == resource.kind]
 
 

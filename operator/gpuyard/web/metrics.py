@@ -34,6 +34,7 @@ class Health:
     stale_kinds: int = 0
     ledger_backlog: int = 0
     ledger_gap: bool = False
+    ledger_failing: bool = False
 
 
 class Metrics:
@@ -97,6 +98,7 @@ class Metrics:
         yield gauge("stale_kinds", "Kinds whose watch has long been silent.", [], {(): health.stale_kinds})
         yield gauge("ledger_backlog", "Ledger entries not yet written.", [], {(): health.ledger_backlog})
         yield gauge("ledger_gap", "Whether ledger entries are being dropped.", [], {(): health.ledger_gap})
+        yield gauge("ledger_failing", "Whether nothing stores the ledger.", [], {(): health.ledger_failing})
         if state:
             yield from gauges(state, time.time())
             self._start_at_zero(state)

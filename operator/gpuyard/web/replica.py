@@ -30,7 +30,10 @@ def attach(process: Process, hooks: Hooks) -> None:
         stale, ledger = process.term.stale_kinds() if process.term else (), process.ledger
         if ledger is None or not hooks.witnesses:  # an operator that only observes records nothing
             return Health(leads, len(stale))
-        return Health(leads, len(stale), len(ledger), bool(state() and ledger.lapse))
+        backlog = ledger.backlog
+        return Health(
+            leads, len(stale), len(backlog), bool(state() and backlog.lapse), leads and ledger.failing
+        )
 
     metrics = Metrics(state, health)
     hooks.listeners.append(metrics.count)

@@ -1,0 +1,43 @@
+"""How gpuyard's servers log."""
+
+import logging
+import sys
+
+import structlog
+from aiohttp.http import HttpProcessingError
+
+
+def _retries_are_warnings(record: logging.LogRecord) -> bool:
+    if record.name.startswith("kopf") and str(record.msg).startswith("Request attempt"):
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True
+
+
+def _not_a_callers_fault(record: logging.LogRecord) -> bool:
+    """Anyone could fill the log with malformed requests, and aiohttp quotes them, tokens included."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+def log_as_json() -> None:
+    """One JSON object a line on standard error, the libraries' warnings included."""
+    common: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", key="time"),
+        structlog.processors.format_exc_info,
+    ]
+    render = structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[*common, render],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler()
+    strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(processors=[strip, render], foreign_pre_chain=common)
+    )
+    handler.addFilter(_retries_are_warnings)
+    handler.addFilter(_not_a_callers_fault)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)

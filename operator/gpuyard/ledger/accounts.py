@@ -1,0 +1,67 @@
+"""The ledger as one replica of the operator has it: chosen by its settings, attached, and closed."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from gpuyard.controller.hooks import Hooks
+from gpuyard.controller.settings import OperatorSettings
+from gpuyard.kube import Client
+from gpuyard.ledger.backlog import Backlog
+from gpuyard.ledger.keeper.client import Keeper
+from gpuyard.ledger.keeper.steward import Steward
+from gpuyard.ledger.location import LedgerError, default_location, locate
+from gpuyard.ledger.recorder import Recorder
+from gpuyard.ledger.routes import routes
+from gpuyard.ledger.store import Database
+
+_log = structlog.get_logger()
+
+
+class Accounts:
+    def __init__(
+        self,
+        kube: Client,
+        settings: OperatorSettings,
+        cluster: str,
+        hooks: Hooks,
+        leading: Callable[[], bool],
+    ) -> None:
+        """`cluster` is the UID of kube-system. Nothing touches the store before the first term."""
+        if settings.ledger_keeper and not settings.pod_name:
+            raise LedgerError("--ledger-keeper needs --pod-name, since the keeper is modelled on that pod")
+        named = locate(settings.database_url) if settings.database_url else None
+        keeper = Keeper() if settings.ledger_keeper and not (named and named.path) else None
+        store = keeper if keeper and not named else Database(named or default_location(cluster))
+        self.backlog = Backlog(store)
+        self._leading = leading
+        self._steward = None
+        hooks.routes += routes(store)
+        if settings.observe_only:
+            return
+        if keeper:
+            self._steward = Steward(
+                kube,
+                self.backlog,
+                keeper,
+                leading,
+                pod=settings.pod_name,
+                storage_class=settings.ledger_storage_class,
+                former_file=default_location(cluster).path,
+            )
+            hooks.witnesses.append(self._steward)
+        hooks.witnesses.append(Recorder(self.backlog, leading))
+
+    @property
+    def failing(self) -> bool:
+        return self.backlog.failing or bool(self._steward and self._steward.failing)
+
+    async def close(self) -> None:
+        """Call it before the Lease is given up: once a successor has written, the rest would be refused."""
+        left = await asyncio.to_thread(self.backlog.close)
+        passed = await self._steward.bequeath(left) if left and self._steward and self._leading() else 0
+        if passed:
+            _log.info("the ledger's backlog is left to the next leader", entries=passed)
+        if passed < len(left):
+            _log.warning("the ledger's backlog is lost; there will be a gap", entries=len(left) - passed)
