@@ -1,6 +1,7 @@
 """The gate by itself, before a real API server: whom it takes for local, and what a flood costs."""
 
 import asyncio
+import os
 import time
 from types import SimpleNamespace
 
@@ -79,6 +80,14 @@ async def test_only_the_socket_makes_a_caller_local_and_headers_can_only_undo_th
     for proof in ("Basic YTpi", "Bearer", "Bearer a b", "Bearer é"):
         assert await status(port, headers={"Authorization": proof}) == 401
     assert kube.asked == 0
+
+
+async def test_other_users_of_the_machine_need_a_token(guarded, observer):
+    mine = await guarded(trust_loopback=True, local_users={os.geteuid()})
+    theirs = await guarded(trust_loopback=True, local_users={os.geteuid() + 1})
+    assert await status(mine, source="127.0.0.1") == 200
+    assert await status(theirs, source="127.0.0.1") == 401
+    assert await status(theirs, observer, source="127.0.0.1") == 200
 
 
 async def test_a_token_is_reviewed_once_for_many_requests(guarded, kube, observer):

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import os
+import sys
 from collections.abc import AsyncIterator, Awaitable
 
 import structlog
@@ -60,6 +62,8 @@ class Process:
             also={"/metrics": _SCRAPE},
             audiences=self._audiences,
             trust_loopback=True,
+            # A pod's loopback is its own. A Linux machine's is shared by all its users.
+            local_users={os.geteuid(), 0} if sys.platform == "linux" and not settings.pod_name else None,
         )
         self.passes = Passes(self._for_callers)
         self.lease: Lease | None = None

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuyard.kube import Client
-from gpuyard.web.loopback import is_local
+from gpuyard.web.loopback import is_local, peer_user
 from gpuyard.web.reviews import Budget, Reviews, Right
 
 __all__ = ["Gate", "Right"]
@@ -31,23 +31,27 @@ class Gate:
         also: Mapping[str, Right] | None = None,
         audiences: Collection[str] = (),
         trust_loopback: bool = False,
+        local_users: Collection[int] | None = None,
     ) -> None:
         """`kube` must be allowed to create TokenReviews and SubjectAccessReviews.
 
         `also` gives, by path, another right that is enough there. Tokens for one of `audiences` count
         beside those for the API server. `trust_loopback` admits all who may forward a port to the pod,
-        which includes every observer: it is not for a server that can be written to.
+        which includes every observer: it is not for a server that can be written to. With `local_users`,
+        it admits only those users of the machine.
         """
         self._reviews = Reviews(kube, audiences)
         self._right = right
         self._also = also or {}
         self._trust_loopback = trust_loopback
+        self._local_users = local_users
         self._prompt_refusals = Budget(100, 200)
         self._prompt_probes = Budget(100, 200)
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if self._trust_loopback and is_local(request):
+        local = self._trust_loopback and is_local(request)
+        if local and (self._local_users is None or peer_user(request) in self._local_users):
             return await handler(request)
         if request.rel_url.raw_path in _OPEN:
             await _pace(self._prompt_probes)

@@ -3,7 +3,9 @@
 The socket decides. A header can only take trust away, since whoever asks writes the headers.
 """
 
+import sys
 from ipaddress import ip_address
+from pathlib import Path
 
 from aiohttp import web
 
@@ -21,6 +23,21 @@ def is_local(request: web.BaseRequest) -> bool:
         and names_loopback(request.headers.get("Host", ""))
         and not any(name.lower().startswith(_RELAYED) for name in request.headers)
     )
+
+
+def peer_user(request: web.BaseRequest) -> int | None:
+    """Who owns the other end of a local connection, by Linux's table of sockets."""
+    ends = [_as_listed(*request.get_extra_info(end)[:2]) for end in ("peername", "sockname")]
+    table = Path("/proc/net/tcp6" if ":" in (request.remote or "") else "/proc/net/tcp")
+    rows = (row.split() for row in table.read_text().splitlines())
+    # A socket that was closed has no inode, and is listed as root's.
+    return next((int(row[7]) for row in rows if row[1:3] == ends and row[9] != "0"), None)
+
+
+def _as_listed(host: str, port: int) -> str:
+    packed = ip_address(host).packed
+    words = (int.from_bytes(packed[at : at + 4], sys.byteorder) for at in range(0, len(packed), 4))
+    return "".join(f"{word:08X}" for word in words) + f":{port:04X}"
 
 
 def names_loopback(authority: str) -> bool:
