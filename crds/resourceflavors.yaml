@@ -302,3 +302,10 @@ spec:
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: metadata.name may have at most 63 characters
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.used) || oldSelf.status.used == 0 || (has(self.spec)
+            && has(self.spec.devices) ? self.spec.devices.assignment : ''Count'') == (has(oldSelf.spec) && has(oldSelf.spec.devices)
+            ? oldSelf.spec.devices.assignment : ''Count'')'
+          message: can't change while GPUs of the flavor are in use, or a GPU would be given out twice; suspend
+            its jobs first
+          fieldPath: .spec.devices.assignment
+          reason: FieldValueForbidden

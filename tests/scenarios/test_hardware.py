@@ -1,5 +1,8 @@
 """Nodes that fail, pods that won't exit, and promises that the hardware can't keep."""
 
+import pytest
+
+from gpuyard.kube import ApiError
 from tests.scenarios.stage import GUARANTEED, flavor, nodes, quota, task, team
 from tests.support.cluster import condition
 
@@ -98,3 +101,15 @@ def test_cells_that_cannot_tile_the_node_are_reported_and_scheduling_goes_on(sta
     message = stage.reports("ResourceFlavor", "k80", promised=11)["message"]
     assert "3" in message and "8" in message
     stage.run("job", task(1, 3))
+
+
+def test_a_flavors_assignment_cannot_change_under_running_work(stage):
+    stage.configure(nodes(1), flavor(), team("a", 4))
+    stage.run("j")
+    stage.reports("ResourceFlavor", "k80", used=1)
+    change = {"spec": {"devices": {"assignment": "VisibleDevices"}}}
+    with pytest.raises(ApiError, match="can't change while GPUs of the flavor are in use"):
+        stage.cluster.patch("ResourceFlavor", "k80", change)
+    stage.remove("j")
+    stage.reports("ResourceFlavor", "k80", used=0)
+    stage.cluster.patch("ResourceFlavor", "k80", change, dry_run=True)
