@@ -43,4 +43,6 @@ def test_the_lowest_versions_work(tmp_path):
     # After its own packages, it finds the checkout and the test tools.
     site = next(home.glob("lib/python*/site-packages"))
     (site / "rest.pth").write_text(f"{ROOT / 'operator'}\n{sysconfig.get_path('purelib')}\n")
+    for command in ((), ("submit",), ("sandbox", "up")):  # an old typer fails only when it writes help
+        run(python, "-m", "gpuyard", *command, "--help")
     run(python, "-m", "pytest", "-q", "-x", f"--basetemp={tmp_path / 'tests'}", *SOME_TESTS)
