@@ -23,7 +23,7 @@ async def test_overdue_jobs_are_let_in_by_arrival_once_priced_unless_deleted(clu
         shown.feed.forget(gone := created.pop(3))
         assert shown.refresh() == [gone["metadata"]["uid"]]
         asking = asyncio.create_task(shown.dry_runs.queue.run())
-        await shown.dry_runs.queue.idle.wait()
+        await shown.dry_runs.queue.lull(30)
         asking.cancel()
         await asyncio.wait([asking])
         assert shown.refresh() == [body["metadata"]["uid"] for body in created]

@@ -4,7 +4,6 @@ It works from the record as it is now, never from a list of steps, so anything m
 """
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
@@ -13,39 +12,42 @@ from gpuyard.controller.job import Job, OwnPod
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.pods import Pods
 from gpuyard.controller.store import Lag, Store, lag
-from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
 from gpuyard.engine.state import State
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.workloads import Refused, Workload
-from gpuyard.workloads.refusal import passing
+from gpuyard.workloads.refusal import of_a_webhook, passing, refusal
 
 T = TypeVar("T")
 
 _JOBS_AT_ONCE = 16
 _PODS_AT_ONCE = 96
-"""For one job. All jobs together send a few more requests, so that a large gang blocks no small one."""
+"""For one job. A namespace may send a few more requests, so that a large gang blocks no small one."""
+_WEBHOOK_PATIENCE = 5.0
+"""Seconds for which a run keeps its GPUs while a webhook fails its pods."""
 _HALTED_IN = 10.0
 """Seconds after its grace period by which a halted pod has ended, or else is deleted."""
 _MESSAGE_AGE = 3.0
 """Seconds for which a status stands before a newer message, under the same reason, replaces it."""
 _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
-"""Seconds after each write of words, which caps them at 100 and 10 a second."""
+"""Seconds after each write of words, which caps them at 100 and 10 a second in all."""
 
 
 async def each(items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:
     """Run a step for all items, some at a time. After a failure no more begin, and none is cut short."""
-    todo = list(items)[::-1]
+    todo, turn = list(items)[::-1], TURN.get()
 
     async def lane() -> None:
         try:
             while todo:
                 await step(todo.pop())
+                turn.progress()
         finally:
             todo.clear()
 
-    lanes = [lane() for _ in range(min(len(todo), _PODS_AT_ONCE))]
+    lanes = [lane() for _ in range(min(len(todo), max(_PODS_AT_ONCE // turn.crowd, _JOBS_AT_ONCE)))]
     for outcome in await asyncio.gather(*lanes, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -69,10 +71,15 @@ class Applier:
         self._store = store
         self._wake = wake
         self._hand_over = hand_over
-        self._requests = asyncio.Semaphore(_PODS_AT_ONCE + _JOBS_AT_ONCE)
         self._starting = 0
-        self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE)
-        self.words = WorkQueue("explain", self._write_words, workers=1)
+        self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE, jobs.namespace_of, self._tell)
+        # Creating pods is what hangs most, and must hold up neither statuses nor evictions.
+        self.starts = WorkQueue("start", self._start_pods, _JOBS_AT_ONCE, jobs.namespace_of, self._tell)
+        self.words = WorkQueue("explain", self._write_words, 1, jobs.namespace_of)
+
+    @property
+    def _requests(self) -> asyncio.Semaphore:
+        return TURN.get().lane.requests
 
     @property
     def saturated(self) -> bool:
@@ -82,7 +89,8 @@ class Applier:
         """Have a job looked at, the sooner if pods wait for it."""
         if job := self._jobs.by_uid.get(uid):
             record = self._jobs.record(job)
-            self.queue.add(uid, 1 if record and lag(job, record) is not Lag.PLACEMENT else 0)
+            rank = 1 if record and lag(job, record) is not Lag.PLACEMENT else 0
+            self.queue.add(uid, URGENT if job.evictors else rank)
 
     def retell(self, uid: str) -> None:
         """Have a job's reason and message written when nothing more urgent is left."""
@@ -94,14 +102,25 @@ class Applier:
             elif behind is Lag.DETAIL:
                 self.words.add_later(uid, job.written_at + _MESSAGE_AGE - time.monotonic(), rank=1)
 
+    async def lull(self, longest: float, namespace: str | None = None) -> None:
+        until = time.monotonic() + longest
+        for queue in (self.queue, self.starts):
+            await queue.lull(until - time.monotonic(), namespace)
+
+    def _tell(self, uid: str, trouble: str) -> None:
+        job = self._jobs.by_uid.get(uid)
+        if job and job.trouble != trouble:
+            job.trouble = trouble
+            self.retell(uid)
+        if not (job and job.to_start and any(self._still_starting(job, run) for run in job.to_start.runs)):
+            self.starts.abandon(uid)  # whoever evicted it waits for the pods that are being created
+
     async def _write_words(self, uid: str) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0.5):
-                await self.queue.idle.wait()
+        await self.lull(0.5, self._jobs.namespace_of(uid))
         job = self._jobs.by_uid.get(uid)
         if job and (record := self._jobs.record(job)) and (pause := _PAUSES.get(lag(job, record))):
             await self._store.save(job, words=True)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(pause * self.words.crowd)
 
     async def _apply(self, uid: str) -> None:
         job = self._jobs.by_uid.get(uid)
@@ -115,7 +134,9 @@ class Applier:
                     self.queue.add_later(uid, again - time.time(), rank=1)
             else:
                 await self._stop_pods(job, record)
-                await self._start_pods(job, record)
+                job.to_start = record if any(run.stage is Stage.STARTING for run in record.runs) else None
+                if job.to_start:
+                    self.starts.add(uid)
             await self._expire(job, record)
             self.retell(uid)
 
@@ -181,10 +202,13 @@ class Applier:
             self._pods.feed.observe(current)
         return bool(current and current.get("status", {}).get("phase") == "Succeeded")
 
-    async def _start_pods(self, job: Job, record: Record) -> None:
+    async def _start_pods(self, uid: str) -> None:
+        job = self._jobs.by_uid.get(uid)
+        if not (job and (record := job.to_start)):
+            return
         job.created &= {run.serial for run in record.runs}
         runs = [run for run in record.runs if run.stage is Stage.STARTING and run.serial not in job.created]
-        if not runs:
+        if not any(self._still_starting(job, run) for run in runs):
             return
         workload = self._jobs.workload(job)
         there = {pod.owner for pod in self._pods.of(job.uid).values()}
@@ -199,9 +223,12 @@ class Applier:
             if not runs[0].extra:
                 await workload.prepare(self._kube, renew=len(missing) >= len(runs[0].spots))
             await each(missing, lambda item: self._start_pod(job, workload, record.attempt, *item))
-        except Refused as refused:
+        except (Refused, ApiError) as error:
+            patient = time.time() < runs[0].since + _WEBHOOK_PATIENCE
+            if isinstance(error, ApiError) and (patient or not of_a_webhook(error)):
+                raise
             if any(self._still_starting(job, run) for run in runs):
-                self._state.pods_refused(job.uid, str(refused))
+                self._state.pods_refused(uid, refusal(error) if isinstance(error, ApiError) else str(error))
         else:
             for run in runs:
                 if self._still_starting(job, run):

@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.workqueue import WorkQueue, namespace_in
 from gpuyard.intake.lenient import mappings
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.refusal import malformed, passing, refusal
@@ -32,12 +32,15 @@ class _Probe:
     """The pod's spec with the API server's defaults, from the last dry run that passed."""
     error: str = ""
     failures: int = 0
+    delay: str = ""
+    """Why its answer is late. Meanwhile an earlier one stands."""
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     defaulted: dict[str, Object] | None
     error: str
+    delay: str
 
 
 class DryRuns:
@@ -49,7 +52,7 @@ class DryRuns:
         self._by_job: dict[str, dict[str, str]] = {}
         self._by_namespace: dict[str, set[str]] = {}
         self._unused: OrderedDict[str, None] = OrderedDict()
-        self.queue = WorkQueue("dry run", self._ask, workers=8)
+        self.queue = WorkQueue("dry run", self._ask, 8, namespace_in, self._note_delay)
 
     def request(
         self, uid: str, namespace: str, pods: Mapping[str, Object], *, urgent: bool, price_only: bool = False
@@ -80,13 +83,16 @@ class DryRuns:
             self._leave(uid, key)
 
     def answered(self, uid: str) -> bool:
-        return all(self._probes[key].answered for key in self._by_job.get(uid, {}).values())
+        """Whether there is something to tell, if only why there is no answer."""
+        probes = (self._probes[key] for key in self._by_job.get(uid, {}).values())
+        return all(probe.answered or probe.delay for probe in probes)
 
     def verdict(self, uid: str) -> Verdict:
         probes = {task: self._probes[key] for task, key in self._by_job.get(uid, {}).items()}
         specs = {task: probe.spec for task, probe in probes.items() if probe.spec}
         errors = (f"task {task}: {probe.error}" for task, probe in probes.items() if probe.error)
-        return Verdict(specs if specs and len(specs) == len(probes) else None, next(errors, ""))
+        delay = max((probe.delay for probe in probes.values() if not probe.spec), default="")
+        return Verdict(specs if specs and len(specs) == len(probes) else None, next(errors, ""), delay)
 
     def invalidate(self, namespace: str) -> None:
         """The namespace's defaults or rules have changed."""
@@ -99,6 +105,13 @@ class DryRuns:
         for key in self._by_namespace.get(namespace, ()):
             if "quota" in self._probes[key].error:
                 self.queue.add_later(key, 1, rank=2)
+
+    def _note_delay(self, key: str, trouble: str) -> None:
+        probe = self._probes.get(key)
+        if trouble and probe and not probe.answered and probe.delay != trouble:
+            probe.delay = trouble
+            for uid in probe.users:
+                self._on_answer(uid)
 
     def _leave(self, uid: str, key: str) -> None:
         self._probes[key].users.discard(uid)
@@ -128,7 +141,7 @@ class DryRuns:
                 self.queue.add_later(key, min(2 ** min(probe.failures, 8) / 4, _LONGEST_PAUSE), rank=2)
         else:
             probe.spec, probe.error, probe.failures = _costly_part(reply["spec"]), "", 0
-        probe.answered = True
+        probe.answered, probe.delay = True, ""
         if before != (probe.answered, probe.spec, probe.error):
             for uid in probe.users:
                 self._on_answer(uid)

@@ -4,7 +4,7 @@ An Event's name follows from what it reports, so the API server refuses a repeat
 """
 
 import hashlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,7 +19,8 @@ from gpuyard.intake.reports import suspect_text
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.refusal import passing
 
-_BACKLOG = 10_000
+_BACKLOG, _BACKLOG_OF_EACH = 10_000, 100
+"""Unsent Events are dropped beyond the first in all, but never within the second for their namespace."""
 _MESSAGE_LENGTH = 1024
 _WARNINGS = {
     Phase.FAILED,
@@ -84,7 +85,8 @@ class Events:
         self._kube = kube
         self._unsent: dict[str, Object] = {}
         self._recent: OrderedDict[str, None] = OrderedDict()
-        self.queue = WorkQueue("event", self._send, workers=2)
+        self.queue = WorkQueue("event", self._send, 2, self._namespace_of)
+        self._backlogs: Counter[str] = Counter()
 
     def announce(self, job: Job) -> None:
         record = job.stored
@@ -104,13 +106,19 @@ class Events:
         self.post(name, subject, Notice("SuspectNode", suspect_text(node)), warning=True)
 
     def post(self, name: str, subject: Object, notice: Notice, *, warning: bool) -> None:
-        if name in self._recent or len(self._unsent) >= _BACKLOG:
+        namespace = subject.get("namespace", "default")
+        full = len(self._unsent) >= _BACKLOG and self._backlogs[namespace] >= _BACKLOG_OF_EACH
+        if full or name in self._recent or name in self._unsent:
             return
+        self._backlogs[namespace] += 1
         self._recent[name] = None
         if len(self._recent) > _BACKLOG:
             self._recent.popitem(last=False)
         self._unsent[name] = event(name, subject, notice, warning)
         self.queue.add(name)
+
+    def _namespace_of(self, name: str) -> str:
+        return str(self._unsent[name]["metadata"]["namespace"])
 
     async def _send(self, name: str) -> None:
         if name not in self._unsent:
@@ -122,6 +130,7 @@ class Events:
                 raise
             if error.status != 409 and "being terminated" not in error.message:
                 _log.warning("an Event was refused", name=name, error=str(error))
+        self._backlogs[self._namespace_of(name)] -= 1
         del self._unsent[name]
 
 

@@ -54,7 +54,13 @@ class Job:
     unpublished: tuple[Decided, ...] = ()
     created: frozenset[int] = frozenset()
     """Serials of the runs whose pods were all created, which the record shows only after a cycle."""
+    to_start: Record | None = None
+    """Its stored record, while that has runs whose pods are to be created."""
+    trouble: str = ""
+    """Why requests for it hang or fail, which is added to its message."""
     on_trial: bool = False
+    vouched: bool = False
+    """It passed a vetting after the engine had stopped waiting for the answer."""
     accepted: bool = False
     """Its templates passed their dry runs in an earlier term, so only their price is wanted."""
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 
@@ -22,7 +23,7 @@ from gpuyard.kube import Client, Object, resources
 from gpuyard.workloads import Workload, workload_of
 
 PATIENCE = 1.0
-"""For how many seconds a job whose dry run is slow keeps later arrivals from passing it."""
+"""For how many seconds a job whose dry run is slow keeps later arrivals of its namespace from passing it."""
 _QUEUED = (Reason.WAITING_FOR_QUOTA, Reason.WAITING_FOR_NODES, Reason.RESERVED, Reason.USER_AT_LIMIT)
 _log = structlog.get_logger()
 
@@ -58,7 +59,13 @@ class Jobs:
         """The engine's record; None for a job that it doesn't know yet, or any more."""
         if job.deleted:
             return None
-        return self._state.record(job.uid) if job.spec else job.aside
+        record = self._state.record(job.uid) if job.spec else job.aside
+        if record and job.trouble:
+            return replace(record, message=f"{record.message}; {job.trouble}")
+        return record
+
+    def namespace_of(self, uid: str) -> str:
+        return self.by_uid[uid].namespace if uid in self.by_uid else ""
 
     def key_of(self, uid: str) -> str | None:
         return self.by_uid[uid].key if uid in self.by_uid else None
@@ -106,11 +113,14 @@ class Jobs:
 
     def _let_in(self) -> None:
         impatient_before = time.monotonic() - PATIENCE
+        held: set[str] = set()
         for uid, since in list(self._arriving.items()):
+            if (namespace := self.by_uid[uid].namespace) in held:
+                continue
             if self.dry_runs.answered(uid):
                 self._show(self.by_uid[uid])
             elif since > impatient_before:
-                break
+                held.add(namespace)
             else:
                 self._overdue[uid] = self._arriving.pop(uid)
 
@@ -209,6 +219,8 @@ class Jobs:
             return
         try:
             spec = self._read(job)
+            if not spec.invalid and (delay := self.dry_runs.verdict(uid).delay):
+                spec = replace(spec, invalid=f"its pods have yet to pass a dry run: {delay}", incomplete=True)
             record = self._overruled.pop(uid, None) if job.spec else self._first_record(job, spec)
             self._state.set_job(spec, record)
         except Exception:

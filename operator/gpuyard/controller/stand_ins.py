@@ -12,7 +12,7 @@ from gpuyard.controller.feed import Feed
 from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.notes import Notes
-from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.workqueue import WorkQueue, namespace_in
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.refusal import passing
@@ -34,7 +34,8 @@ class StandIns:
         self._empty_since: dict[str, float] = {}
         self._begun = False
         self.feed = Feed(resources.JOBS, self._see_job, labels=names.TEAM_LABEL)
-        self.queue = WorkQueue("adopt", self._match, workers=1)  # one, to keep the order of arrival
+        # One worker keeps a namespace's order of arrival.
+        self.queue = WorkQueue("adopt", self._match, 1, namespace_in, self._note_delay)
 
     def begin(self) -> None:
         """Every kind has been listed, so what is not known does not exist."""
@@ -64,6 +65,10 @@ class StandIns:
         self._wake()
         if self._begun:
             self.queue.add(key)
+
+    def _note_delay(self, key: str, trouble: str) -> None:
+        if trouble and not self._jobs.named(key) and (source := self._sources.get(key)):
+            self._notes.warn(source, "NotQueued", f"its GpuJob can't be created yet: {trouble}")
 
     async def _match(self, key: str) -> None:
         job = self._jobs.named(key)

@@ -33,6 +33,7 @@ from gpuyard.controller.surroundings import Surroundings
 from gpuyard.controller.vetting import Vetting
 from gpuyard.controller.vitals import Vitals
 from gpuyard.controller.watches import KopfWatches, audit, follow
+from gpuyard.controller.workqueue import namespace_in
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain import explain
 from gpuyard.engine.faults import JobFault
@@ -73,7 +74,9 @@ class Term:
             kube, self.state, self._surroundings, None if self._observer else self._events
         )
         self._causes = Causes(kube, self._pods)
+        self._causes.queue.namespace_of = self._jobs.namespace_of
         self._hurry = Hurry(kube, self.state)
+        self._hurry.queue.namespace_of = namespace_in
         self._outsiders = Outsiders(self.state, hooks)
         self._own_feeds = (*self._surroundings.configured, self._jobs.feed)
         self._built_in_feeds = (*self._surroundings.built_in, self._pods.feed, stand_ins.feed)
@@ -89,7 +92,7 @@ class Term:
         queues = [self._reports.queue, self._jobs.dry_runs.queue]
         if not self._observer:
             workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
-            queues += [self._applier.words, *(worker.queue for worker in workers)]
+            queues += [self._applier.starts, self._applier.words, *(worker.queue for worker in workers)]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
             tasks.create_task(KopfWatches(self._kube, self._own_feeds, claim_signals).run())
@@ -121,9 +124,7 @@ class Term:
         for feed in (*self._feeds, *self._surroundings.optional):
             await feed.listed.wait()
         self._jobs.request_prices()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_PRICES_SECONDS):
-                await self._jobs.dry_runs.queue.idle.wait()
+        await self._jobs.dry_runs.queue.lull(_FIRST_PRICES_SECONDS)
         self.ready = True
         _log.info("scheduling", jobs=len(self._jobs.by_uid))
 
@@ -153,7 +154,7 @@ class Term:
             for name in plan.hurry:
                 self._hurry.queue.add(name)
             for uid in plan.vet:
-                self._vetting.queue.add(uid)
+                self._vetting.ask(uid)
             for question in plan.questions:
                 tasks.create_task(self._answer(question))
             self._reports.refresh_soon()
@@ -221,9 +222,7 @@ class Term:
         while True:
             await self._unexplained.wait()
             await asyncio.sleep(0.02)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._applier.queue.idle.wait()
+            await self._applier.lull(1)
             self._unexplained.clear()
             started = time.monotonic()
             with self._noting_faults():

@@ -2,6 +2,9 @@
 
 Normally that takes a dry run and a sum against the namespace's ResourceQuotas. Once the API server has
 refused one of the job's pods, it takes a trial: all of them are really created, gated, and deleted again.
+
+The engine lends nothing while it waits for the answer. So in a namespace whose requests hang it is told no,
+the vetting goes on, and a late yes is kept for when it asks again.
 """
 
 import asyncio
@@ -12,14 +15,14 @@ from gpuyard.controller.applier import each
 from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.quotas import shortfall
-from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.state import State
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import Refused, Workload
-from gpuyard.workloads.refusal import refusals
+from gpuyard.workloads.refusal import of_a_webhook, refusal, refusals
 
-_DEADLINE, _DEADLINE_PER_POD = 20, 0.1
+_DEADLINE, _DEADLINE_PER_POD = 40, 0.1
 _REFUND_SECONDS = 5
 
 
@@ -29,10 +32,28 @@ class Vetting:
         self._state = state
         self._jobs = jobs
         self._done = done
-        self.queue = WorkQueue("vet", self._vet, workers=4)
+        self.queue = WorkQueue("vet", self._vet, 4, jobs.namespace_of, self._note_delay)
+        self._asked: set[str] = set()
+
+    def ask(self, uid: str) -> None:
+        self._asked.add(uid)
+        if (job := self._jobs.by_uid.get(uid)) and job.vouched:
+            job.vouched = False
+            self._answer(uid, "")
+        else:
+            self.queue.add(uid)
+            self._note_delay(uid, self.queue.trouble(self._jobs.namespace_of(uid)))
+
+    def _note_delay(self, uid: str, trouble: str) -> None:
+        if trouble and uid in self._asked:
+            self._answer(uid, trouble)
+
+    def _answer(self, uid: str, error: str) -> None:
+        self._asked.discard(uid)
+        self._state.vetted(uid, error)
+        self._done(uid)
 
     async def _vet(self, uid: str) -> None:
-        """Always answers, and in bounded time, since the engine lends nothing until it has."""
         job, error = self._jobs.by_uid.get(uid), ""
         if job and job.spec and (record := self._jobs.record(job)):
             pods = sum(task.min_replicas for task in job.spec.tasks)
@@ -40,19 +61,23 @@ class Vetting:
                 async with asyncio.timeout(_DEADLINE + _DEADLINE_PER_POD * pods):
                     await self._insist(job, job.spec, record.attempt + 1, trial=record.refusals > 0)
             except TimeoutError:
-                error = "the API server did not say in time whether it would accept the pods"
+                error = UNANSWERED
+            except ApiError as refused:
+                error = refusal(refused)
             except Exception as refused:
                 error = str(refused) or repr(refused)
-        if uid in self._state.jobs:
-            self._state.vetted(uid, error)
-        self._done(uid)
+        if job and uid not in self._asked and (record := self._jobs.record(job)) and not record.runs:
+            job.vouched = not error
+            if error:
+                self._state.pods_refused(uid, error)
+        self._answer(uid, error)
 
     async def _insist(self, job: Job, spec: JobSpec, attempt: int, *, trial: bool) -> None:
         while True:
             try:
                 return await self._try(job, spec, attempt, trial=trial)
             except ApiError as error:
-                if not error.transient and error.status != 409:
+                if of_a_webhook(error) or not (error.transient or error.status == 409):
                     raise
                 await asyncio.sleep(0.5)
 
@@ -60,14 +85,11 @@ class Vetting:
         if job.adopted:
             return await self._try_adopted(job)
         workload = self._jobs.workload(job)
-        gang = [
-            (
-                await workload.rehearse(self._kube, attempt, task.name, task.min_replicas - 1),
-                task.min_replicas,
-            )
-            for task in spec.tasks
-            if task.min_replicas
-        ]
+        gang = []
+        for task in spec.tasks:
+            if size := task.min_replicas:
+                gang.append((await workload.rehearse(self._kube, attempt, task.name, size - 1), size))
+                TURN.get().progress()
         if problem := await self._shortfall(job, gang):
             raise Refused(problem)
         if trial:
@@ -112,4 +134,5 @@ class Vetting:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REFUND_SECONDS):
                 while await self._shortfall(job, gang):
+                    TURN.get().progress()
                     await asyncio.sleep(0.1)

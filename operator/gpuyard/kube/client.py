@@ -8,10 +8,12 @@ after a 401 with new credentials, and after a 429. Every other failure is the ca
 import asyncio
 import builtins
 import json
+import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
+from weakref import WeakValueDictionary
 
 import aiohttp
 
@@ -32,6 +34,10 @@ _PATCH_TYPES = {
     "apply": "application/apply-patch+yaml",
 }
 _ATTEMPTS = 4
+_TIMEOUT = 35
+"""Seconds. A webhook may take 30, and the error that names it is worth waiting for."""
+_AT_ONCE, _LARGE_AT_ONCE, _LARGE = 128, 4, 100_000
+_COLLECTION = re.compile(r"/namespaces/[^/]+/[^/]+")
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True).encode
 
 
@@ -51,11 +57,12 @@ def connect(kubeconfig: str | Path | None = None, context: str | None = None, **
 class Client:
     """Belongs to the event loop of its first request. Raises ApiError, even if there was no reply."""
 
-    def __init__(self, config: Config, *, timeout: float = 30, user_agent: str = "gpuyard") -> None:
+    def __init__(self, config: Config, *, timeout: float = _TIMEOUT, user_agent: str = "gpuyard") -> None:
         self._renewal = Renewal(config)
         self._timeout = aiohttp.ClientTimeout(total=timeout)
         self._user_agent = user_agent
         self._session: aiohttp.ClientSession | None = None
+        self._slots: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
     @property
     def config(self) -> Config:
@@ -252,8 +259,15 @@ class Client:
         """Any request with a JSON reply. Parameters that are None are left out."""
         data = None if body is None else _encode(body).encode()
         headers = {"Accept": accept, "Content-Type": content_type}
+        # Requests wait only for others of their verb, kind and namespace, which would hang alike.
+        large = len(data or b"") > _LARGE
+        key = (method, large, *_COLLECTION.findall(path))
+        slots = self._slots.setdefault(key, asyncio.Semaphore(_LARGE_AT_ONCE if large else _AT_ONCE))
         try:
-            async with await self._send(method, path, data, params, headers, self._timeout) as response:
+            async with (
+                slots,
+                await self._send(method, path, data, params, headers, self._timeout) as response,
+            ):
                 reply: Object = decode(await response.read())
                 return reply
         except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -315,7 +329,7 @@ class Client:
     def _connections(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=128),
+                connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
             )

@@ -20,6 +20,11 @@ def passing(error: ApiError) -> bool:
     return error.transient or error.status == 401 or (error.status == 409 and error.reason != "AlreadyExists")
 
 
+def of_a_webhook(error: ApiError) -> bool:
+    """Whether an admission webhook failed or said no, while the API server itself is well."""
+    return "failed calling webhook" in error.message or "admission webhook" in error.message
+
+
 def malformed(error: ApiError) -> bool:
     """Whether nothing but an edit of the pod can help."""
     return bool(_UNDECODABLE.match(error.message))
