@@ -58,7 +58,22 @@ def test_an_audit_notices_a_missed_change_and_a_missed_deletion(feed):
 def test_a_restored_api_server_is_not_mistaken_for_old_news(feed):
     feed.replace(Listing([], "100"))
     with pytest.raises(Rewound):
-        feed.replace(Listing([], "50"))
+        feed.check(Listing([], "50"), feed.newest)
+
+
+@pytest.mark.parametrize("back", [node("changed", 5), node("deleted", 6), node("long-gone", 2)])
+def test_an_object_from_the_past_shows_a_restore_that_raised_the_revision(feed, back):
+    feed.replace(Listing([node("changed", 5), node("deleted", 6)], "10"))
+    feed.observe(node("changed", 11))
+    feed.forget(node("deleted", 12))
+    with pytest.raises(Rewound):
+        feed.replace(Listing([back], "1000"))
+
+
+def test_a_listing_that_was_overtaken_is_no_restore(feed, heard):
+    feed.replace(Listing([node("a", 11)], "12"))
+    feed.replace(Listing([node("a", 5), node("deleted", 6)], "10"))
+    assert heard == [("a", 11)]
 
 
 def test_one_unreadable_object_does_not_hide_the_others(heard):

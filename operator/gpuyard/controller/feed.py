@@ -39,7 +39,11 @@ class Feed:
         self._present: dict[str, int] = {}
         self._deleted: dict[str, int] = {}
         self._complete = 0  # everything up to this version is known
+        self.newest = 0
+        """The highest version that the API server is known to have reached."""
         self.listed = asyncio.Event()
+        self.doubted = asyncio.Event()
+        """Set when it is to be audited at once, since the API server may have been restored."""
         self.beats = 0
         """How often its watch has shown that it is alive."""
 
@@ -50,10 +54,14 @@ class Feed:
         if self.listed.is_set():
             self.beats += 1
 
+    def reached(self, version: int | str) -> None:
+        self.newest = max(self.newest, int(version))
+
     def observe(self, obj: Object) -> None:
         key, version = key_of(obj), _version(obj)
         if version > self._known(key):
             self._present[key] = version
+            self.reached(version)
             self._deleted.pop(key, None)
             self._deliver(key, obj)
 
@@ -63,14 +71,28 @@ class Feed:
     def replace(self, listing: Listing) -> None:
         """Take a full listing: what it lacks was deleted, unless it is newer than the listing."""
         version = int(listing.resource_version)
-        if version < self._complete:
-            raise Rewound(f"{self.resource.plural} went back from version {self._complete} to {version}")
+        self.check(listing)
         for obj in sorted(listing.items, key=_version):
             self.observe(obj)
         for key in self._missing_from(listing):
             self._drop(key, version)
         self._complete_to(version)
         self.listed.set()
+
+    def check(self, listing: Listing, reached: int = 0) -> None:
+        """Raise if it contradicts what is known. `reached` is `newest` from before it was asked for.
+
+        A restore may raise the revision, but leaves each object the version that it had.
+        """
+        now = int(listing.resource_version)
+        if now < reached:
+            raise Rewound(f"etcd was restored: {self.resource.plural} went back from {reached} to {now}")
+        for obj in listing.items:
+            key, version = key_of(obj), _version(obj)
+            if version <= self._known(key) <= now and version != self._present.get(
+                key, self._deleted.get(key)
+            ):
+                raise Rewound(f"etcd was restored: {self.resource.kind} {key} is back at version {version}")
 
     def confirm(self, listing: Listing) -> bool:
         """Whether nothing in a listing, for which metadata is enough, is news."""
@@ -89,11 +111,13 @@ class Feed:
 
     def _complete_to(self, version: int) -> None:
         self._complete = max(self._complete, version)
+        self.reached(version)
         self._deleted = {key: seen for key, seen in self._deleted.items() if seen > self._complete}
 
     def _drop(self, key: str, version: int) -> None:
         if version >= self._present.get(key, self._known(key)):
             self._deleted[key] = version
+            self.reached(version)
             if self._present.pop(key, None) is not None:
                 self._deliver(key, None)
 

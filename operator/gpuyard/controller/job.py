@@ -58,6 +58,8 @@ class Job:
     """Its stored record, while that has runs whose pods are to be created."""
     trouble: str = ""
     """Why requests for it hang or fail, which is added to its message."""
+    held_since: float | None = None
+    """When it was kept from the engine to take its pods back, on the monotonic clock; -inf after that."""
     on_trial: bool = False
     vouched: bool = False
     """It passed a vetting after the engine had stopped waiting for the answer."""

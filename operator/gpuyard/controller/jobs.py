@@ -52,7 +52,8 @@ class Jobs:
         self.sources = Sources()
         self.heritage = Heritage()
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
-        self.dry_runs = DryRuns(kube, self._on_answer)
+        self.holds: Callable[[Job], bool] = lambda job: False
+        self.dry_runs = DryRuns(kube, self.show_again)
         self.feed = Feed(resources.GPU_JOBS, self._receive)
 
     def record(self, job: Job) -> Record | None:
@@ -187,7 +188,7 @@ class Jobs:
             self._overruled[job.uid] = stored
         self.unread[job.uid] = None
 
-    def _on_answer(self, uid: str) -> None:
+    def show_again(self, uid: str) -> None:
         self._repriced[uid] = None
         if (job := self.by_uid.get(uid)) and job.accepted and self.dry_runs.verdict(uid).error:
             self.unread[uid] = None
@@ -211,6 +212,11 @@ class Jobs:
 
     def _show(self, job: Job) -> None:
         uid = job.uid
+        if self.holds(job):
+            self._start_over(job)
+            self._state.set_aside(uid)  # so that its pods keep their room
+            self._overdue[uid] = self._arriving.pop(uid, 0)
+            return
         self._end_arrival(uid)
         job.aside = None if job.spec else self.quarantine.record(job.obj, job.stored)
         if job.aside:

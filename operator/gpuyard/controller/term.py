@@ -23,6 +23,7 @@ from gpuyard.controller.jobs import PATIENCE, Jobs
 from gpuyard.controller.leadership import LeaderClient
 from gpuyard.controller.notes import Notes
 from gpuyard.controller.observer import Observer
+from gpuyard.controller.orphans import Orphans
 from gpuyard.controller.outsiders import Outsiders
 from gpuyard.controller.pods import Pods
 from gpuyard.controller.quarantine import Quarantine
@@ -41,6 +42,7 @@ from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action, Plan, Question
 from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
+from gpuyard.kube import Object
 
 _FIRST_PRICES_SECONDS = 10
 _EXPLAINED_AT_ONCE = 50
@@ -65,7 +67,8 @@ class Term:
         store = Store(kube, self._jobs, self._events, hooks)
         notes = Notes(self._events)
         stand_ins = self._stand_ins = StandIns(kube, self._jobs, notes, wake)
-        self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, stand_ins.see_pod
+        self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, self._see_pod
+        self._orphans = Orphans(kube, catalog, self._jobs, self._pods)
         handover = Handover(kube, self.state, catalog, self._jobs, self._pods, stand_ins.feed, notes, wake)
         self._observer = Observer(kube, self.state, catalog, self._jobs) if settings.observe_only else None
         self._applier = Applier(kube, self.state, self._jobs, self._pods, store, wake, handover.apply)
@@ -92,12 +95,13 @@ class Term:
         queues = [self._reports.queue, self._jobs.dry_runs.queue]
         if not self._observer:
             workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
+            queues.append(self._orphans.queue)
             queues += [self._applier.starts, self._applier.words, *(worker.queue for worker in workers)]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
             tasks.create_task(KopfWatches(self._kube, self._own_feeds, claim_signals).run())
             for feed in self._built_in_feeds:
-                tasks.create_task(follow(self._kube, feed))
+                tasks.create_task(follow(self._kube, feed, self.vitals.doubt))
             for feed in self._feeds:
                 tasks.create_task(audit(self._kube, feed))
             for optional in self._surroundings.optional:
@@ -125,6 +129,10 @@ class Term:
             await feed.listed.wait()
         self._jobs.request_prices()
         await self._jobs.dry_runs.queue.lull(_FIRST_PRICES_SECONDS)
+        if not self._observer:
+            self._jobs.holds = self._orphans.holds
+            self._orphans.look(at_all=True)
+            await self._orphans.queue.lull(_FIRST_PRICES_SECONDS)
         self.ready = True
         _log.info("scheduling", jobs=len(self._jobs.by_uid))
 
@@ -133,6 +141,8 @@ class Term:
         while True:
             self._woken.clear()
             self.vitals.cycles += 1
+            if not self._observer:
+                self._orphans.look()
             touched = self._jobs.refresh()
             if reassigned := self._surroundings.reassigned:
                 self._pods.recharge(reassigned)
@@ -232,6 +242,10 @@ class Term:
             if changed:
                 self._unexplained.set()
             await asyncio.sleep(3 * (time.monotonic() - started))
+
+    def _see_pod(self, key: str, pod: Object | None) -> None:
+        self._stand_ins.see_pod(key, pod)
+        self._orphans.see_pod(key, pod)
 
     def _check_pods(self, uid: str) -> None:
         """A pod may turn up that no run wants, such as one whose creation got no reply."""

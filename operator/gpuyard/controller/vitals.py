@@ -61,6 +61,11 @@ class Vitals:
     def silent_kinds(self) -> list[str]:
         return [feed.resource.plural for feed, own in self._watches.items() if own.silent >= WATCH_PATIENCE]
 
+    def doubt(self) -> None:
+        """The API server was away, for however short a time, and may be back with a restored etcd."""
+        for feed in self._watches:
+            feed.doubted.set()
+
     def problem(self) -> str:
         if self._loop.silent >= LOOP_PATIENCE:
             return f"the scheduling loop has been due for {self._loop.silent} s and has not run"
@@ -105,6 +110,8 @@ class Vitals:
         while True:
             await asyncio.sleep(1)
             self._loop.take(self.cycles, expected=self._cycle_is_due())
+            if not self._kube.in_touch:  # a watch can take long to find that its connection is dead
+                self.doubt()
             for feed, pulse in self._watches.items():
                 pages = self._kube.pages[feed.resource.path()]
                 pulse.take(feed.beats + pages, expected=self._kube.in_touch)

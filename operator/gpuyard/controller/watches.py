@@ -1,13 +1,13 @@
 """Keeps feeds filled: Kopf's handlers for the gpuyard kinds, plain watches for the busy built-in ones.
 
 Neither does more than record. Both are audited against a listing, since an object that is deleted while
-a watch is down may never get an event.
+a watch is down may never get an event, and a watch from before a restore of etcd may just stay silent.
 """
 
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any, cast
 
 import aiohttp
@@ -22,13 +22,25 @@ AUDIT_SECONDS = 300
 RENEW_SECONDS = 30
 """The API server ends each watch after this long, which shows that an idle one is alive."""
 _CATCH_UP_SECONDS = 5
+_BETWEEN_AUDITS = 2
 _NOTHING = "metadata.name=-"
 """No object can have this name."""
 _log = structlog.get_logger()
 
 
-async def follow(kube: Client, feed: Feed) -> None:
-    stream = watch(kube, feed.resource, labels=feed.labels, on_contact=feed.beat, renew_seconds=RENEW_SECONDS)
+async def follow(kube: Client, feed: Feed, doubt: Callable[[], None] = lambda: None) -> None:
+    def broken(version: str) -> None:
+        feed.reached(version)
+        doubt()
+
+    stream = watch(
+        kube,
+        feed.resource,
+        labels=feed.labels,
+        on_contact=feed.beat,
+        on_break=broken,
+        renew_seconds=RENEW_SECONDS,
+    )
     async with aclosing(stream) as events:
         async for event in events:
             if isinstance(event, Listing):
@@ -42,20 +54,29 @@ async def follow(kube: Client, feed: Feed) -> None:
 
 async def audit(kube: Client, feed: Feed) -> None:
     """Now and then, compare the feed with the names and versions that exist, and mend it if it differs."""
+    await feed.listed.wait()
     while True:
-        await asyncio.sleep(AUDIT_SECONDS)
+        await asyncio.sleep(_BETWEEN_AUDITS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(feed.doubted.wait(), AUDIT_SECONDS)
+        feed.doubted.clear()
         try:
             if not await _agrees(kube, feed):
                 _log.warning("the watch missed changes; listing again", kind=feed.resource.kind)
                 feed.replace(await kube.listing(feed.resource, labels=feed.labels))
         except ApiError as error:
-            _log.warning("cannot list", kind=feed.resource.kind, error=str(error))
+            if error.transient:
+                feed.doubted.set()
+            else:
+                _log.warning("cannot list", kind=feed.resource.kind, error=str(error))
 
 
 async def _agrees(kube: Client, feed: Feed) -> bool:
+    reached = feed.newest
     names = await kube.listing(
         feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=_name
     )
+    feed.check(names, reached)
     if feed.confirm(names):
         return True
     await asyncio.sleep(_CATCH_UP_SECONDS)
@@ -157,6 +178,8 @@ class KopfWatches:
         watching = "watch" in request.url.query
         if listed and not watching:
             request.url = request.url.update_query(fieldSelector=_NOTHING)
+        elif listed:
+            listed.reached(request.url.query.get("resourceVersion") or 0)  # bookmarks reach no handler
         response = await self._send_as_us(request, send)
         if response.status == 401:
             response.release()

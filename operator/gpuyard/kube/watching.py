@@ -31,6 +31,7 @@ async def watch(
     fields: str | None = None,
     metadata_only: bool = False,
     on_contact: Callable[[], None] | None = None,
+    on_break: Callable[[str], None] = lambda version: None,
     renew_seconds: int = 60,
 ) -> AsyncGenerator[Listing | Change, None]:
     """Yield a Listing, then each Change.
@@ -38,7 +39,8 @@ async def watch(
     A later Listing means that changes were missed: it replaces all that came before, and whatever it
     lacks was deleted. Only a lasting refusal of the first list (403, 404, a bad selector) is raised;
     everything else is logged and retried. `on_contact` is called whenever the server proves that the
-    watch is alive, which is at least every `renew_seconds`.
+    watch is alive, which is at least every `renew_seconds`. `on_break` gets the last version seen whenever
+    it fails or ends early.
     """
     path = resource.path(None, namespace)
     accept = metadata_accept("PartialObjectMetadata") if metadata_only else "application/json"
@@ -74,12 +76,16 @@ async def watch(
                     if kind != "BOOKMARK":
                         yield Change(kind, body)
             contact()
+            if time.monotonic() - started < renew_seconds - 1:
+                on_break(version)
             if time.monotonic() - started > 1:
                 pause = _FIRST_PAUSE
                 continue
         except ApiError as error:
             if not listed and not error.transient:
                 raise
+            if version:
+                on_break(version)
             if _version_is_unknown(error):
                 version = None
             elif pause >= _LONGEST_PAUSE:

@@ -24,6 +24,7 @@ class ProcessGroup:
     def __init__(self, logs: Path) -> None:
         self._logs = logs
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._commands: dict[str, tuple[Sequence[str | Path], dict[str, str]]] = {}
         self._guard: subprocess.Popen[bytes] | None = None
 
     def log(self, name: str) -> Path:
@@ -42,6 +43,7 @@ class ProcessGroup:
             script = "read line; kill -s KILL 0"
             self._guard = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, process_group=0)
         self._logs.mkdir(exist_ok=True)
+        self._commands[name] = command, env
         # etcd takes settings from ETCD_* variables, and those are meant for some other etcd.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
         with self.log(name).open("ab") as log:
@@ -54,6 +56,13 @@ class ProcessGroup:
                 process_group=self._guard.pid,
             )
         return self._running[name]
+
+    def start_again(self, name: str) -> None:
+        command, env = self._commands[name]
+        self.start(name, command, **env)
+
+    def command(self, name: str) -> list[str]:
+        return [str(word) for word in self._commands[name][0]]
 
     def stop(self, name: str, grace: float = 0) -> None:
         """Kill it, after SIGTERM and `grace` seconds if given. Does nothing if it is not running."""

@@ -27,6 +27,9 @@ class Workload(Protocol):
     async def halt(self, kube: Client, name: str, uid: str) -> Object:
         """Stop a pod gracefully and keep it, for its logs. Returns it."""
 
+    async def own(self, kube: Client, meta: Object) -> Object:
+        """Make an ownerless pod the job's, unless it has changed since `meta`. Returns it."""
+
     async def unname(self, kube: Client, name: str) -> None:
         """Take a pod out of the job's DNS names."""
 

@@ -5,6 +5,7 @@ Templates are shared and never changed; each pod copies only the parts in which 
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
@@ -16,6 +17,7 @@ from gpuyard.intake.pods import HALTED
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import devices, naming
 from gpuyard.workloads.frameworks import Member, Role, framework_env
+from gpuyard.workloads.orphans import ORIGIN, origin_of
 from gpuyard.workloads.pinning import pinned
 from gpuyard.workloads.refusal import Refused, passing, refusals
 
@@ -55,12 +57,17 @@ class GpuJobWorkload:
             Role(task["name"], task.get("replicas", 1), task.get("minReplicas", task.get("replicas", 1)))
             for task in job["spec"]["tasks"]
         ]
+        self._job = job
         self._templates = templates
         self._tolerations = tolerations
         self._flavors = flavors or {}
         self._person = person
         several = sum(role.replicas for role in self._roles) > 1
         self._service = naming.service_name(self._name) if several else None
+
+    @cached_property
+    def _origin(self) -> str:
+        return origin_of(self._job)
 
     def probes(self) -> dict[str, Object]:
         labels = {names.JOB_LABEL: _PROBE, names.REPLICA_LABEL: "0", names.ATTEMPT_LABEL: "1"}
@@ -85,6 +92,7 @@ class GpuJobWorkload:
             offered = {flavor.resource_name for flavor in self._flavors.values()}
             main = {names.MAIN_ANNOTATION: ",".join(main_containers(pod["spec"], offered))}
             meta["annotations"] = (meta.get("annotations") or {}) | main
+            meta["annotations"][ORIGIN] = f"{self._origin}/{run.entitlement}"
             pod["spec"] = pinned(pod["spec"], spot.node, tolerations)
         return pod
 
@@ -101,7 +109,8 @@ class GpuJobWorkload:
             return
         selector = {names.JOB_LABEL: self._name, names.ADDRESS_LABEL: self._uid}
         service = {
-            "metadata": self._owned(self._service) | {"labels": {names.JOB_LABEL: self._name}},
+            "metadata": self._owned(self._service)
+            | {"labels": {names.JOB_LABEL: self._name}, "annotations": {ORIGIN: self._origin}},
             "spec": {
                 "clusterIP": "None",
                 "publishNotReadyAddresses": True,
@@ -112,7 +121,8 @@ class GpuJobWorkload:
             found = await self._create(kube, resources.SERVICES, service)
             owner = _owning_job(found)
             of_a_job = owner and found["metadata"].get("labels", {}).get(names.JOB_LABEL) == self._name
-            # An earlier job of this name may have left it to the garbage collector.
+            of_a_job = of_a_job or found["metadata"].get("annotations", {}).get(ORIGIN) == self._origin
+            # An earlier job of this name may have left it to the garbage collector, or to a backup.
             if of_a_job and (owner != self._uid or (renew and found["spec"].get("selector") != selector)):
                 await kube.delete(
                     resources.SERVICES, self._service, self._namespace, uid=found["metadata"]["uid"]
@@ -145,6 +155,12 @@ class GpuJobWorkload:
     async def halt(self, kube: Client, name: str, uid: str) -> Object:
         patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": HALTED}}
         return await kube.patch(resources.PODS, name, patch, self._namespace)
+
+    async def own(self, kube: Client, meta: Object) -> Object:
+        change = self._owned(meta["name"]) | {"resourceVersion": meta["resourceVersion"]}
+        if names.ADDRESS_LABEL in meta["labels"]:
+            change["labels"] = {names.ADDRESS_LABEL: self._uid}
+        return await kube.patch(resources.PODS, meta["name"], {"metadata": change}, self._namespace)
 
     async def unname(self, kube: Client, name: str) -> None:
         try:

@@ -12,7 +12,11 @@ def _digest(text: str) -> str:
 
 def pod_name(job: str, uid: str, round_: str, task: str, replica: int) -> str:
     """`round_` tells the pod from others that stood for the same replica."""
-    return f"{job}-{_digest(uid)}-{round_}-{hostname(task, replica)}"
+    return f"{pod_prefix(job, uid)}{round_}-{hostname(task, replica)}"
+
+
+def pod_prefix(job: str, uid: str) -> str:
+    return f"{job}-{_digest(uid)}-"
 
 
 def hostname(task: str, replica: int) -> str:
