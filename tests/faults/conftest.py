@@ -33,11 +33,22 @@ def sabotage(cluster, tmp_path, monkeypatch):
 
 @pytest.fixture
 def operator(cluster, proxy, sabotage):
-    """Not started yet. The test fails if it logs an error."""
-    process = Operator(cluster.sandbox, "breakable-operator")
+    """Not started yet. The test fails if it logs an error, other than that etcd was restored."""
+    yield from _breakable(cluster, proxy, "breakable-operator")
+
+
+@pytest.fixture
+def second_replica(cluster, proxy, sabotage):
+    yield from _breakable(cluster, proxy, "breakable-replica")
+
+
+def _breakable(cluster, proxy, name):
+    process = Operator(cluster.sandbox, name)
     process.kubeconfig = proxy.kubeconfig
     process.begin_test()
     yield process
     process.kill()
     print(*process.log().splitlines()[-25:], sep="\n")
-    assert not process.entries(level="error")
+    assert not [
+        e for e in process.entries(level="error") if "etcd was restored" not in e.get("exception", "")
+    ]

@@ -4,8 +4,11 @@ import time
 from collections import Counter, defaultdict
 
 from tests.controller.proxy import BODY, is_write
+from tests.controller.webhook import NAME, Webhook
+from tests.controller.yard import manifest, task
 from tests.faults.workload import SCENE
 from tests.scenarios.stage import nodes
+from tests.support.etcd import Etcd
 from tests.support.promises import promises_hold
 
 PATIENCE = 60
@@ -13,8 +16,8 @@ PATIENCE = 60
 
 
 class Ordeal:
-    def __init__(self, stage, proxy, sabotage, workload, witness, chance):
-        self._stage, self._cluster, self._operator = stage, stage.cluster, stage.operator
+    def __init__(self, stage, replicas, proxy, sabotage, workload, witness, chance):
+        self._stage, self._cluster, self._replicas = stage, stage.cluster, replicas
         self._proxy, self._sabotage, self._chance = proxy, sabotage, chance
         self._workload, self._witness = workload, witness
         self.seconds = defaultdict(list)
@@ -32,15 +35,27 @@ class Ordeal:
             "solver hangs": lambda: self._break_the_solver("hang-the-solver", "is late"),
             "solver crashes": lambda: self._break_the_solver("crash-the-solver", "failed"),
         }
+        self.slow_kinds = {
+            "leader stopped": self._stop_the_leader,
+            "leader frozen": self._freeze_the_leader,
+            "webhook hangs": lambda: self._break_a_webhook(lambda review: "hang"),
+            "webhook fails real pods": lambda: self._break_a_webhook(
+                lambda r: None if r["dryRun"] else "fail"
+            ),
+            "etcd restored": lambda: self._restore_etcd(bump=False),
+            "etcd restored, revision bumped": lambda: self._restore_etcd(bump=True),
+            "jobs restored with new UIDs": self._restore_the_jobs,
+        }
+        """These take long or need two replicas, and have tests of their own."""
 
     def inflict(self, kind, fault=None):
         """Returns whether it struck."""
         began = time.monotonic()
         print(f"{sum(map(len, self.seconds.values())) + 1}: {kind}")
-        struck = (fault or self.kinds[kind])() is not False
+        struck = (fault or (self.kinds | self.slow_kinds)[kind])() is not False
         promises_hold(self._cluster, timeout=PATIENCE)
         self._witness.check()
-        assert self._operator.get("/healthz") == (200, "ok\n")
+        assert {replica.get("/healthz") for replica in self._replicas.members} == {(200, "ok\n")}
         if struck:
             self.seconds[kind].append(time.monotonic() - began)
         return struck
@@ -52,7 +67,7 @@ class Ordeal:
             writes += 1
 
     def table(self):
-        rows = [(kind, self.seconds[kind]) for kind in self.kinds]
+        rows = [(kind, self.seconds[kind]) for kind in self.kinds | self.slow_kinds]
         rows.append(("All", [one for _, seconds in rows for one in seconds]))
         lines = [f"| {kind} | {len(s)} | {sum(s) / len(s):.1f} | {max(s):.1f} |" for kind, s in rows]
         return "\n".join(["| Fault | Count | Mean, s | Longest, s |", "|---|---|---|---|", *lines])
@@ -70,10 +85,85 @@ class Ordeal:
         raise AssertionError(f"the fault never struck\n{self._cluster.describe()}")
 
     def _kill(self):
+        leader = self._replicas.leader()
         self._workload.step()
         time.sleep(self._chance.expovariate(10))  # the instant is the fault
-        with self._operator.down():
+        with leader.down():
             self._workload.step()
+
+    def _stop_the_leader(self):
+        leader = self._replicas.leader()
+        self._workload.step()
+        assert leader.stop() == 0
+        self._workload.step()
+        assert self._replicas.leader() is not leader
+        leader.start()
+
+    def _freeze_the_leader(self):
+        leader = self._replicas.leader()
+        (standby,) = set(self._replicas.members) - {leader}
+        self._workload.step()
+        with leader.frozen():
+            self._workload.step()
+            self._wait(lambda: standby.get("/readyz") == (200, "ok\n"))
+            self._workload.step()
+        self._wait(lambda: leader.get("/readyz") == (200, "standing by\n"))
+
+    def _break_a_webhook(self, fault):
+        """For a namespace of its own. The promises must hold for the others meanwhile."""
+        cluster, names = self._cluster, [f"ill-{n}" for n in range(10)]
+        cluster.add_namespace("ill")
+        cluster.apply(manifest("VirtualCluster", "ill", {"namespaces": ["ill"]}))
+        with Webhook(cluster) as webhook:
+            webhook.install("ill", "pods", timeout=4)
+            webhook.fault = fault
+            for name in names:
+                distinct = task(
+                    gpus=0, pod_spec={"activeDeadlineSeconds": self._chance.randrange(999, 10**8)}
+                )
+                self._stage.submit(name, distinct, namespace="ill", team="ill")
+            self._workload.step()
+            for name in names:
+                self._stage.until(name, "ill", phase="Pending", saying=NAME)
+            promises_hold(cluster, timeout=PATIENCE)
+            for name in names:
+                cluster.delete("GpuJob", name, "ill")
+            # A pod that waits for the webhook would be let in when that goes.
+            self._wait(lambda: not webhook.hanging)
+
+    def _restore_etcd(self, bump):
+        """After the snapshot a running job is deleted, and others get its GPUs."""
+        etcd, leader = Etcd(self._cluster.sandbox), self._replicas.leader()
+        doomed = self._wait(self._workload.running_gpu_jobs)[0]
+        noticed = self._replicas.log().count("etcd was restored")
+        with self._witness.away():
+            with leader.frozen():
+                etcd.snapshot()
+            self._cluster.delete("GpuJob", doomed)
+            promises_hold(self._cluster, timeout=PATIENCE)
+            self._proxy.fault = lambda request: 503
+            etcd.restore(bump=bump)
+        self._proxy.fault = lambda request: None
+        self._wait(
+            lambda: (
+                self._replicas.log().count("etcd was restored") > noticed
+                or self._replicas.leader() is not leader
+            )
+        )
+        self._workload.step()
+
+    def _restore_the_jobs(self):
+        """With their statuses. Their pods run on, and have no owner."""
+        cluster = self._cluster
+        with self._replicas.down():
+            for job in cluster.list("GpuJob", "default"):
+                name = job["metadata"]["name"]
+                if not job["spec"].get("adopted") and job.get("status", {}).get("placement"):
+                    cluster.delete("GpuJob", name, propagation="Orphan")
+                    self._wait(lambda name=name: not cluster.find("GpuJob", name))
+                    cluster.create(manifest("GpuJob", name, job["spec"]))
+                    cluster.patch("GpuJob", name, {"status": job["status"]}, subresource="status")
+        self._workload.step()
 
     def _kill_after(self, count):
         writes = Counter()
@@ -85,16 +175,16 @@ class Ordeal:
                     writes["all"] += 1
                     return "held" if writes["all"] > count else None
 
-        reclaim = self._workload.set_the_scene()
+        reclaim, leader = self._workload.set_the_scene(), self._replicas.leader()
         self._workload.step()
         self._proxy.fault = fault
         reclaim()
         self._wait(lambda: writes["all"] > count or self._workload.scene_is_played())
         if struck := writes["all"] > count:
-            self._operator.kill()
+            leader.kill()
         self._proxy.fault = lambda request: None
         if struck:
-            self._operator.start()
+            leader.start()
         self._finish_the_scene()
         return struck
 
@@ -141,7 +231,7 @@ class Ordeal:
 
     def _break_the_solver(self, order, complaint):
         def complaints():
-            return self._operator.log().count(f"the solver {complaint}")
+            return self._replicas.log().count(f"the solver {complaint}")
 
         reclaim, before = self._workload.set_the_scene(), complaints()
         with self._sabotage(order):

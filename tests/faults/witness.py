@@ -6,6 +6,7 @@ ordered by resourceVersion, which is one counter for the whole sandbox.
 
 import asyncio
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 
@@ -47,7 +48,9 @@ class Witness:
             kinds = (resources.PODS, self._see_pods), (resources.GPU_JOBS, self._see_jobs)
             return [asyncio.create_task(self._follow(*kind)) for kind in kinds]
 
+        self._listed = set()
         self._tasks = self._sandbox.call(start())
+        self._sandbox.wait("the witness's listings", lambda: len(self._listed) == len(self._tasks))
         return self
 
     def __exit__(self, *_):
@@ -58,18 +61,27 @@ class Witness:
 
         self._sandbox.call(stop())
 
+    @contextmanager
+    def away(self):
+        """For a stretch of history that will be undone."""
+        self.check()
+        self.__exit__()
+        yield
+        self.__enter__()
+
     def check(self):
         for task in self._tasks:
             assert not task.done(), task.exception()
         assert not self.offences, self.offences
 
     def live_pods(self, job):
-        return [pod for pod in list(self.pods.values()) if _label(pod, "job") == job and _live(pod)]
+        return [pod for pod in list(self.pods.values()) if _job_of(pod) == job and _live(pod)]
 
     async def _follow(self, resource, see):
         async for event in watch(self._sandbox.kube, resource):
             if isinstance(event, Listing):
                 see("LISTED", event.items)
+                self._listed.add(resource)
             else:
                 see(event.type, [event.object])
 
@@ -87,7 +99,7 @@ class Witness:
         self.offences += [f"{node} has pods for {n} GPUs" for node, n in taken.items() if n > self._capacity]
 
     def _see_pod(self, how, pod):
-        meta, status, story = pod["metadata"], pod["status"], self.jobs[_label(pod, "job")]
+        meta, status, story = pod["metadata"], pod["status"], self.jobs[_job_of(pod)]
         name, uid = meta["name"], meta["uid"]
         if "schedulingGates" in pod["spec"]:
             return
@@ -102,16 +114,20 @@ class Witness:
             self.offences.append(f"the kubelet refused pod {name}: {status.get('message')}")
         if status["phase"] == "Succeeded" and uid not in self._completed:
             self._completed.add(uid)
-            story.completed[int(_label(pod, "attempt"))][int(_label(pod, "replica"))] += 1
+            if "gpuyard.io/replica" in meta["labels"]:
+                story.completed[int(_label(pod, "attempt"))][int(_label(pod, "replica"))] += 1
+            else:  # an adopted pod's success counts whatever the attempt
+                story.completed[0][len(story.completed[0])] += 1
 
     def _see_jobs(self, how, jobs):
         if how == "LISTED":
-            present = {job["metadata"]["name"] for job in jobs}
+            present = set(map(_name_of, jobs))
             for name, story in list(self.jobs.items()):
                 story.gone = name not in present
         for job in jobs:
-            name, status = job["metadata"]["name"], job.get("status", {})
+            name = _name_of(job)
             story = self.jobs[name]
+            status = job.get("status", story.status)  # a restored job has none for a moment
             before, story.status, story.gone = story.status, status, how == "DELETED"
             if status.get("attempt", 0) < before.get("attempt", 0):
                 self.offences.append(f"job {name} went back to an earlier attempt")
@@ -140,6 +156,19 @@ def verdict(name, story, replicas, *, protected, disturbed):
 
 def _outcome(status):
     return status.get("phase"), status.get("attempt"), status.get("finishedAt")
+
+
+def _name_of(job):
+    """A stand-in goes by the name of its Job or pod."""
+    meta = job["metadata"]
+    return meta["ownerReferences"][0]["name"] if job["spec"].get("adopted") else meta["name"]
+
+
+def _job_of(pod):
+    labels = pod["metadata"]["labels"]
+    return (
+        labels.get("gpuyard.io/job") or labels.get("batch.kubernetes.io/job-name") or pod["metadata"]["name"]
+    )
 
 
 def _label(pod, name):

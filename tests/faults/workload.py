@@ -8,12 +8,13 @@ from contextlib import suppress
 
 from gpuyard.kube import ApiError
 from tests.faults.witness import verdict
+from tests.scenarios.adopting import batch_job, gated_pod, marks
 from tests.scenarios.stage import GUARANTEED, flavor, nodes, quota, task, team
 
 GPUS_PER_NODE = 4
 CROWD = 10
 """About how many of the stream's jobs are unfinished at a time. They ask for twice the GPUs there are."""
-SCENE = "scene-"
+SCENE, ADOPTED = "scene-", "adopted-"
 
 
 class Workload:
@@ -67,9 +68,13 @@ class Workload:
             )
         ]
 
+    def running_gpu_jobs(self):
+        own = [name for name in self._in_phase("Running") if not name.startswith(ADOPTED)]
+        return [name for name in own if self._witness.live_pods(name)]
+
     def delete_a_job_and_a_pod(self):
         """Returns once the witness has seen it."""
-        running = [name for name in self._in_phase("Running") if self._witness.live_pods(name)]
+        running = self.running_gpu_jobs()
         for name in running[:1]:
             del self.replicas[name]
             self._cluster.delete("GpuJob", name)
@@ -125,6 +130,8 @@ class Workload:
 
     def _submit_at_random(self):
         chance = self._chance
+        if len(self._disturbed) % 4 == 1:
+            return self._adopt_at_random()
         replicas, gpus, minimum = chance.choice(
             [(1, 1, None), (1, 2, None), (1, 3, None), (1, 4, None), (2, 1, None), (2, 2, None), (3, 1, 1)]
         )
@@ -134,6 +141,16 @@ class Workload:
         spec = chance.choice([{}, {}, GUARANTEED, {"schedulingClass": "Opportunistic"}])
         work = task(replicas, gpus, "k80", minimum=minimum, **behaviour)
         self._submit(f"job-{len(self._disturbed)}", work, team=chance.choice("abc"), **spec)
+
+    def _adopt_at_random(self):
+        """In turn a Job, which can be evicted, and a bare pod, which can't."""
+        chance, name = self._chance, f"{ADOPTED}{len(self._disturbed)}"
+        options = {"gpus": chance.randint(1, 2), "team": chance.choice("ab"), "notes": marks(flavors="k80")}
+        bare = len(self._disturbed) % 8 == 5
+        self._disturbed[name], self.replicas[name] = 0, 1 if bare else 2
+        if bare:
+            self._protected.add(name)
+        self._cluster.create(gated_pod(name, **options) if bare else batch_job(name, 2, **options))
 
     def _submit(self, name, work, **spec):
         """One job in twenty is kept to the end, to be found finished by every later restart."""
