@@ -106,7 +106,7 @@ def test_an_orphaning_delete_leaves_the_pods_and_they_still_count(cluster, yard)
     cluster.delete("GpuJob", "first", propagation="Orphan")
     cluster.wait(lambda: not cluster.find("GpuJob", "first"), timeout=60)
     yard.submit("next", task(gpus=4))
-    yard.until("next", reason="WaitingForNodes")
+    yard.until("next", reason="WaitingForQuota")
     assert yard.pod_uids("first") == pods
 
 
