@@ -14,11 +14,11 @@ from gpuyard.api.names import SYSTEM_NAMESPACE as SYSTEM
 from gpuyard.kube import connect
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import Beat, Queued
-from gpuyard.ledger.keeper import MOVED_ANNOTATION, NAME, POD, bequest, objects
+from gpuyard.ledger.keeper import MOVED_ANNOTATION, NAME, POD, bequest, objects, wire
 from gpuyard.ledger.keeper.client import Keeper
 from gpuyard.ledger.keeper.steward import Steward
 from gpuyard.ledger.location import LedgerError, locate
-from gpuyard.ledger.store import Database
+from gpuyard.ledger.store import Database, Refused
 from gpuyard.ledger.terms import BadQuestion
 from gpuyard.sandbox.processes import free_ports
 from tests.install.shipped import MANIFESTS
@@ -110,7 +110,7 @@ def hours(store):
     return [row["gpu_hours"] for row in store.answer("report", {"by": "flavor"})["rows"]]
 
 
-def test_it_answers_the_operator_alone_and_takes_a_batch_once(cluster, site):
+def test_it_answers_the_operator_alone_and_takes_a_batch_once(cluster, site, monkeypatch):
     keeper, batch = site.start_keeper(), list(enumerate(two_days(), 1))
     for stranger, code in ((site.keeper("default"), "403"), (site.keeper(audience="other"), "401")):
         assert code in refusal(stranger.write, "stranger", batch)
@@ -126,6 +126,15 @@ def test_it_answers_the_operator_alone_and_takes_a_batch_once(cluster, site):
     assert not keeper.merge(site.folder / "copy")
     with pytest.raises(BadQuestion, match="limit must be"):
         keeper.answer("history", {"limit": "many"})
+
+    # What it can't read is given up only if a newer keeper would do no better.
+    monkeypatch.setattr(wire, "encode", lambda *_: b'{"writer": "w", "entries": [[1, "Future", {}]]}')
+    with pytest.raises(Refused):
+        keeper.write("second", [])
+    monkeypatch.setattr(wire, "fingerprint", lambda: "newer")
+    with pytest.raises(LedgerError, match="another version") as raised:
+        keeper.write("second", [])
+    assert not isinstance(raised.value, Refused)
     account = f"system:serviceaccount:{SYSTEM}:{NAME}"
     assert not allowed(cluster.sandbox, account, verb="get", resource="pods", namespace=SYSTEM)
 
@@ -186,6 +195,8 @@ def test_with_no_storage_class_jobs_run_and_everything_says_so(cluster, site, op
     assert words in operator.entries(level="warning")[0]["cause"]
     assert "\ngpuyard_ledger_failing 1.0" in operator.get("/metrics")[1]
     assert words in gpuyard("history", "--operator-url", f"127.0.0.1:{operator.port}").stderr
+
+    assert not site.find("StatefulSet")
 
     assert operator.stop() == 0
     left = cluster.sandbox.call(bequest.read(cluster.sandbox.kube))

@@ -27,6 +27,7 @@ from gpuyard.ledger.threads import aside
 _SYSTEM = names.SYSTEM_NAMESPACE
 _CLAIMS = resources.PERSISTENT_VOLUME_CLAIMS
 _BUSY_SECONDS = 2
+_FAILING_SECONDS = 10
 _CALM_SECONDS = 30
 _HOLD_SECONDS = 120
 """For how long new entries wait for the move. After that it is merged with them."""
@@ -100,7 +101,8 @@ class Steward:
             self.failing = now - since >= (2 * _BUSY_SECONDS if hopeless else self._keeper.grace)
             if self.failing:
                 await self._tell("LedgerNotStored", problem)
-            await self._rest(_CALM_SECONDS if self.failing or (settled and not problem) else _BUSY_SECONDS)
+            busy = _FAILING_SECONDS if self.failing else _BUSY_SECONDS
+            await self._rest(_CALM_SECONDS if settled and not problem else busy)
 
     async def _round(self) -> tuple[bool, str]:
         """Whether all is done, and what is in the way."""
@@ -169,6 +171,8 @@ class Steward:
         return f"the ledger's claim {NAME} is being deleted" if leaving and self._keeps else ""
 
     async def _run_keeper(self, claim: Object) -> str:
+        if objects.has_no_storage(claim):  # kube-scheduler would put off a pod made now for minutes
+            return objects.absence(claim, None)
         own = await self._kube.get(resources.PODS, self._pod, _SYSTEM)
         service = await self._kube.get(resources.SERVICES, NAME, _SYSTEM)
         await self._kube.apply(resources.STATEFUL_SETS, objects.stateful_set(own, service))
