@@ -102,7 +102,8 @@ class Steward:
             if self.failing:
                 await self._tell("LedgerNotStored", problem)
             busy = _FAILING_SECONDS if self.failing else _BUSY_SECONDS
-            await self._rest(_CALM_SECONDS if settled and not problem else busy)
+            calm = settled and not (problem or self._owes_discard)
+            await self._rest(_CALM_SECONDS if calm else busy)
 
     async def _round(self) -> tuple[bool, str]:
         """Whether all is done, and what is in the way."""
