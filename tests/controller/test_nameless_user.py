@@ -65,6 +65,7 @@ def test_it_schedules_and_commands_work(cluster):
         for command in (["why", "train"], ["logs", "train"], ["status"], ["history"], ["report"], ["doctor"]):
             said = output(gpuyard(*command, **admin))
             assert said and "Traceback" not in said and "Read-only" not in said
+        assert "no home to keep the ledger in; give --database-url" in output(gpuyard("history", **admin))
     finally:
         sandbox.processes.stop("nameless", grace=10)
     assert '"level": "error"' not in sandbox.processes.log("nameless").read_text()

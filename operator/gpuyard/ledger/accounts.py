@@ -14,7 +14,7 @@ from gpuyard.ledger.keeper.steward import Steward
 from gpuyard.ledger.location import LedgerError, default_location, locate
 from gpuyard.ledger.recorder import Recorder
 from gpuyard.ledger.routes import routes
-from gpuyard.ledger.store import Database
+from gpuyard.ledger.store import Database, Nowhere, Store
 
 _log = structlog.get_logger()
 
@@ -33,7 +33,12 @@ class Accounts:
             raise LedgerError("--ledger-keeper needs --pod-name, since the keeper is modelled on that pod")
         named = locate(settings.database_url) if settings.database_url else None
         keeper = Keeper() if settings.ledger_keeper and not (named and named.path) else None
-        store = keeper if keeper and not named else Database(named or default_location(cluster))
+        try:
+            own_file = default_location(cluster)
+            fallback: Store = Database(own_file)
+        except LedgerError as error:
+            own_file, fallback = None, Nowhere(str(error))
+        store = Database(named) if named else keeper or fallback
         self.backlog = Backlog(store)
         self._leading = leading
         self._steward = None
@@ -48,7 +53,7 @@ class Accounts:
                 leading,
                 pod=settings.pod_name,
                 storage_class=settings.ledger_storage_class,
-                former_file=default_location(cluster).path,
+                former_file=own_file.path if own_file else None,
             )
             hooks.witnesses.append(self._steward)
         hooks.witnesses.append(Recorder(self.backlog, leading))

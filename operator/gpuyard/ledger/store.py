@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from gpuyard.ledger.entries import Entry
 from gpuyard.ledger.location import LedgerError, Location
@@ -33,6 +33,24 @@ class Store(Protocol):
         """Add the history in this SQLite ledger. False if it held nothing new."""
 
     def close(self) -> None: ...
+
+
+class Nowhere:
+    """For an operator that has no place for a ledger, which must not keep it from scheduling."""
+
+    name = "no place"
+    grace = 0.0
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise LedgerError(self._why)
+
+    write = answer = merge = _refuse
+
+    def close(self) -> None:
+        """Nothing is open."""
 
 
 class Database:
