@@ -95,8 +95,8 @@ def test_the_documented_procedure_keeps_finished_jobs_finished(yard, cluster, op
     for block in restoring:
         run(block)
 
-    cluster.wait(lambda: yard.status("running")["attempt"] == 2 or yard.pods("waiting"))
     cluster.wait(lambda: yard.pods("running") or yard.pods("waiting"))
+    cluster.wait(lambda: "lastStop" in yard.status("running"))
     assert not yard.status("running").get("failures")
     for name in ("succeeded", "failed"):
         assert yard.status(name)["phase"] == name.capitalize() and not yard.pods(name)

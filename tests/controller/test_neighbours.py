@@ -103,6 +103,7 @@ def test_an_owner_gets_its_gpus_from_borrowers_whose_pods_hang_in_creation(yard,
         yard.until(f"ill-{n}", "ill", phase="Admitted", saying=SLOW)
     yard.run("owner", task(gpus=21), team="b")
     assert none_has_timed_out(operator)
+    cluster.wait(lambda: not any(SLOW in job["status"]["message"] for job in cluster.list("GpuJob", "ill")))
 
 
 def test_a_slow_vetting_neither_stops_lending_nor_keeps_an_owner_out(yard, cluster, operator, webhook):
@@ -133,7 +134,11 @@ def test_hanging_statuses_events_and_stand_ins_hold_up_no_other_namespace(yard, 
     running(cluster, "gpuyard.io/virtual-cluster=b", 1)
     yard.submit("large", task(gpus=99), team="b")
     yard.until("large", reason="NeverFits")
-    assert event(cluster, "well", "Admitted") and none_has_timed_out(operator)
+    assert (
+        event(cluster, "well", "Admitted")
+        and event(cluster, "stuck", "NotQueued")
+        and none_has_timed_out(operator)
+    )
 
 
 def test_hanging_deletions_are_told_and_hold_up_no_other_namespace(yard, cluster, operator, webhook):

@@ -1,5 +1,6 @@
 """Inflicts one fault after another on a working operator. A fault counts only once it is seen to strike."""
 
+import itertools
 import time
 from collections import Counter, defaultdict
 
@@ -20,6 +21,7 @@ class Ordeal:
         self._stage, self._cluster, self._replicas = stage, stage.cluster, replicas
         self._proxy, self._sabotage, self._chance = proxy, sabotage, chance
         self._workload, self._witness = workload, witness
+        self._numbers = itertools.count()
         self.seconds = defaultdict(list)
         """By kind, for each fault, from setting it up until the checker was content."""
         self.kinds = {
@@ -32,6 +34,7 @@ class Ordeal:
             "500 replies": lambda: self._spoil(500),
             "lost replies": lambda: self._spoil("lost"),
             "rotated token": self._rotate_the_token,
+            "jobs restored with new UIDs": self._restore_the_jobs,
             "solver hangs": lambda: self._break_the_solver("hang-the-solver", "is late"),
             "solver crashes": lambda: self._break_the_solver("crash-the-solver", "failed"),
         }
@@ -44,7 +47,6 @@ class Ordeal:
             ),
             "etcd restored": lambda: self._restore_etcd(bump=False),
             "etcd restored, revision bumped": lambda: self._restore_etcd(bump=True),
-            "jobs restored with new UIDs": self._restore_the_jobs,
         }
         """These take long or need two replicas, and have tests of their own."""
 
@@ -111,7 +113,7 @@ class Ordeal:
 
     def _break_a_webhook(self, fault):
         """For a namespace of its own. The promises must hold for the others meanwhile."""
-        cluster, names = self._cluster, [f"ill-{n}" for n in range(10)]
+        cluster, names = self._cluster, [f"ill-{next(self._numbers)}" for _ in range(10)]
         cluster.add_namespace("ill")
         cluster.apply(manifest("VirtualCluster", "ill", {"namespaces": ["ill"]}))
         with Webhook(cluster) as webhook:

@@ -206,6 +206,7 @@ class Applier:
         job = self._jobs.by_uid.get(uid)
         if not (job and (record := job.to_start)):
             return
+        job.vouched = False
         job.created &= {run.serial for run in record.runs}
         runs = [run for run in record.runs if run.stage is Stage.STARTING and run.serial not in job.created]
         if not any(self._still_starting(job, run) for run in runs):

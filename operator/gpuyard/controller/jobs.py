@@ -179,6 +179,7 @@ class Jobs:
             self._end_arrival(job.uid)
             self._arriving[job.uid] = time.monotonic()
             job.spec, job.aside, job.unpublished, job.created = None, None, (), frozenset()
+            job.vouched = False
 
     def _take_foreign_status(self, job: Job) -> None:
         """A record ahead of ours, such as a predecessor's last write, wins; any other is written over."""

@@ -121,6 +121,7 @@ class WorkQueue:
     def abandon(self, key: str) -> None:
         """Cut work short if it hangs. Its requests may still be carried out."""
         if (turn := self._active.get(key)) and turn.task and time.monotonic() > turn.moved_at + SLOW:
+            self._failures.pop(key, None)
             turn.task.cancel()
 
     async def lull(self, longest: float, namespace: str | None = None) -> None:
