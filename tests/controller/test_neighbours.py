@@ -134,11 +134,15 @@ def test_hanging_statuses_events_and_stand_ins_hold_up_no_other_namespace(yard, 
     running(cluster, "gpuyard.io/virtual-cluster=b", 1)
     yard.submit("large", task(gpus=99), team="b")
     yard.until("large", reason="NeverFits")
-    assert (
-        event(cluster, "well", "Admitted")
-        and event(cluster, "stuck", "NotQueued")
-        and none_has_timed_out(operator)
-    )
+    assert event(cluster, "well", "Admitted") and none_has_timed_out(operator)
+
+
+def test_a_pod_whose_stand_in_hangs_gets_an_event(yard, cluster, webhook):
+    set_up(yard)
+    webhook.install("ill", "gpujobs", timeout=30)
+    webhook.fault = lambda review: "hang"
+    cluster.create(gated_pod("stuck"), "ill")
+    assert SLOW in event(cluster, "stuck", "NotQueued")
 
 
 def test_hanging_deletions_are_told_and_hold_up_no_other_namespace(yard, cluster, operator, webhook):
