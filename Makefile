@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo sandbox sandbox-down test test-nodes soak bench lint format generate
+.PHONY: help install demo sandbox sandbox-down test test-nodes soak fuzz bench lint format generate
 
 help:
 	@echo "make demo          watch gpuyard schedule jobs on a local control plane"
@@ -12,6 +12,7 @@ help:
 	@echo "make test          run the tests; ARGS='-k quota' goes to pytest"
 	@echo "make test-nodes    run the tests on real kubelets, with the operator in its image; needs root"
 	@echo "make soak          run over 200 faults against the operator; SEED=N varies them"
+	@echo "make fuzz          play 1,000 fresh histories on the engine; ARGS=--help tells more"
 	@echo "make bench         run the benchmarks; ARGS names some, PHILLY=DIR gives the Philly trace"
 	@echo "make lint          check style, types and imports; make format fixes the style"
 	@echo "make generate      write crds/ and the API reference from the models"
@@ -45,6 +46,9 @@ test-nodes: $(INSTALLED)
 
 soak: $(INSTALLED)
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest -q tests/faults/test_ordeal.py::test_soak $(ARGS)
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.engine.histories $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS) $(if $(PHILLY),--philly "$(PHILLY)")

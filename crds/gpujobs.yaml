@@ -508,6 +508,10 @@ spec:
                     type: array
                     items:
                       type: string
+                  extrasAfter:
+                    description: Until when no replica above the minimum starts, because one went wrong.
+                    format: date-time
+                    type: string
                   unreadySince:
                     description: Since when a gang that was Ready has not been.
                     format: date-time
@@ -519,6 +523,11 @@ spec:
                     description: When the scheduler reckons that it can start.
                     format: date-time
                     type: string
+                  held:
+                    description: 'While it waits: the nodes on which room is held for it.'
+                    type: array
+                    items:
+                      type: string
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string

@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard.engine.model import WithinTeam
 from tests.engine.builders import GUARANTEED, flavor, nodes, task, team
-from tests.engine.test_machine import divide
+from tests.engine.machine import divide
 from tests.support.world import World
 
 

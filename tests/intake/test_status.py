@@ -72,6 +72,7 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
             "succeeded": {"worker": "0-1,3"},
             "refusals": 4,
             "avoid": ["n9"],
+            "extrasAfter": "1970-01-01T00:00:14Z",
             "unreadySince": "1970-01-01T00:00:11Z",
             "plannedStart": "1970-01-01T00:00:12Z",
             "retryToken": "again",
@@ -82,7 +83,13 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
     assert record.runs == (GANG, EXTRA)
     assert job_status(record, JOB, 0).items() >= status.items()
     failure = {"run": 1, "node": "n1", "lastedSeconds": 4}
-    notes = {"failure": failure, "restarts": 2, "evictions": 1, "disruptedAt": "1970-01-01T00:00:13Z"}
+    notes = {
+        "failure": failure,
+        "restarts": 2,
+        "held": ["n1"],
+        "evictions": 1,
+        "disruptedAt": "1970-01-01T00:00:13Z",
+    }
     judged = read_record({"status": {"phase": "Pending", "scheduler": notes}})
     assert job_status(judged, JOB, 0)["scheduler"].items() >= notes.items()
     unread = [

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -50,7 +51,7 @@ class World:
     """Every method that changes something also runs the scheduler until it is quiet, unless `paused`."""
 
     def __init__(self, *objects, solver=solve_fully, **settings):
-        self.settings = Settings(**{"holds": False, **settings})
+        self.settings = Settings(**settings)
         self.solver = solver
         self.now = START
         self.objects = {kind: {} for kind in KINDS.values()}
@@ -136,15 +137,22 @@ class World:
 
     def restart(self, order=list):
         """Lose the engine's memory, and list everything to a new one in the given order."""
-        self.state, self.unanswered = State(self.settings), []
+        self.state, self.unanswered = self.fresh_engine(order), []
+        self.run()
+
+    def fresh_engine(self, order=list):
+        state = State(self.settings)
         calls = [(f"set_{kind}", value) for kind, values in self.objects.items() for value in values.values()]
         calls = [call + self._kept_nodes(call[1]) for call in calls]
         calls += [("set_job", spec, self.stored.get(name)) for name, spec in self.specs.items()]
         for method, *arguments in order(calls + [("set_pod", pod) for pod in self.pods.values()]):
-            getattr(self.state, method)(*arguments)
-        self.run()
+            getattr(state, method)(*arguments)
+        for suspicion in self.state.suspects.values():
+            state.suspect(suspicion)
+        return state
 
     def fork(self):
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 20_000))  # hosts, seats and jobs form long chains
         return copy.deepcopy(self, {id(self.decisions): [], id(self.settled): self.settled})
 
     def answer(self):

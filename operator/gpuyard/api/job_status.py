@@ -86,12 +86,16 @@ class Bookkeeping(Model):
     """For a Job: when it last lost a pod through no fault of its own."""
     avoid: list[str] = Field(default_factory=list)
     """Nodes where its pods were refused, failed or stuck, to be tried last."""
+    extras_after: Time | None = None
+    """Until when no replica above the minimum starts, because one went wrong."""
     unready_since: Time | None = None
     """Since when a gang that was Ready has not been."""
     granted_seconds: float | None = None
     """How long this attempt may run."""
     planned_start: Time | None = None
     """When the scheduler reckons that it can start."""
+    held: list[str] = Field(default_factory=list)
+    """While it waits: the nodes on which room is held for it."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, reduce
 from operator import and_
 
+from gpuyard.checker.borrowers import missed_promotions, unfair_victim
 from gpuyard.checker.cells import Account
 from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
 from gpuyard.checker.people import cost, personal_use
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, total
-from gpuyard.engine.model import Assignment, JobSpec, SchedulingClass, Task, Team, WithinTeam
+from gpuyard.engine.model import NODE, Assignment, JobSpec, SchedulingClass, Task, Team, WithinTeam
 from gpuyard.engine.record import Entitlement, Phase, Record, Stage
 
 Wanted = tuple[tuple[Task, int], ...]
@@ -19,7 +21,7 @@ Wanted = tuple[tuple[Task, int], ...]
 
 def check_settled(snapshot: Snapshot) -> list[Violation]:
     """For a snapshot after which the scheduler will do nothing until time passes or something changes."""
-    found = [*_pods(snapshot), *_claims(snapshot)]
+    found = [*_pods(snapshot), *_claims(snapshot), *missed_promotions(snapshot)]
     search = _Search(snapshot)
     for spec, record in snapshot.jobs:
         if record.phase is Phase.PENDING and not (record.reason and record.message):
@@ -99,16 +101,28 @@ class _Search:
         return seats
 
     @cached_property
-    def holders(self) -> set[str]:
-        """Jobs that have waited long enough to hold quota and nodes against others."""
-        snapshot = self.snapshot
-        return {
-            spec.uid
-            for spec, record in (snapshot.jobs if snapshot.settings.holds else ())
-            if record.phase is Phase.PENDING
-            and (team := snapshot.team.get(spec.team))
-            and snapshot.now - min(spec.created, record.queued[0]) >= team.hold_after
-        }
+    def holders(self) -> list[tuple[JobSpec, Record]]:
+        return [(spec, record) for spec, record in self.snapshot.jobs if record.held]
+
+    def _unheld(self, spec: JobSpec, record: Record, ask: Ask) -> Ask | None:
+        """What is left to the job beside the holds on this flavor. None if its own team's takes its quota."""
+        pool, nodes = self.snapshot.hardware.pools[ask.flavor], set(ask.nodes)
+        for holder, theirs in self.holders:
+            if holder.uid == spec.uid or pool.gpus.keys().isdisjoint(theirs.held):
+                continue
+            if holder.team == spec.team:
+                if (-holder.priority, theirs.queued) <= (-spec.priority, record.queued):
+                    return None
+                continue
+            # A cell that is wider than a node would shut the holder out of all of it.
+            wide = {
+                shape for shape, _ in self.snapshot.quota[spec.team, ask.flavor].cells
+            } & pool.members.keys()
+            domains = (domain for level in {NODE, *wide} for domain in pool.members[level].values())
+            nodes.difference_update(
+                *(domain for domain in domains if not set(domain).isdisjoint(theirs.held))
+            )
+        return replace(ask, nodes=frozenset(nodes))
 
     def missed_start(self, spec: JobSpec, record: Record, wanted: Wanted) -> Iterator[Violation]:
         kind = (
@@ -126,9 +140,8 @@ class _Search:
         team = self.snapshot.team[spec.team]
         if not wanted or not self._within_limits(team, wanted) or not self._within_own_limits(spec, wanted):
             return
-        holders = self.holders - {spec.uid} if team.limits or spec.user_limits else set()
-        for holder, _ in (self.snapshot.job[uid] for uid in holders):
-            if holder.team == team.name and (team.limits or holder.user == spec.user):
+        for holder, _ in self.holders if team.limits or spec.user_limits else ():
+            if holder is not spec and holder.team == team.name and (team.limits or holder.user == spec.user):
                 return  # A hold keeps room under its team's and its person's limits, from borrowers too.
         borrows = spec.scheduling_class is not SchedulingClass.GUARANTEED
         owed = (
@@ -136,13 +149,21 @@ class _Search:
             and record.entitlement is not Entitlement.BORROWED
             and len({(task.requests, task.affinity, task.tolerations, task.flavors) for task, _ in wanted})
             == 1
-            and self.holders <= {spec.uid}
         )
         for ask in self._asks(spec, team, wanted):
             if (borrows or not ask.gpus) and self._may_borrow(team, ask) and any(self.room.groups(ask)):
                 yield Violation(4, "idle", f"{spec.name} waits, and fits on idle {ask.flavor or 'nodes'}")
                 return
-            if owed and ask.gpus and self._knowable(ask.flavor) and self._entitled(spec, team, ask):
+            lone = borrows and ask.gpus and not record.runs and self._may_borrow(team, ask)
+            if lone and (victim := unfair_victim(self.snapshot, spec, ask)):
+                yield Violation(
+                    4, "unfair", f"{spec.name} waits, and {victim.job.name} has more than its share"
+                )
+                return
+            left = (
+                self._unheld(spec, record, ask) if owed and ask.gpus and self._knowable(ask.flavor) else None
+            )
+            if left and self._entitled(spec, team, left):
                 yield Violation(3, "entitled", f"{spec.name} waits, and fits its team's {ask.flavor} quota")
                 return
 
@@ -231,12 +252,24 @@ class _Search:
                 return True
             if outranked and seat.in_quota and team.within_team is not WithinTeam.NEVER:
                 return snapshot.now - seat.run.since < team.min_runtime
-            return seat.in_quota
+            would_take_it = (
+                seat.team == team.name
+                and seat.job.priority > spec.priority
+                and seat.job.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+                and team.within_team is not WithinTeam.NEVER
+            )
+            return seat.in_quota or would_take_it
 
-        kept = sum(
-            s.gpus for s in self.seats_of[team.name] if s.flavor == ask.flavor and s.in_quota and stays(s)
+        quota, need = snapshot.quota[team.name, ask.flavor], ask.gpus * ask.count
+        kept = [seat for seat in self.seats_of[team.name] if seat.flavor == ask.flavor and stays(seat)]
+        if need + sum(seat.gpus for seat in kept if seat.in_quota) > promised(snapshot, quota):
+            return False
+        beyond = (
+            need
+            + sum(s.gpus for s in kept if s.run.stage is not Stage.CLAIMED or s.in_quota)
+            - promised(snapshot, quota)
         )
-        if kept + ask.gpus * ask.count > promised(snapshot, snapshot.quota[team.name, ask.flavor]):
+        if quota.borrow_limit is not None and beyond > quota.borrow_limit:
             return False
         key = team.name, spec.priority, ask.flavor
         if key not in self.without_victims:

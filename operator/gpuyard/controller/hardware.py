@@ -195,7 +195,7 @@ class Hardware:
                 demands = self._classes.get(flavor.devices.device_class_name)
                 if isinstance(demands, tuple) and not self._obstacle(flavor):
                     found = dra.offered(published, demands, resource)
-            elif resource in dict(node.allocatable):
+            elif any(name == resource and n for name, n in (*node.allocatable, *node.capacity)):
                 owned.add(resource)
             for device in found:
                 owned.add(devices.setdefault(device.uuid, device).resource)

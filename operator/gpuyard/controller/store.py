@@ -13,6 +13,8 @@ from gpuyard.engine.record import Phase, Record, Run, Stage
 from gpuyard.intake.status import job_status
 from gpuyard.kube import ApiError, Client, Object
 
+_WORDS = ("reason", "message", "expected_start", "held")
+
 
 class Lag(Enum):
     """What a job's status lacks of its record."""
@@ -36,9 +38,7 @@ def lag(job: Job, record: Record) -> Lag:
         runs, stored_runs = _started(record.runs), _started(stored.runs)
         if runs != stored_runs:
             return Lag.PLACEMENT
-        words = replace(
-            stored, reason=record.reason, message=record.message, expected_start=record.expected_start
-        )
+        words = replace(stored, **{name: getattr(record, name) for name in _WORDS})
         if replace(words, runs=record.runs) != record:
             return Lag.STATE
         if record.reason and record.reason != stored.reason:

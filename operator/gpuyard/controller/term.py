@@ -155,6 +155,8 @@ class Term:
             now = time.time()
             with self._noting_faults():
                 plan = cycle(self.state, now)
+            if plan.set_back:
+                _log.warning("the clock was set back", seconds=round(plan.set_back, 1))
             self._hooks.timed(Timed.CYCLE, time.time() - now)
             self._note_decisions(plan, now)
             self._outsiders.tell(now)

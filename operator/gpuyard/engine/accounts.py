@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine.cells import Cell, Pool
 from gpuyard.engine.model import Quota
-from gpuyard.engine.reshuffle.patience import Fruitless
+from gpuyard.engine.reshuffle.patience import PutOff
 
 if TYPE_CHECKING:
     from gpuyard.engine.claims import Claim
@@ -50,10 +50,7 @@ class Account:
         self.paid = 0
         """GPUs of its quota that active reservations take."""
         self.rebalanced = -1
-        self.fruitless = Fruitless()
-        """Searches for room to borrow."""
-        self.fruitless_moves = Fruitless()
-        """Searches for in-quota work to move out of an entitled job's way."""
+        self.put_off = PutOff()
         self._unbound = [0] * len(pool.levels)
         for level in range(len(pool.levels)):
             self.refresh(level)

@@ -60,8 +60,8 @@ def _used_at_start(state: State, hold: Hold) -> Counter[str]:
     tenant = hold.unit.job.tenant
     used = tenant.used + Counter(hold.unit.demand())
     for other in (*tenant.owners, *tenant.borrowers):
-        if other.end(state.now) <= hold.start:
-            used.subtract(other.demand())
+        for seat in other.seats if other.end(state.now) <= hold.start else ():
+            used.subtract(dict(seat.requests))
     return used
 
 

@@ -7,6 +7,7 @@ from math import inf
 
 from gpuyard.engine import (
     arrivals,
+    clock,
     entitlement,
     holds,
     layout,
@@ -32,8 +33,8 @@ Solver = Callable[[Problem], Solution | None]
 @naming_the_job()
 def cycle(state: State, now: float) -> Plan:
     """Decide everything that can be decided now. The state counts the decisions as carried out."""
-    state.now = max(now, state.now)
     plan = state.plan = Plan()
+    clock.follow(state, now)
     state.books.undo()
     arrivals.take_in(state)
     layout.update(state)
@@ -49,6 +50,7 @@ def cycle(state: State, now: float) -> Plan:
         state.recount_at,
         state.relayout_at,
         state.retry_at,
+        *(account.put_off.due for account in state.putting_off),
         *(suspicion.until for suspicion in state.suspects.values()),
     )
     plan.wake_at = state.now if busy else wake_at if wake_at < inf else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import readiness, runs
+from gpuyard.engine import readiness, runs, setbacks
 from gpuyard.engine.health import Health, Pods
 from gpuyard.engine.jobs import Job, Unit
 from gpuyard.engine.record import Reason, Stop
@@ -31,7 +31,7 @@ def enlist(state: State, job: Job) -> None:
     ending = {task for task, _ in job.record.succeeded if job.spec.collective}
     if ending and job.record.succeeded.issuperset((spot.task, spot.replica) for spot in job.gang.run.spots):
         ending = {task.name for task in tasks}
-    paused = state.now < job.extras_after or bool(job.spec.invalid)
+    paused = job.extras_paused(state.now) or bool(job.spec.invalid)
     wanted = {key: None for key in replicas if key not in taken and key[0] not in ending and not paused}
     existing = set(replicas)
     for key, unit in list(job.extras.items()):
@@ -43,8 +43,8 @@ def enlist(state: State, job: Job) -> None:
         unit = job.extras.get(key) or job.extras.setdefault(key, Unit(job, ((key[0], 1),), key[1]))
         if unit.run is None and unit.line is None:
             runs.join_queue(state, unit)
-    if state.now < job.extras_after:
-        state.wake(job, job.extras_after)
+    if job.extras_paused(state.now):
+        state.wake(job, job.record.extras_after or inf)
 
 
 def drop_latecomers(state: State, job: Job, found: dict[Unit, Health], pods: Pods) -> None:
@@ -96,5 +96,5 @@ def supervise(state: State, unit: Unit, health: Health) -> None:
         state.wake(job, min(health.look_at, deadline) if health.unready else health.look_at)
         return
     if reason in (Reason.PODS_READY_TIMEOUT, Reason.POD_REFUSED, Reason.POD_EVICTED):
-        job.extras_after, job.notes["extras"] = state.now + job.spec.readiness.backoff_base, message
+        setbacks.pause_extras(state, job, message)
     runs.stop(state, unit, Stop(reason, message, state.now))

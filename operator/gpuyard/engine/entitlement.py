@@ -50,7 +50,7 @@ def _hopeful(state: State, tenant: Tenant) -> bool:
     """When only other teams' work has ended, few of this team's jobs care; often none can use the room."""
     if tenant.granted < max(tenant.freed, tenant.touched, state.upset):
         return True
-    if any(line.quota_miss and line.quota_miss.outside for line in tenant.lines.values()):
+    if any(line.quota_miss and line.quota_miss.watches for line in tenant.lines.values()):
         return True
     tenant.granted = state.stamp
     return next(promotion.hopefuls(state, tenant), None) is not None
@@ -99,7 +99,7 @@ def _serve(state: State, line: Line) -> bool:
     if miss and miss.cause is Cause.QUOTA and miss.stamp >= state.upset and _still_short(line):
         if miss.stamp < tenant.freed:
             miss.stamp, state.retried[line] = state.stamp, None
-    elif miss is None or miss.stamp < max(tenant.freed, state.upset, state.firm_freed if miss.outside else 0):
+    elif miss is None or miss.stamp < max(tenant.freed, state.upset, state.firm_freed if miss.watches else 0):
         miss = line.never or caps.over_cap(state, unit)
         spec = unit.job.spec
         if miss and miss.cause is Cause.PERSON and spec.reject_at_limit and not unit.job.record.attempt:
@@ -115,7 +115,7 @@ def _serve(state: State, line: Line) -> bool:
         line.quota_miss = miss = miss or Miss(Cause.QUOTA)
         miss.stamp = state.stamp
         state.retried[line] = None
-    tenant.watches_others |= miss.outside
+    tenant.watches_others |= miss.watches
     return False
 
 

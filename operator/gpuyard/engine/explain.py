@@ -87,22 +87,23 @@ def _outdated(state: State) -> dict[Line, None]:
 
 def _restate(state: State, job: Job) -> bool:
     record, unit = job.record, job.gang
-    fields: dict[str, object] = {}
+    hold = job.tenant.hold
+    fields: dict[str, object] = {"held": hold.nodes if hold and hold.unit is unit else ()}
     if unit.started:
         _note_extras(state, job)
-        fields = {"message": admitted_message(job)}
+        fields["message"] = admitted_message(job)
     elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
-        return False
+        pass
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
         why = Reason.WAITING_FOR_PODS if job.spec.incomplete else Reason.INVALID_SPEC
-        fields = {"reason": why, "message": message, "expected_start": None}
+        fields |= {"reason": why, "message": message, "expected_start": None}
     elif text := unit.line.text or _line_text(state, unit.line):
         reason, message = unit.line.text = text
         message += ahead.text(unit)
         if record.stop and record.stop.reason in (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST):
             message += f". Attempt {record.attempt} ended: {record.stop.message}"
-        fields = {"reason": reason, "message": message, "expected_start": _expected_start(state, unit)}
+        fields |= {"reason": reason, "message": message, "expected_start": _expected_start(state, unit)}
     if all(getattr(record, name) == value for name, value in fields.items()):
         return False
     job.update(**fields)
@@ -116,7 +117,7 @@ def _expected_start(state: State, unit: Unit) -> float | None:
 
 def _note_extras(state: State, job: Job) -> None:
     waiting = [unit for unit in job.extras.values() if unit.line]
-    if state.now < job.extras_after:
+    if job.extras_paused(state.now):
         return
     if not waiting:
         job.notes.pop("lost", None)

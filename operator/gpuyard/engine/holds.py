@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from gpuyard.engine import caps, priorities, victims
 from gpuyard.engine.accounts import Account
 from gpuyard.engine.claims import Claim, Share
+from gpuyard.engine.hosts import mask_of
 from gpuyard.engine.jobs import Seat, Unit
 from gpuyard.engine.placement import place, request_for
 from gpuyard.engine.request import Cause, Miss, Request
@@ -46,6 +47,10 @@ class Hold:
         for claim in self.claims:
             claim.lay()
 
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(sorted({host.name for claim in self.claims for host in claim.shares}))
+
     def outline(self) -> object:
         return self.unit, self.start, self.has_quota, [claim.mask for claim in self.claims]
 
@@ -70,6 +75,10 @@ def keep(state: State, line: Line) -> bool:
     new = _plan(state, unit, miss.outside)
     if old and old.unit is unit and old.stamp >= state.upset and state.now < old.start:
         new = new if new and -inf < new.start <= old.start else old
+    if new is None and old and old.unit is not unit:  # the job behind it keeps its hold
+        old.lay()
+        tenant.hold, line.unholdable = old, state.stamp
+        return False
     tenant.hold = new
     if old and (new is None or new.outline() != old.outline()):
         state.note_freed(tenant, firm=True)
@@ -85,22 +94,51 @@ def keep(state: State, line: Line) -> bool:
 def restore(state: State) -> None:
     """Lay again the holds that a rebuild has lost, before any team's turn can take their room.
 
-    Of two that want the same room, the one that was told the earlier start has it.
+    Each gets the nodes in its record if it can. Of two that want the same, the one that was told the earlier
+    start has them.
     """
     state.holds_lost = False
     due = (_first_due(state, tenant) for tenant in state.tenants.values() if state.settings.holds)
-    for unit in sorted(
-        filter(None, due), key=lambda unit: (unit.job.record.expected_start or inf, unit.order[1:3])
-    ):
-        hold = None
-        if miss := _refusal(state, unit):
-            hold = _plan(state, unit, miss.outside)
-        elif unit.job.record.expected_start is not None:  # its room came free while nobody was looking
-            hold = _hold_on(state, unit, _forecast(state, unit, [(state.now, None)]), has_quota=True)
-        if hold:
+    units = sorted(
+        filter(None, due),
+        key=lambda unit: (not unit.job.record.held, unit.job.record.expected_start or inf, unit.order[1:3]),
+    )
+    if lost := _lay_again(state, units):  # one that was planned beside another may fit only if it comes first
+        for unit in units:
+            if hold := unit.job.tenant.hold:
+                hold.lift()
+                unit.job.tenant.hold = None
+        _lay_again(state, list(dict.fromkeys((*lost, *units))))
+
+
+def _lay_again(state: State, units: list[Unit]) -> list[Unit]:
+    """Returns those that did not get what they had."""
+    lost = []
+    for unit in units:
+        had = mask_of(host for name in unit.job.record.held if (host := state.host_named.get(name)))
+        hold = _restored(state, unit, had) if had else None
+        told = unit.job.record.expected_start
+        lost += [unit] if had and not (hold and told in (None, hold.start)) else []
+        if hold := hold or _restored(state, unit, -1):
             hold.lay()
             hold.stamp, unit.job.tenant.hold = state.stamp, hold
             state.restated[unit.job] = None
+    return lost
+
+
+def _restored(state: State, unit: Unit, within: int) -> Hold | None:
+    """The start that it was told stands, if it can still be kept."""
+    record, miss = unit.job.record, _refusal(state, unit, within)
+    if miss is None:  # its room came free while nobody was looking
+        held = record.expected_start is not None or record.held
+        return (
+            _hold_on(state, unit, _forecast(state, unit, [(state.now, None)], within), True) if held else None
+        )
+    if (told := record.expected_start) is not None and told > state.now and within != -1:
+        steps = [step for step in _steps(state, unit, True) if step[0] <= told]
+        if found := _forecast(state, unit, steps, within):
+            return _hold_on(state, unit, (told, found[1]), miss.outside)
+    return _plan(state, unit, miss.outside, within)
 
 
 def _due(unit: Unit) -> float:
@@ -109,7 +147,9 @@ def _due(unit: Unit) -> float:
 
 def _first_due(state: State, tenant: Tenant) -> Unit | None:
     """A job that has come in ahead of the holder takes the hold over only when its own time comes."""
-    for line in sorted(tenant.lines.values(), key=lambda line: line.head.order):
+    for line in sorted(
+        tenant.lines.values(), key=lambda line: (not line.head.job.record.held, line.head.order)
+    ):
         survey(state, line)
         if line.eligible and not line.never and not line.head.extra and state.now >= _due(line.head):
             miss = caps.over_cap(state, line.head)
@@ -118,10 +158,10 @@ def _first_due(state: State, tenant: Tenant) -> Unit | None:
     return None
 
 
-def _refusal(state: State, unit: Unit) -> Miss | None:
+def _refusal(state: State, unit: Unit, within: int) -> Miss | None:
     """Why it could not start in quota now, with the borrowers gone."""
     request = request_for(state, unit, True)
-    request.rule = victims.borrowers(state.settings)
+    request.rule, request.within = victims.borrowers(state.settings, unit), within
     miss = caps.over_cap(state, unit) or place(state, request)
     state.books.undo()
     return miss
@@ -139,7 +179,7 @@ def release(state: State, tenant: Tenant) -> None:
     put_first(state, tenant, None)
     if tenant.hold:
         tenant.hold.lift()
-        tenant.hold = None
+        state.restated[tenant.hold.unit.job] = tenant.hold = None
         state.note_freed(tenant, firm=True)
 
 
@@ -163,9 +203,11 @@ def expected_start(state: State, unit: Unit) -> float | None:
     return start if start > state.now else None
 
 
-def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
-    found = None if has_quota else _forecast(state, unit, _steps(state, unit, False))
-    return _hold_on(state, unit, found or _forecast(state, unit, _steps(state, unit, True)), has_quota)
+def _plan(state: State, unit: Unit, has_quota: bool, within: int = -1) -> Hold | None:
+    found = None if has_quota else _forecast(state, unit, _steps(state, unit, False), within)
+    return _hold_on(
+        state, unit, found or _forecast(state, unit, _steps(state, unit, True), within), has_quota
+    )
 
 
 def _hold_on(state: State, unit: Unit, found: Forecast | None, has_quota: bool) -> Hold | None:
@@ -221,7 +263,7 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
     return [(entry[0], entry[4]) for entry in sorted(keyed, key=lambda entry: entry[:4])]
 
 
-def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
+def _forecast(state: State, unit: Unit, steps: list[Step], within: int = -1) -> Forecast | None:
     """The first step after which the unit fits in quota, with its seats then."""
     books, job = state.books, unit.job
     marks = [books.mark()]
@@ -240,8 +282,13 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         at = steps[taken - 1][0]
         start = at if at < inf else state.now
         request = Request(
-            unit, True, start, job.end_from(start, job.spec.time_limit), victims.borrowers(state.settings)
+            unit,
+            True,
+            start,
+            job.end_from(start, job.spec.time_limit),
+            victims.borrowers(state.settings, unit),
         )
+        request.within = within
         for seat, _ in books.journal:
             request.near |= seat.host.bit
         limited = any(

@@ -112,6 +112,10 @@ class Unit:
         return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
 
     @property
+    def kind(self) -> tuple[tuple[Shape, int], ...]:
+        return tuple((self.job.shapes[task], pods) for task, pods in self.parts)
+
+    @property
     def mask(self) -> int:
         return mask_of(seat.host for seat in self.seats)
 
@@ -157,8 +161,6 @@ class Job:
         self.ready_by = 0.0
         """The last readiness deadline, which pods that have vanished can't tell any more."""
         self.vetted_until = -inf
-        self.extras_after = -inf
-        """Until when no replica above the minimum starts, because one went wrong."""
         self.wake_at = inf
         self.notes: dict[str, str] = {}
         """By topic, what the message of an admitted job has to add."""
@@ -170,6 +172,9 @@ class Job:
 
     def end_from(self, start: float, limit: float | None) -> float:
         return inf if limit is None else start + limit + self.spec.grace
+
+    def extras_paused(self, now: float) -> bool:
+        return now < (self.record.extras_after or -inf)
 
     def running_extras(self) -> list[Unit]:
         return [unit for unit in self.extras.values() if unit.seats]

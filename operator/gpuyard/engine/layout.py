@@ -6,6 +6,7 @@ that happens to a run is that no quota covers it any more, and it goes on as a b
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
@@ -64,9 +65,10 @@ def _index(state: State, host: Host, present: bool) -> None:
 def _rebuild(state: State) -> None:
     state.books, state.relayout_at, state.holds_lost = Books(), inf, True
     state.leaving, state.stuck, state.claims, state.outside = {}, {}, {}, {}
-    state.outside_changed = state.tick()
+    state.outside_changed, state.putting_off = state.tick(), {}
     _build_hosts(state)
     _build_accounts(state)
+    _inherit_searches(state)
     for resident in state.pods.values():
         resident.role, resident.host = residents.Role.UNCOUNTED, None
         resident.tenant = resident.account = None
@@ -153,6 +155,7 @@ def _build_accounts(state: State) -> None:
     for name, tenant in state.tenants.items():
         tenant.configure(state.teams.get(name), bool(state.reservations))
         tenant.hold, tenant.leaving = None, {}
+    state.restated.update((job, None) for job in state.jobs.values() if job.record.held)
     for pool in state.pools.values():
         quotas = [(t, q) for t in state.tenants.values() for q in t.spec.quotas if q.flavor == pool.name]
         pool.shape_levels(
@@ -164,6 +167,20 @@ def _build_accounts(state: State) -> None:
         ]
         for member in pool.members:
             member.refresh()
+
+
+def _inherit_searches(state: State) -> None:
+    """For work that has been tried before: gangs that were told why they wait, and elastic replicas."""
+    kinds: dict[str, set[Hashable]] = {}
+    for job in state.jobs.values():
+        if job.gang.run:
+            elastic = (task.name for task in job.spec.tasks if task.replicas > task.min_replicas)
+            kinds.setdefault(job.tenant.name, set()).update(((job.shapes[task], 1),) for task in elastic)
+        elif job.record.reason and not job.record.phase.finished:
+            kinds.setdefault(job.spec.team, set()).add(job.gang.kind)
+    for name, waited in kinds.items():
+        for account in state.tenant(name).accounts.values():
+            account.put_off.inherit(waited, state.now)
 
 
 def _seat_as_borrower(state: State, job: Job) -> None:

@@ -45,6 +45,12 @@ def ring_timers(state: State) -> None:
     if now >= state.retry_at:
         state.retry_at = inf
         state.note_upset()
+        for account in state.putting_off:
+            account.put_off.clear()
+    for account in state.putting_off:
+        if now >= account.put_off.due:
+            account.put_off.due = inf
+            account.tenant.freed = account.tenant.touched = state.tick()
 
 
 def _live(state: State, timer: tuple[float, str]) -> bool:

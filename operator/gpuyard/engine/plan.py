@@ -55,6 +55,8 @@ class Plan:
     questions: list[Question] = field(default_factory=list)
     hurry: list[str] = field(default_factory=list)
     """Pods that must be gone by their `Resident.cut_at`, whatever their grace periods."""
+    set_back: float = 0
+    """By how many seconds the clock has gone back since the last cycle."""
     wake_at: float | None = None
     """When to run a cycle even if nothing happens."""
 

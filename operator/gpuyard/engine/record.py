@@ -148,11 +148,15 @@ class Record:
     requeue_at: float | None = None
     avoid: tuple[str, ...] = ()
     """Nodes where its pods were refused, failed or stuck, to be tried last."""
+    extras_after: float | None = None
+    """Until when no replica above the minimum starts, because one went wrong."""
     unready_since: float | None = None
     """Since when a gang that was Ready has not been."""
     time_limit: float | None = None
     """The limit granted to this attempt."""
     expected_start: float | None = None
+    held: tuple[str, ...] = ()
+    """While it waits: the nodes on which room is held for it."""
     stop: Stop | None = None
     finished_at: float | None = None
     retry_token: str = ""

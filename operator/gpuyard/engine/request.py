@@ -41,10 +41,12 @@ class Miss:
     own: bool = False
     """The claim in its way takes its team's quota, not hardware."""
     outside: bool = field(init=False)
+    """Whether it is other teams' work that is in the way."""
+    watches: bool = field(init=False)
     """Whether a change in another team could lift it."""
 
     def __post_init__(self) -> None:
-        self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
+        self.watches = self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
 
 
 @dataclass(slots=True)

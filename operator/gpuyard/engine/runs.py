@@ -82,10 +82,9 @@ def _claim(state: State, unit: Unit) -> None:
     leave_queue(state, unit)
     serial = job.record.serial + 1
     unit.run = Run(serial, _entitlement(unit), Stage.CLAIMED, state.now, tuple(spots), unit.extra)
-    save(state, job, serial=serial, team=job.tenant.name, expected_start=None)
+    save(state, job, serial=serial, team=job.tenant.name, expected_start=None, held=())
     join_queue(state, unit)
     state.claimed[unit] = None
-    state.placements += 1
     state.plan.decisions.append(Decision(Action.CLAIM, job.spec.uid, unit.run))
 
 
@@ -193,5 +192,5 @@ def leave_queue(state: State, unit: Unit) -> None:
         tenant.touched = state.tick()
     if tenant.hold and tenant.hold.unit is unit:
         tenant.hold.lift()
-        tenant.hold = None
+        tenant.hold = state.restated[unit.job] = None
         state.note_freed(tenant, firm=True)

@@ -107,10 +107,15 @@ def refused_by_api(state: State, job: Job, message: str) -> None:
     if job.gang.run is None or job.gang.run.stage is not Stage.CREATED:
         runs.stop(state, job.gang, cause, refusals=n, requeue_at=again)
         return
-    job.extras_after, job.notes["extras"] = state.now + job.spec.readiness.backoff_base, message
+    pause_extras(state, job, message)
     for unit in job.extras.values():
         if unit.run and unit.run.stage is not Stage.CREATED:
             runs.stop(state, unit, cause)
+
+
+def pause_extras(state: State, job: Job, why: str) -> None:
+    job.notes["extras"] = why
+    runs.save(state, job, extras_after=state.now + job.spec.readiness.backoff_base)
 
 
 def remind(state: State, job: Job, until: float) -> None:

@@ -118,7 +118,7 @@ class State:
         self.restated: dict[Job, None] = {}
         self.node_kinds: dict[str, list[tuple[Host, int]]] = {}
         self.most_portable = 0.0
-        self.placements = 0
+        self.putting_off: dict[Account, None] = {}
         self._shapes: WeakValueDictionary[Task, Shape] = WeakValueDictionary()
 
         # Stamps from one counter: a refusal stands until something that it depends on has a later one.
@@ -335,6 +335,10 @@ class State:
     def note_upset(self) -> None:
         """Anything may have become possible."""
         self.upset = self.firm_freed = self.freed = self.tick()
+
+    def worth_a_try(self, account: Account, purpose: str, line: Line, *prospects: int) -> bool:
+        self.putting_off[account] = None
+        return account.put_off.worth_a_try(purpose, line.kind, self.now, *prospects)
 
     def wake(self, job: Job, at: float) -> None:
         if at < job.wake_at:

@@ -48,7 +48,7 @@ class Line:
         self.tenant = first.job.tenant
         self.units = Queue()
         self.gpus = first.gpus
-        self.kind = tuple((first.job.shapes[task], pods) for task, pods in first.parts)
+        self.kind = first.kind
         self.may_own = spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
         self.may_borrow = not self.may_own or (
             spec.scheduling_class is SchedulingClass.FLEXIBLE

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpuyard.engine.hosts import Host
 from gpuyard.engine.jobs import Unit
-from gpuyard.engine.model import Amounts, Settings
+from gpuyard.engine.model import Amounts, SchedulingClass, Settings, WithinTeam
 
 Rank = tuple[float, bool, int, float]
 
@@ -98,9 +98,22 @@ class Rule:
         return chosen
 
 
-def borrowers(settings: Settings) -> Rule:
-    """The rule for an entitled job: any borrower gives way."""
-    return Rule(settings, lambda unit, _: not unit.firm and unit.run is not None)
+def borrowers(settings: Settings, entitled: Unit) -> Rule:
+    """The rule for an entitled job."""
+    return Rule(settings, lambda unit, _: gives_way(unit, entitled))
+
+
+def gives_way(unit: Unit, entitled: Unit) -> bool:
+    """Any borrower does, but for a teammate of higher priority, which would only take the quota in turn."""
+    if unit.firm or unit.run is None:
+        return False
+    job, team = unit.job, entitled.job.tenant
+    if job.tenant is not team or job.spec.priority <= entitled.job.spec.priority or unit.extra:
+        return True
+    takes = team.spec.within_team is not WithinTeam.NEVER
+    owns = job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+    fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
+    return not (takes and owns and fits)
 
 
 def _youngest_first(unit: Unit) -> tuple[float, int, int]:

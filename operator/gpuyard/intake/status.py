@@ -27,8 +27,10 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
         failure=failure and {"run": failure.serial, "node": failure.node, "lastedSeconds": failure.lasted},
         disruptedAt=_time(record.disrupted_at),
         avoid=list(record.avoid),
+        extrasAfter=_time(record.extras_after),
         unreadySince=_time(record.unready_since),
         plannedStart=_time(record.expected_start),
+        held=list(record.held),
         retryToken=record.retry_token,
     )
     if record.time_limit is not None:
@@ -90,9 +92,11 @@ def read_record(obj: Json) -> Record | None:
         disrupted_at=time(notes.disrupted_at),
         requeue_at=time(requeue.at),
         avoid=tuple(notes.avoid),
+        extras_after=time(notes.extras_after),
         unready_since=time(notes.unready_since),
         time_limit=notes.granted_seconds,
         expected_start=time(notes.planned_start),
+        held=tuple(notes.held),
         stop=_stop(status.last_stop),
         finished_at=ended if phase.finished else None,
         retry_token=notes.retry_token,

@@ -71,7 +71,7 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
     for victim, old in unseated(state).items():
         if old[0].firm and victim not in demoted and not relocate(state, victim, old):
             return False
-    if unit.firm and not within_borrow_limit(state, unit, victims.borrowers(state.settings)):
+    if unit.firm and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
         return False
     for victim, old in unseated(state).items():
         if not spare(state, victim, old, unit, firm=False) and not old[0].firm and movable(state, victim):
@@ -142,7 +142,7 @@ def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = No
         if pool not in pools_for(state, unit.job, unit.job.shapes[task]):
             return False
     if place(state, request) and request.firm:
-        request.rule = victims.borrowers(state.settings)
+        request.rule = victims.borrowers(state.settings, unit)
         place(state, request)
     if winner and (caps.beyond(unit) or not _affordable(winner)):
         state.books.undo(mark)

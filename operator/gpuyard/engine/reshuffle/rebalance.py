@@ -6,7 +6,7 @@ raises the weight of what runs, and never lowers the smaller of two shares.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from math import floor
 from typing import TYPE_CHECKING
 
@@ -45,10 +45,10 @@ def rebalance(state: State) -> bool:
         try:
             lines = _lines(state, account)
             if lines and (_even_out(state, account, lines) or _consolidate(state, account, lines)):
-                account.fruitless.clear()
+                account.put_off.clear()
                 return True
         except Undecided:
-            account.fruitless.clear()
+            account.put_off.clear()
             continue
         account.rebalanced = state.stamp
     return False
@@ -93,7 +93,7 @@ def _even_out(state: State, account: Account, lines: list[Line]) -> bool:
         return 0 < lost <= _above(theirs, share + EPSILON) and greedy.settled_in(state, unit)
 
     for line in lines:
-        if line.gpus > pool.free + spare or not _worth_a_try(state, account, ("fair", line.kind), spare):
+        if line.gpus > pool.free + spare or not _worth_a_try(state, account, "fair", line, spare):
             continue
         unit, before = line.head, _shares(state)
         rule = victims.Rule(state.settings, allows, hosts, thorough=False)
@@ -112,13 +112,11 @@ def _even_out(state: State, account: Account, lines: list[Line]) -> bool:
     return False
 
 
-def _worth_a_try(state: State, account: Account, search: Hashable, spare: int = 0) -> bool:
+def _worth_a_try(state: State, account: Account, purpose: str, line: Line, spare: int = 0) -> bool:
     pool = account.pool
     if len(pool.members) <= SMALL or account in state.answers:
         return True
-    return account.fruitless.worth_a_try(
-        search, state.placements, spare, pool.free, max(pool.by_free, default=0)
-    )
+    return state.worth_a_try(account, purpose, line, spare, pool.free, max(pool.by_free, default=0))
 
 
 def _above(account: Account, share: float) -> int:
@@ -154,7 +152,7 @@ def _consolidate(state: State, account: Account, lines: list[Line]) -> bool:
         waiting = [
             (units, parts) for units, parts in waiting if contest.ceiling(state, units[0], parts) > EPSILON
         ]
-    waiting = [w for w in waiting if w[0][0].line and _worth_a_try(state, account, w[0][0].line.kind)]
+    waiting = [w for w in waiting if w[0][0].line and _worth_a_try(state, account, "gain", w[0][0].line)]
     if not waiting:
         return False
     before, top = _shares(state), min(units[0].order[0] for units, _ in waiting)

@@ -28,13 +28,13 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
     if unit.job in state.vetting or pending(state, unit):
         raise Undecided
     if miss.cause is not Cause.QUOTA:
-        found = greedy.make_room(state, unit, True, victims.borrowers(state.settings))
+        found = greedy.make_room(state, unit, True, victims.borrowers(state.settings, unit))
         if found is None:
             greedy.settle(state, unit)
             _conclude(state, unit, has_plan=True)
             return None
         miss = found
-    if _take_quota(state, unit):
+    if _take_quota(state, unit, miss):
         return None
     if miss.cause not in (Cause.NODES, Cause.CELLS) or unit.extra:
         return miss
@@ -49,17 +49,17 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
 def _by_moving(state: State, unit: Unit, pool: Pool | None) -> bool:
     if pool is None or unit.line is None or len(pool.members) <= SMALL:
         return _conclude(state, unit, _move_owners(state, unit, RETRIES))
-    resting, kind = unit.job.tenant.account(pool).fruitless_moves, unit.line.kind
-    if not resting.worth_a_try(kind, state.placements, pool.by_firm.pods(1, -1)):
+    account = unit.job.tenant.account(pool)
+    if not state.worth_a_try(account, "move", unit.line, pool.by_firm.pods(1, -1)):
         return False
     if not _move_owners(state, unit, 1):
         return False
-    del resting[kind]
+    account.put_off.clear()
     return _conclude(state, unit, has_plan=True)
 
 
-def _take_quota(state: State, unit: Unit) -> bool:
-    if not takeover.plan(state, unit):
+def _take_quota(state: State, unit: Unit, miss: Miss) -> bool:
+    if not takeover.plan(state, unit, miss):
         return False
     require_vetting(state, unit)
     runs.enact(state, priorities.why(unit), unit, to_borrowers=_why(unit))
@@ -97,8 +97,8 @@ def _move_owners(state: State, unit: Unit, tries: int) -> bool:
     rooted: set[Unit] = set()
 
     def allows(other: Unit, _: object) -> bool:
-        return other.run is not None and (
-            not other.firm or (other not in rooted and _may_move(state, unit, other))
+        return victims.gives_way(other, unit) or (
+            other.firm and other not in rooted and _may_move(state, unit, other)
         )
 
     tenant, hosts = unit.job.tenant, 0
@@ -134,7 +134,7 @@ def _conclude(state: State, unit: Unit, has_plan: bool) -> bool:
             job.tenant,
             True,
             [([unit], parts)],
-            may_stop=lambda other: not other.firm,
+            may_stop=lambda other: victims.gives_way(other, unit),
             may_move=lambda other: _may_move(state, unit, other),
         )
         has_plan = contest.improve(state, frame, has_plan, lambda _: greedy.settle(state, unit))

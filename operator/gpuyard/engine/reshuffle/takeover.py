@@ -8,24 +8,31 @@ from gpuyard.engine import priorities, runs, victims
 from gpuyard.engine.jobs import Unit
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placement import place_free
+from gpuyard.engine.request import Miss
 from gpuyard.engine.reshuffle import greedy
 
 if TYPE_CHECKING:
     from gpuyard.engine.state import State
 
 
-def plan(state: State, unit: Unit) -> bool:
-    """Leave the plan in the what-if, or change nothing."""
-    if not priorities.take_quota(state, unit, lambda: _place(state, unit)):
+def plan(state: State, unit: Unit, miss: Miss) -> bool:
+    """Leave the plan in the what-if, or change nothing and tell the miss if other teams were in the way."""
+
+    def attempt() -> bool:
+        found = _miss(state, unit)
+        miss.watches |= bool(found and found.outside)
+        return found is None
+
+    if not priorities.take_quota(state, unit, attempt):
         return False
     _settle(state, unit)
     _try_the_losers_room(state, unit)
     return True
 
 
-def _place(state: State, unit: Unit) -> bool:
-    placed = place_free(state, unit, firm=True) is None
-    return placed or greedy.make_room(state, unit, True, victims.borrowers(state.settings)) is None
+def _miss(state: State, unit: Unit) -> Miss | None:
+    rule = victims.borrowers(state.settings, unit)
+    return place_free(state, unit, firm=True) and greedy.make_room(state, unit, True, rule)
 
 
 def _settle(state: State, unit: Unit) -> None:
@@ -54,7 +61,7 @@ def _try_the_losers_room(state: State, unit: Unit) -> None:
         books.demote(other)
     for other in losers:
         books.lift_whole(other)
-    if _place(state, unit):
+    if _miss(state, unit) is None:
         _settle(state, unit)
         if greedy.worth(state) > worth:
             return

@@ -1,0 +1,91 @@
+"""Plays the state machine's seeded histories: `python -m tests.engine.histories --help`."""
+
+import argparse
+import hashlib
+import json
+import random
+import sys
+from pathlib import Path
+
+from tests.engine.machine import MACHINES
+
+STEPS = 30
+
+
+def steps_of(seed):
+    rng = random.Random(f"steps of {seed}")
+    return [rng.getrandbits(32) for _ in range(STEPS)]
+
+
+def play(seed, steps=None, tell=None):
+    """The seed also chooses the kind of machine. Returns it, or raises what went wrong."""
+    machine = MACHINES[seed % len(MACHINES)](seed)
+    for step in steps_of(seed) if steps is None else steps:
+        told = len(machine.w.decisions)
+        try:
+            machine.step(step)
+        finally:
+            if tell:
+                tell(machine, machine.w.decisions[told:])
+    return machine
+
+
+def failure(seed, steps=None):
+    try:
+        play(seed, steps)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"[:300]
+    return ""
+
+
+def shortest(seed):
+    """The steps without those that the failure doesn't need."""
+    steps, kind = steps_of(seed), failure(seed)[:30]
+    for step in reversed(steps_of(seed)):
+        if failure(seed, fewer := [other for other in steps if other != step])[:30] == kind:
+            steps = fewer
+    return steps
+
+
+def digest(seed):
+    try:
+        decisions = play(seed).w.decisions
+    except AssertionError:
+        return "fails"
+    return hashlib.sha256(repr(decisions).encode()).hexdigest()[:16]
+
+
+def _tell(machine, decisions):
+    print(f"{machine.w.now:.0f} {machine.last}")
+    for one in decisions:
+        spots = " ".join(f"{spot.node}:{spot.charge}" for spot in one.run.spots)
+        print(f"    {one.action} {one.job} {one.run.entitlement} {spots} {one.message}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Look for histories in which the engine breaks a promise.")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=random.randrange(10**6, 10**9), help="by default, fresh")
+    parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
+    parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
+    options = parser.parse_args()
+    seeds, found = range(options.first, options.first + options.count), []
+    if options.show is not None:
+        play(options.show, shortest(options.show), _tell)
+    elif options.same_as and not options.same_as.exists():
+        options.same_as.write_text(json.dumps({seed: digest(seed) for seed in seeds}))
+    elif options.same_as:
+        recorded = json.loads(options.same_as.read_text())
+        found = [seed for seed, old in recorded.items() if digest(int(seed)) != old]
+        print(f"{len(found)} of {len(recorded)} histories differ:", *found)
+    else:
+        for seed in seeds:
+            if problem := failure(seed):
+                found.append(seed)
+                print(seed, problem, flush=True)
+        print(f"{len(found)} of {len(seeds)} histories from {seeds.start} fail")
+    sys.exit(bool(found))
+
+
+if __name__ == "__main__":
+    main()
