@@ -115,9 +115,8 @@ class _Search:
                     return None
                 continue
             # A cell that is wider than a node would shut the holder out of all of it.
-            wide = {
-                shape for shape, _ in self.snapshot.quota[spec.team, ask.flavor].cells
-            } & pool.members.keys()
+            owned = dict(self.snapshot.quota[spec.team, ask.flavor].cells)
+            wide = [level for level in pool.members if level in owned]
             domains = (domain for level in {NODE, *wide} for domain in pool.members[level].values())
             nodes.difference_update(
                 *(domain for domain in domains if not set(domain).isdisjoint(theirs.held))

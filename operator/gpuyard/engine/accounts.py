@@ -13,7 +13,6 @@ from gpuyard.engine.reshuffle.patience import PutOff
 if TYPE_CHECKING:
     from gpuyard.engine.claims import Claim
     from gpuyard.engine.jobs import Seat
-    from gpuyard.engine.request import Request
     from gpuyard.engine.teams import Tenant
 
 
@@ -78,17 +77,17 @@ class Account:
         running = self.in_quota + self.borrowed + self.stuck + min(self.reserved, self.paid)
         return self.total + self.quota.borrow_limit - running
 
-    def allows(self, level: int, amount: int, request: Request, key: Hashable = None) -> bool:
-        """Whether a level's promise covers that much more, or the cell `key`, for as long as is asked.
+    def has_left(self, level: int, amount: int, key: Hashable = None) -> bool:
+        """Whether a level's promise covers that much more just now, or the cell `key` is bound already."""
+        return key in self.cells or self.promised[level] - self.used[level] >= amount
 
-        If a claim is what prevents it, the request is told.
-        """
+    def in_the_way(
+        self, level: int, amount: int, key: Hashable, start: float, claims: list[Claim]
+    ) -> Claim | None:
+        """The first of these claims that would lack its quota if that much more were used from `start` on."""
         cell = self.cells.get(key)
-        if cell is None and self.promised[level] - self.used[level] < amount:
-            return False
-        claims = [claim for claim in self.claims if request.meets(claim)] if self.claims else []
         for claim in claims:
-            at = max(claim.start, request.start)
+            at = max(claim.start, start)
             if cell and cell.end > at:
                 continue
             together = [other for other in claims if other.start <= at < other.end]
@@ -97,9 +96,8 @@ class Account:
                 continue
             claimed = len(held) + sum(other.amounts.get(level, 0) for other in together)
             if claimed and self.promised[level] - claimed - self._in_use(level, at, held) < amount:
-                request.claim = claim
-                return False
-        return True
+                return claim
+        return None
 
     def _in_use(self, level: int, at: float, but: set[Hashable]) -> int:
         if level == self.pool.count_level:

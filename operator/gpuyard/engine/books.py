@@ -15,21 +15,50 @@ from gpuyard.engine.model import Amounts
 from gpuyard.engine.teams import Tenant
 
 
+class Trial:
+    """A part of the what-if that is undone on leaving its `with`, unless it is kept. Trials nest."""
+
+    __slots__ = ("_begun", "_books", "_kept")
+
+    def __init__(self, books: Books) -> None:
+        self._books, self._begun, self._kept = books, len(books.journal), False
+
+    def __enter__(self) -> Trial:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._kept:
+            self.undo()
+
+    def keep(self, if_: object = True) -> bool:
+        """Leave it to the enclosing trial, or to `runs.enact`. Returns whether it is kept."""
+        self._kept = bool(if_)
+        return self._kept
+
+    def undo(self) -> None:
+        self._books.undo(self._begun)
+
+    @property
+    def entries(self) -> list[tuple[Seat, int]]:
+        return self._books.journal[self._begun :]
+
+
 class Books:
     def __init__(self) -> None:
         self.journal: list[tuple[Seat, int]] = []
         self.in_cells = 0
         """The hosts that are bound in a cell of a node or wider."""
 
-    def mark(self) -> int:
-        return len(self.journal)
+    def trial(self) -> Trial:
+        return Trial(self)
 
     def undo(self, mark: int = 0) -> None:
         while len(self.journal) > mark:
             seat, sign = self.journal.pop()
             self._count(seat, -sign)
 
-    def keep(self) -> None:
+    def commit(self) -> None:
+        """The what-if is now how things are."""
         self.journal.clear()
 
     def redo(self, entries: list[tuple[Seat, int]]) -> None:

@@ -57,8 +57,8 @@ def payable(request: Request, part: Part, source: int) -> int:
         return -1
     account = request.unit.job.tenant.account(part.pool)
     if source == part.pool.count_level:
-        return -1 if account.allows(source, part.shape.gpus, request) else 0
-    if account.allows(source, 1, request):
+        return -1 if request.affords(account, source, part.shape.gpus) else 0
+    if request.affords(account, source, 1):
         return -1
     return mask_of(host for claim in account.claims for host in claim.shares)
 

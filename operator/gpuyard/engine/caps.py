@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.claims import Claim
+from gpuyard.engine.claims import Claim, Hold
 from gpuyard.engine.jobs import Job, Unit
-from gpuyard.engine.request import Cause, Miss
+from gpuyard.engine.misses import Cause, Miss
 
 if TYPE_CHECKING:
-    from gpuyard.engine.holds import Hold
     from gpuyard.engine.state import State
 
 

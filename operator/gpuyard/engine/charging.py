@@ -99,16 +99,16 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
         for cell in [host.cell] if host.cell else sorted(host.subcells, key=lambda cell: cell.room):
             account = cell.account
             fits = not shape.gpus or (account.pool is part.pool and cell.room >= shape.gpus)
-            if account.tenant is tenant and fits and account.allows(cell.level, 1, request, cell.key):
+            if account.tenant is tenant and fits and request.affords(account, cell.level, 1, cell.key):
                 yield cell, None
     elif part.pool and host.cell is None:
         account = tenant.account(part.pool)
         if source == part.pool.count_level:
-            if account.allows(source, shape.gpus, request):
+            if request.affords(account, source, shape.gpus):
                 yield None, None
             return
         for cell in new_cells(account, host.members[shape.resource], source):
-            if _sound(cell, request) and account.allows(source, 1, request, cell.key):
+            if _sound(cell, request) and request.affords(account, source, 1, cell.key):
                 yield cell, None
 
 

@@ -82,3 +82,30 @@ class Claim:
             del host.claims[self]
         if self.account:
             self.account.claims.remove(self)
+
+
+@dataclass(slots=True)
+class Hold:
+    """The claims that are laid for a team's first waiting job."""
+
+    unit: Unit
+    start: float
+    """Minus infinity if unknown."""
+    has_quota: bool
+    stamp: int = 0
+    claims: list[Claim] = field(default_factory=list)
+
+    def lift(self) -> None:
+        for claim in self.claims:
+            claim.lift()
+
+    def lay(self) -> None:
+        for claim in self.claims:
+            claim.lay()
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(sorted({host.name for claim in self.claims for host in claim.shares}))
+
+    def outline(self) -> object:
+        return self.unit, self.start, self.has_quota, [claim.mask for claim in self.claims]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine import caps, holds, priorities, promotion, runs, setbacks
 from gpuyard.engine.jobs import Order, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.placement import place_free
 from gpuyard.engine.record import Phase, Reason
-from gpuyard.engine.request import Cause, Miss
 from gpuyard.engine.reshuffle import reclaim
 from gpuyard.engine.reshuffle.frame import Undecided
 from gpuyard.engine.survey import survey
@@ -27,7 +27,7 @@ def grant(state: State) -> None:
     """Teams take turns, an admission each, starting with the one whose first job is oldest."""
     tenants = [tenant for tenant in due(state) if _hopeful(state, tenant)]
     tenants.sort(
-        key=lambda tenant: min((line.head.order for line in tenant.lines.values()), default=(0, 0))[1:3]
+        key=lambda tenant: min((line.head.order for line in tenant.lines.values()), default=Order()).age
     )
     turns = deque(_turns(state, tenant) for tenant in tenants)
     while turns:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from gpuyard.engine import ahead, holds
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.jobs import Job, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.placement import place, request_for
 from gpuyard.engine.record import Phase, Reason
-from gpuyard.engine.request import Cause, Miss
 from gpuyard.engine.shortage import nodes_text
 from gpuyard.engine.teams import Line
 from gpuyard.engine.wording import (
@@ -157,9 +157,8 @@ def _fits(state: State, unit: Unit, flavor: str | None, firm: bool = False) -> b
         shapes = unit.job.shapes
         request.pools = {task: state.pools[flavor] if shapes[task].gpus else None for task, _ in unit.parts}
     miss = unit.line.quota_miss if unit.line else None
-    fits = not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None
-    state.books.undo()
-    return fits
+    with state.books.trial():
+        return not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None
 
 
 def _other_flavor(state: State, line: Line) -> str:

@@ -69,11 +69,11 @@ def _rank(trouble: Trouble) -> tuple[int, float]:
 
 
 def pods_of(state: State, job: Job) -> Pods:
-    seen = [*(resident.pod for resident in state.pods_of.get(job.spec.uid, ())), *job.ended.values()]
+    pods = [*(resident.pod for resident in state.pods_of.get(job.spec.uid, ())), *job.ended.values()]
     job.ended = {}
     if job.spec.adopted:  # a spot has one pod after another, and the unfinished one counts
-        seen.sort(key=residents.finished, reverse=True)
-    return {(pod.owner.serial, pod.owner.task, pod.owner.replica): pod for pod in seen if pod.owner}
+        pods.sort(key=residents.finished, reverse=True)
+    return {(pod.owner.serial, pod.owner.task, pod.owner.replica): pod for pod in pods if pod.owner}
 
 
 def called(job: Job, pod: Pod) -> str:

@@ -7,17 +7,17 @@ has been taken away in the order of its known ends, and then, if need be, work w
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine import caps, priorities, victims
 from gpuyard.engine.accounts import Account
-from gpuyard.engine.claims import Claim, Share
+from gpuyard.engine.claims import Claim, Hold, Share
 from gpuyard.engine.hosts import mask_of
 from gpuyard.engine.jobs import Seat, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.placement import place, request_for
-from gpuyard.engine.request import Cause, Miss, Request
+from gpuyard.engine.request import Request
 from gpuyard.engine.survey import survey
 from gpuyard.engine.teams import Line, Tenant
 
@@ -28,31 +28,6 @@ Step = tuple[float, Unit | None]
 """A time, and the unit that is gone by then; with no unit, a reservation begins or ends."""
 Forecast = tuple[float, list[Seat]]
 """When a unit can start, and its seats then."""
-
-
-@dataclass(slots=True)
-class Hold:
-    unit: Unit
-    start: float
-    """Minus infinity if unknown."""
-    has_quota: bool
-    stamp: int = 0
-    claims: list[Claim] = field(default_factory=list)
-
-    def lift(self) -> None:
-        for claim in self.claims:
-            claim.lift()
-
-    def lay(self) -> None:
-        for claim in self.claims:
-            claim.lay()
-
-    @property
-    def nodes(self) -> tuple[str, ...]:
-        return tuple(sorted({host.name for claim in self.claims for host in claim.shares}))
-
-    def outline(self) -> object:
-        return self.unit, self.start, self.has_quota, [claim.mask for claim in self.claims]
 
 
 def keep(state: State, line: Line) -> bool:
@@ -101,7 +76,7 @@ def restore(state: State) -> None:
     due = (_first_due(state, tenant) for tenant in state.tenants.values() if state.settings.holds)
     units = sorted(
         filter(None, due),
-        key=lambda unit: (not unit.job.record.held, unit.job.record.expected_start or inf, unit.order[1:3]),
+        key=lambda unit: (not unit.job.record.held, unit.job.record.expected_start or inf, unit.order.age),
     )
     if lost := _lay_again(state, units):  # one that was planned beside another may fit only if it comes first
         for unit in units:
@@ -162,9 +137,8 @@ def _refusal(state: State, unit: Unit, within: int) -> Miss | None:
     """Why it could not start in quota now, with the borrowers gone."""
     request = request_for(state, unit, True)
     request.rule, request.within = victims.borrowers(state.settings, unit), within
-    miss = caps.over_cap(state, unit) or place(state, request)
-    state.books.undo()
-    return miss
+    with state.books.trial():
+        return caps.over_cap(state, unit) or place(state, request)
 
 
 def put_first(state: State, tenant: Tenant, unit: Unit | None) -> None:
@@ -179,7 +153,8 @@ def release(state: State, tenant: Tenant) -> None:
     put_first(state, tenant, None)
     if tenant.hold:
         tenant.hold.lift()
-        state.restated[tenant.hold.unit.job] = tenant.hold = None
+        state.restated[tenant.hold.unit.job] = None
+        tenant.hold = None
         state.note_freed(tenant, firm=True)
 
 
@@ -250,7 +225,7 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
     lower = set(priorities.lower_owners(state, unit))
     units = [*tenant.owners, *(tenant.borrowers if tenant.limits else ())]
     if other_teams:
-        units += [other for team in state.tenants.values() if team is not tenant for other in team.owners]
+        units += [other for rival in state.tenants.values() if rival is not tenant for other in rival.owners]
     keyed: list[tuple[float, bool, int, int, Unit | None]] = []
     for other in units:
         for seat in other.seats:
@@ -266,19 +241,19 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
 def _forecast(state: State, unit: Unit, steps: list[Step], within: int = -1) -> Forecast | None:
     """The first step after which the unit fits in quota, with its seats then."""
     books, job = state.books, unit.job
-    marks = [books.mark()]
+    trials = [books.trial()]  # one after each step that is taken
     best: Forecast | None = None
 
     def fits(taken: int) -> bool:
         nonlocal best
         while taken < len(steps) and steps[taken][0] == steps[taken - 1][0] < inf:
             taken += 1  # What ends at one instant goes together: a released cell is owed again.
-        del marks[taken + 1 :]
-        books.undo(marks[-1])
-        for _, other in steps[len(marks) - 1 : taken]:
+        del trials[taken + 1 :]
+        trials[-1].undo()
+        for _, other in steps[len(trials) - 1 : taken]:
             if other:
                 books.lift(other)
-            marks.append(books.mark())
+            trials.append(books.trial())
         at = steps[taken - 1][0]
         start = at if at < inf else state.now
         request = Request(
@@ -299,8 +274,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step], within: int = -1) -> 
         best = (at, list(unit.seats))
         return True
 
-    _first(len(steps), fits)
-    books.undo(marks[0])
+    with trials[0]:
+        _first(len(steps), fits)
     return best
 
 

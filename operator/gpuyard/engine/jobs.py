@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuyard.engine.hosts import Host, mask_of
 from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task
@@ -22,7 +22,21 @@ if TYPE_CHECKING:
     from gpuyard.engine.claims import Claim
     from gpuyard.engine.teams import Line, Tenant
 
-Order = tuple[int, float, int, str, int, str]
+
+class Order(NamedTuple):
+    """A unit's place in its team's queue. Lower goes first."""
+
+    rank: int = 0
+    """Minus its priority."""
+    queued: float = 0
+    sequence: int = 0
+    uid: str = ""
+    replica: int = -1
+    task: str = ""
+
+    @property
+    def age(self) -> tuple[float, int]:
+        return self.queued, self.sequence
 
 
 class Shape:
@@ -83,7 +97,7 @@ class Unit:
         self.run: Run | None = None
         self.seats: dict[Seat, None] = {}
         self.line: Line | None = None
-        self.order: Order = (0, 0, 0, "", 0, "")
+        self.order = Order()
         self.ready_until: float | None = None
         """For a replica above the minimum that has been Ready: when that ended, if it has."""
         self.tried = -1

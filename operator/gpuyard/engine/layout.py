@@ -78,7 +78,7 @@ def _rebuild(state: State) -> None:
     for job in placed:
         _seat_as_borrower(state, job)
         state.stale_jobs[job] = None
-    state.books.keep()
+    state.books.commit()
     residents.recount(state)
     reservations.arrange(state)
     recharge.restore_entitlements(state, placed)

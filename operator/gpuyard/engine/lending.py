@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine import caps, runs
 from gpuyard.engine.cells import Pool
+from gpuyard.engine.jobs import Unit
+from gpuyard.engine.misses import Cause
 from gpuyard.engine.placement import place_free
-from gpuyard.engine.request import Cause
 from gpuyard.engine.survey import survey
 from gpuyard.engine.teams import Line, Tenant
 
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 def contested(state: State) -> set[Pool]:
     """Flavors on which an entitled job awaits an answer. A borrower started now might be evicted at once."""
-    units = [*state.vetting.values(), *(f.waiting[0][0][0] for f in state.asked.values() if f.firm)]
+    units = [
+        *state.vetting.values(),
+        *(q.subject for q in state.asked.values() if isinstance(q.subject, Unit)),
+    ]
     return {pool for unit in units if unit.line for pool in unit.line.pools}
 
 
@@ -40,7 +44,7 @@ def lend(state: State) -> None:
 
 def _turn(key: tuple[Tenant, Pool | None], lines: list[Line]) -> tuple[float, float, int]:
     tenant, pool = key
-    return tenant.account(pool).share if pool else 0, *lines[-1].head.order[1:3]
+    return tenant.account(pool).share if pool else 0, *lines[-1].head.order.age
 
 
 def _hopeful(state: State) -> dict[tuple[Tenant, Pool | None], list[Line]]:

@@ -192,7 +192,7 @@ def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) ->
             if not job.spec.adopted:
                 suspects.note_success(state, seat.host.name)
             state.note_freed(job.tenant, seat.firm)
-    state.books.keep()
+    state.books.commit()
     state.stale_pods.update(state.pods_of.get(job.spec.uid, {}) if lingering else {})
 
 

@@ -11,8 +11,9 @@ from gpuyard.engine.cells import Pool
 from gpuyard.engine.filling import allowed, fill
 from gpuyard.engine.hosts import hosts_in, mask_of
 from gpuyard.engine.jobs import Job, Seat, Shape, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.model import NODE
-from gpuyard.engine.request import Cause, Miss, Part, Request
+from gpuyard.engine.request import Part, Request
 
 if TYPE_CHECKING:
     from gpuyard.engine.state import State
@@ -101,7 +102,7 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
         if request.firm and gpus > account.total - account.in_quota:
             return Miss(Cause.QUOTA, pool)
         on_count = request.firm and account.claims and account.total == account.promised[-1]
-        if on_count and not account.allows(pool.count_level, gpus, request):
+        if on_count and not request.affords(account, pool.count_level, gpus):
             return Miss(Cause.CLAIM, pool, claim=request.claim, own=True)
         if gpus > account.headroom and not request.pools and not (request.firm and request.rule):
             return Miss(Cause.BORROW_LIMIT, pool)
@@ -162,15 +163,14 @@ def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, boo
 def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Part | None:
     """Take the first region that fits or, if it costs victims, the cheapest of the first few."""
     books, stuck = state.books, lead
-    mark = books.mark()
     for regions in _regions(state, request, parts, lead):
         plans: list[tuple[tuple[float, int, float], int, list[tuple[Seat, int]]]] = []
         for region in regions:
-            failed = fill(state, request, parts, region)
-            if failed is None and request.rule is None:
-                return None
-            entries = books.journal[mark:]
-            books.undo(mark)
+            with books.trial() as trial:
+                failed = fill(state, request, parts, region)
+                if trial.keep(failed is None and request.rule is None):
+                    return None
+                entries = trial.entries
             if failed:
                 stuck = failed
             elif request.rule:

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 def lowest_owner(tenant: Tenant) -> float:
     """The place in the order, by priority alone, of the last in-quota work that quota may be taken from."""
     allowed = tenant.spec.within_team is not WithinTeam.NEVER
-    return tenant.owners[-1].order[0] if allowed and tenant.owners else -inf
+    return tenant.owners[-1].order.rank if allowed and tenant.owners else -inf
 
 
 def outranked(unit: Unit) -> bool:
     """Whether the unit's team has in-quota work that it may take quota from."""
-    return unit.order[0] < lowest_owner(unit.job.tenant)
+    return unit.order.rank < lowest_owner(unit.job.tenant)
 
 
 def why(unit: Unit) -> str:
@@ -39,7 +39,7 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
     pools = {pool for task, _ in unit.parts for pool in pools_for(state, job, job.shapes[task])}
     found = []
     for other in reversed(job.tenant.owners):
-        if other.order[0] <= unit.order[0]:
+        if other.order.rank <= unit.order.rank:
             break
         if any(seat.member and seat.member.pool in pools for seat in other.seats):
             found.append(other)
@@ -57,18 +57,17 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     short = unit.gpus - sum(account.total - account.in_quota for account in accounts)
     if not lower or (sum(other.gpus for other in lower) < short and len(unit.parts) == 1):
         return False
-    lower.sort(key=lambda u: (-u.order[0], not u.extra, u.gpus < short, abs(u.gpus - short), _youth(u)))
-    books, taken = state.books, 0
-    mark = books.mark()
-    while taken < len(lower):
-        enough = max(2 * taken, 1)
-        while taken < len(lower) and (taken < enough or short > 0):
-            short -= lower[taken].gpus
-            books.demote(lower[taken])
-            taken += 1
-        if attempt():
-            return True
-    books.undo(mark)
+    lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.gpus < short, abs(u.gpus - short), _youth(u)))
+    taken = 0
+    with state.books.trial() as trial:
+        while taken < len(lower):
+            enough = max(2 * taken, 1)
+            while taken < len(lower) and (taken < enough or short > 0):
+                short -= lower[taken].gpus
+                state.books.demote(lower[taken])
+                taken += 1
+            if attempt():
+                return trial.keep()
     return False
 
 
@@ -76,7 +75,7 @@ def give_back(state: State) -> list[Unit]:
     """Return their quota to those demoted in the what-if that can have it; the others are returned."""
     before = state.books.before()
     demoted = [unit for unit, old in before.items() if old and old[0].firm and unit.seats and not unit.firm]
-    demoted.sort(key=lambda unit: (unit.order[0], unit.extra, -unit.gpus, -_youth(unit)))
+    demoted.sort(key=lambda unit: (unit.order.rank, unit.extra, -unit.gpus, -_youth(unit)))
     left = []
     for unit in demoted:
         request = request_for(state, unit, True)

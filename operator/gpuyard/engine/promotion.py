@@ -25,7 +25,7 @@ def hopefuls(state: State, tenant: Tenant) -> Iterator[Unit]:
         job, seat = unit.job, next(iter(unit.seats), None)
         if seat is None or job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC:
             continue
-        account, outranks = seat.account, unit.order[0] < lowest
+        account, outranks = seat.account, unit.order.rank < lowest
         if account is None or state.claims or len(unit.parts) > 1:
             yield unit
         elif outranks or seat.gpus <= account.total - account.in_quota:
@@ -79,8 +79,8 @@ def _covers(state: State, unit: Unit) -> bool:
         gpus = sum(seat.gpus for seat in unit.seats if seat.account is account)
         if gpus > account.total - account.in_quota:
             return False
-        if account.total == account.promised[-1] and not account.allows(
-            account.pool.count_level, gpus, request
+        if account.total == account.promised[-1] and not request.affords(
+            account, account.pool.count_level, gpus
         ):
             return False
     return seating.reseat(state, request)

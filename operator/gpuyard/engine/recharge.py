@@ -26,14 +26,14 @@ def restore_entitlements(state: State, jobs: list[Job]) -> None:
     units = [unit for job in jobs for unit in job.units() if unit.run]
     owners = [unit for unit in units if unit.run and unit.run.entitlement is Entitlement.IN_QUOTA]
     owners = [u for u in owners if u.job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC]
-    owners.sort(key=lambda unit: (unit.order[0], unit.extra, unit.run.since if unit.run else 0, unit.order))
+    owners.sort(key=lambda unit: (unit.order.rank, unit.extra, unit.run.since if unit.run else 0, unit.order))
     uncovered = [unit for unit in owners if unit.job.tenant.exists and not _as_recorded(state, unit)]
     for unit in uncovered:
         seating.reseat(state, request_for(state, unit, True))
     for job in jobs:
         if not job.gang.firm:
             state.books.demote(job.gang)
-    state.books.keep()
+    state.books.commit()
     for unit in units:
         team = unit.job.tenant
         why = (
@@ -50,16 +50,15 @@ def restore_entitlements(state: State, jobs: list[Job]) -> None:
 def _as_recorded(state: State, unit: Unit) -> bool:
     assert unit.run is not None
     books = state.books
-    mark = books.mark()
     labels = {(spot.task, spot.replica): spot.charge for spot in unit.run.spots}
     present = Request(unit, True, state.now, state.now + 0.001)
-    for seat in books.lift(unit):
-        charge = next(_recorded(state, present, seat, labels[seat.task, seat.replica]), None)
-        if charge is None:
-            books.undo(mark)
-            return False
-        books.occupy(replace(seat, firm=True, cell=charge[0], claim=charge[1]))
-    return True
+    with books.trial() as trial:
+        for seat in books.lift(unit):
+            charge = next(_recorded(state, present, seat, labels[seat.task, seat.replica]), None)
+            if charge is None:
+                return False
+            books.occupy(replace(seat, firm=True, cell=charge[0], claim=charge[1]))
+        return trial.keep()
 
 
 def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterator[charging.Charge]:
@@ -75,7 +74,7 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
         if (
             seat.account
             and not host.cell
-            and seat.account.allows(seat.account.pool.count_level, seat.gpus, request)
+            and request.affords(seat.account, seat.account.pool.count_level, seat.gpus)
         ):
             yield None, None
     elif label:
@@ -89,5 +88,5 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
                 for cell in charging.new_cells(
                     account, member, level, int(slot) if slot.isdecimal() else None
                 ):
-                    if account.allows(level, 1, request, cell.key):
+                    if request.affords(account, level, 1, cell.key):
                         yield cell, None

@@ -1,52 +1,18 @@
-"""One attempt to place one unit, and what it ran into."""
+"""One try at placing one unit."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gpuyard.engine.accounts import Account
 from gpuyard.engine.cells import Pool
 from gpuyard.engine.claims import Claim
 from gpuyard.engine.jobs import Shape, Unit
 
 if TYPE_CHECKING:
     from gpuyard.engine.victims import Rule
-
-
-class Cause(Enum):
-    INVALID = auto()
-    NEVER = auto()
-    PERSON = auto()
-    LIMIT = auto()
-    BORROW_LIMIT = auto()
-    QUOTA = auto()
-    CELLS = auto()
-    """The quota has the GPUs, but the team's own work leaves no cell with room."""
-    NODES = auto()
-    CLAIM = auto()
-
-
-@dataclass(slots=True)
-class Miss:
-    """Why a unit was not placed, as found by the code that tried. `explain` puts it into words."""
-
-    cause: Cause
-    pool: Pool | None = None
-    task: str = ""
-    claim: Claim | None = None
-    resource: str = ""
-    text: str = ""
-    stamp: int = 0
-    own: bool = False
-    """The claim in its way takes its team's quota, not hardware."""
-    outside: bool = field(init=False)
-    """Whether it is other teams' work that is in the way."""
-    watches: bool = field(init=False)
-    """Whether a change in another team could lift it."""
-
-    def __post_init__(self) -> None:
-        self.watches = self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
 
 
 @dataclass(slots=True)
@@ -88,6 +54,16 @@ class Request:
         if holder := claim.holder:
             ahead = holder.job.tenant is self.unit.job.tenant and self.unit.order <= holder.order
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
-            ahead &= not self.unit.started or self.unit.order[0] < holder.order[0]
+            ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
             return not ahead and not self.ignore_holds
         return True
+
+    def affords(self, account: Account, level: int, amount: int, key: Hashable = None) -> bool:
+        """Whether the quota covers that much more, or the cell `key`, for as long as the unit would run."""
+        if not account.has_left(level, amount, key):
+            return False
+        if not account.claims:
+            return True
+        claim = account.in_the_way(level, amount, key, self.start, list(filter(self.meets, account.claims)))
+        self.claim = claim or self.claim
+        return claim is None

@@ -153,7 +153,7 @@ def _resize(state: State, seat: Seat, requests: Amounts) -> None:
         state.overdrawn |= bool(seat.member) and dict(requests).get(seat.shape.resource, 0) > seat.gpus
         state.books.vacate(seat)
         state.books.occupy(replace(seat, requests=requests))
-        state.books.keep()
+        state.books.commit()
         state.note_freed(seat.unit.job.tenant, firm=True)
 
 

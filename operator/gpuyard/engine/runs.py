@@ -23,7 +23,7 @@ def enact(
     Those who were borrowing already are told `to_borrowers` instead, if that is given.
     """
     before = state.books.before()
-    state.books.keep()
+    state.books.commit()
     uid, name = (by.job.spec.uid, by.job.spec.name) if by else ("", reservation)
     for unit in sorted(before, key=lambda unit: (unit.run is not None, unit.extra)):
         old, run = before[unit], unit.run
@@ -40,7 +40,7 @@ def enact(
             stop(state, unit, Stop(Reason.MOVED, told, state.now, name), Action.MOVE, uid)
             for seat in seats:
                 state.books.occupy(seat)
-            state.books.keep()
+            state.books.commit()
             _claim(state, unit)
         else:
             _keep_numbers(old, unit)
@@ -139,7 +139,7 @@ def stop(
                 borrowed.add(run.serial)
             other.run = other.ready_until = None
             other.tried = -1
-    state.books.keep()
+    state.books.commit()
     for resident in state.pods_of.get(job.spec.uid, ()):
         state.stale_pods[resident] = None
         resident.borrowed |= resident.pod.owner is not None and resident.pod.owner.serial in borrowed

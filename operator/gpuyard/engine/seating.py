@@ -22,34 +22,26 @@ def seat(
 ) -> bool:
     """Seat a new pod, unseating whoever the request's rule allows if it has to."""
     books, shape = state.books, part.shape
-    mark = books.mark()
-    if not host.free.fits(shape.requests):
-        victims = request.rule.clearing(host, shape.requests) if request.rule else None
-        if victims is None:
+    with books.trial() as trial:
+        if not host.free.fits(shape.requests):
+            victims = request.rule.clearing(host, shape.requests) if request.rule else None
+            if victims is None:
+                return False
+            for victim in victims:
+                books.lift_whole(victim)
+        if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(shape.requests):
             return False
-        for victim in victims:
-            books.lift_whole(victim)
-    if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(shape.requests):
-        books.undo(mark)
-        return False
-    if _charge(state, request, part, host, sources, to_come, None):
-        return True
-    books.undo(mark)
-    return False
+        return trial.keep(_charge(state, request, part, host, sources, to_come, None))
 
 
 def reseat(state: State, request: Request) -> bool:
     """Charge a placed unit afresh, where it is. If that fails, it is left as it was."""
-    books = state.books
-    mark = books.mark()
-    for wide_first in (False, True):
+    for wide_first in (False, True)[: 1 + (len(request.unit.seats) > 1)]:
         request.wide_first = wide_first
-        seats = sorted(books.lift(request.unit), key=lambda seat: -seat.gpus)
-        if all(_recharge(state, request, old) for old in seats):
-            return True
-        books.undo(mark)
-        if len(seats) < 2:
-            break
+        with state.books.trial() as trial:
+            seats = sorted(state.books.lift(request.unit), key=lambda seat: -seat.gpus)
+            if trial.keep(all(_recharge(state, request, old) for old in seats)):
+                return True
     return False
 
 
@@ -76,25 +68,24 @@ def _charge(
     to_come: int,
     old: Seat | None,
 ) -> bool:
-    books, shape = state.books, part.shape
+    shape = part.shape
     member = host.members.get(shape.resource)
     account = request.unit.job.tenant.account(member.pool) if member else None
     requests = old.requests if old else shape.requests
     for source in sources:
         for charge in charging.charges(state, request, part, host, source):
-            mark = books.mark()
-            uuids: tuple[str, ...] | None = ()
-            if member and member.devices:
-                uuids = _devices(state, request, part, member, charge, to_come, old)
-            if uuids is not None:
-                replica = old.replica if old else -1
+            with state.books.trial() as trial:
+                uuids: tuple[str, ...] | None = ()
+                if member and member.devices:
+                    uuids = _devices(state, request, part, member, charge, to_come, old)
+                if uuids is None:
+                    continue
                 new = Seat(
-                    request.unit, part.task, replica, shape, host, member, account,
+                    request.unit, part.task, old.replica if old else -1, shape, host, member, account,
                     requests, shape.gpus, request.firm, request.end, *charge, uuids,
                 )  # fmt: skip
-                if _occupy(state, request, new):
+                if trial.keep(_occupy(state, request, new)):
                     return True
-            books.undo(mark)
     return False
 
 

@@ -11,9 +11,9 @@ from gpuyard.engine.cells import Pool
 from gpuyard.engine.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.jobs import Shape, Unit
 from gpuyard.engine.matching import untolerated
+from gpuyard.engine.misses import Miss
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placement import level_named
-from gpuyard.engine.request import Miss
 from gpuyard.engine.wording import amount, count, some
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
@@ -35,10 +35,19 @@ from gpuyard.engine.teams import Line, Tenant
 
 if TYPE_CHECKING:
     from gpuyard.engine.accounts import Account
-    from gpuyard.engine.reshuffle.frame import Frame
 
 VETTED_FOR = 30.0
 T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Asked:
+    """A question that is with the solver."""
+
+    subject: Unit | Account
+    """The entitled unit, or else the account whose borrowers want room."""
+    tenant: Tenant
+    firm: bool
 
 
 def _note_end(job: Job, owner: Owner, before: Pod | None, pod: Pod) -> None:
@@ -109,8 +118,8 @@ class State:
         self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}
         self.vetting: dict[Job, Unit] = {}
-        self.asked: dict[int, Frame] = {}
-        self.answers: dict[Unit | Account, tuple[Frame, Solution | None]] = {}
+        self.asked: dict[int, Asked] = {}
+        self.answers: dict[Unit | Account, tuple[Asked, Solution | None]] = {}
         self.unexplained: dict[Job, None] = {}
         self.retried: dict[Line, None] = {}
         self.reworded = 0

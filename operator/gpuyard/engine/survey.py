@@ -8,10 +8,11 @@ from gpuyard.engine.accounts import Account
 from gpuyard.engine.cells import Pool
 from gpuyard.engine.hosts import Host, hosts_in
 from gpuyard.engine.jobs import Shape, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placement import choices, level_named, pools_for, request_for
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.request import Cause, Miss, Part
+from gpuyard.engine.request import Part
 from gpuyard.engine.teams import Line
 from gpuyard.engine.wording import amount, count, quota_text
 

@@ -20,8 +20,8 @@ from gpuyard.engine.model import SchedulingClass, Team
 from gpuyard.engine.record import Reason
 
 if TYPE_CHECKING:
-    from gpuyard.engine.holds import Hold
-    from gpuyard.engine.request import Miss
+    from gpuyard.engine.claims import Hold
+    from gpuyard.engine.misses import Miss
     from gpuyard.engine.residents import Resident
 
 _ORDER = attrgetter("order")
@@ -119,7 +119,7 @@ class Tenant:
         """File a unit where its record puts it: in a line, or among the owners or the borrowers."""
         job = unit.job
         extra = (-1, "") if unit.replica is None else (unit.replica, unit.parts[0][0])
-        unit.order = (-job.spec.priority, *job.record.queued, job.spec.uid, *extra)
+        unit.order = Order(-job.spec.priority, *job.record.queued, job.spec.uid, *extra)
         if unit.run is None:
             key = _line_key(unit)
             unit.line = self.lines.get(key) or self.lines.setdefault(key, Line(key, unit))
@@ -139,9 +139,9 @@ class Tenant:
             if not line.units:
                 del self.lines[line.key]
         elif not self.owners.drop(unit) and self.borrowers.drop(unit):
-            self.borrowed_priorities[-unit.order[0]] -= 1
-            if not self.borrowed_priorities[-unit.order[0]]:
-                del self.borrowed_priorities[-unit.order[0]]
+            self.borrowed_priorities[-unit.order.rank] -= 1
+            if not self.borrowed_priorities[-unit.order.rank]:
+                del self.borrowed_priorities[-unit.order.rank]
 
 
 def _line_key(unit: Unit) -> Hashable:

@@ -87,18 +87,18 @@ def _grant(state: State, job: Job, check: bool) -> Claim | None:
 def retime(state: State, job: Job, end: float, check: bool, kind: type[Request] = Request) -> Claim | None:
     """Give the job's seats another end; with `check`, unless a claim forbids it, which is then returned."""
     books = state.books
-    for unit in job.units():
-        request = kind(unit, unit.firm, state.now, end)
-        for old in books.lift(unit):
-            seat, account = replace(old, end=end), old.account
-            covered = True
-            if check and seat.cell:
-                covered = seat.cell.account.allows(seat.cell.level, 1, request, seat.cell.key)
-            elif check and seat.firm and account and not seat.claim:
-                covered = account.allows(account.pool.count_level, seat.gpus, request)
-            books.occupy(seat)
-            if check and not (covered and seating.respects_claims(request, seat)) and request.claim:
-                books.undo()
-                return request.claim
-    books.keep()
+    with books.trial():
+        for unit in job.units():
+            request = kind(unit, unit.firm, state.now, end)
+            for old in books.lift(unit):
+                seat, account = replace(old, end=end), old.account
+                covered = True
+                if check and seat.cell:
+                    covered = request.affords(seat.cell.account, seat.cell.level, 1, seat.cell.key)
+                elif check and seat.firm and account and not seat.claim:
+                    covered = request.affords(account, account.pool.count_level, seat.gpus)
+                books.occupy(seat)
+                if check and not (covered and seating.respects_claims(request, seat)) and request.claim:
+                    return request.claim
+        books.commit()
     return None

@@ -117,7 +117,7 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
 
 
 def _youngest_first(unit: Unit) -> tuple[float, int, int]:
-    return -unit.order[1], -unit.order[2], -unit.order[4]
+    return -unit.order.queued, -unit.order.sequence, -unit.order.replica
 
 
 def _covers(units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]) -> bool:

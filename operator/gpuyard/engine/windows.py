@@ -43,12 +43,10 @@ def _welcome_owners(state: State, claim: Claim) -> None:
         ):
             continue
         inside = sum(bool(seat.claim) for seat in unit.seats)
-        if (
-            seating.reseat(state, request_for(state, unit, True))
-            and sum(bool(s.claim) for s in unit.seats) > inside
-        ):
-            runs.enact(state)
-        state.books.undo()
+        with state.books.trial():
+            charged = seating.reseat(state, request_for(state, unit, True))
+            if charged and sum(bool(seat.claim) for seat in unit.seats) > inside:
+                runs.enact(state)
 
 
 def _clear(state: State, unit: Unit) -> bool:
@@ -57,11 +55,9 @@ def _clear(state: State, unit: Unit) -> bool:
         return True
     if not greedy.movable(state, unit):
         return False
-    old = state.books.lift(unit)
-    if greedy.relocate(state, unit, old) and greedy.settle(state, unit):
-        return True
-    state.books.undo()
-    return False
+    with state.books.trial() as trial:
+        old = state.books.lift(unit)
+        return trial.keep(greedy.relocate(state, unit, old) and greedy.settle(state, unit))
 
 
 def intruders(claim: Claim) -> list[Unit]:
@@ -89,7 +85,7 @@ def _intruders(claim: Claim, host: Host, share: Share) -> list[Unit]:
         excess = sum(seat.gpus for seat in there) + gpus + sum(s.amounts.get(resource, 0) for s in others)
         excess -= host.base[resource]
         for seat in sorted(
-            there, key=lambda seat: (seat.firm, not seat.unit.job.spec.portability, -seat.unit.order[1])
+            there, key=lambda seat: (seat.firm, not seat.unit.job.spec.portability, -seat.unit.order.queued)
         ):
             if excess > 0:
                 found.append(seat.unit)

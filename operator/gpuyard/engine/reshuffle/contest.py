@@ -38,10 +38,11 @@ def improve(state: State, frame: Frame, has_plan: bool, valid: Callable[[list[Un
                 frame.touched |= seat.host.bit
             ask(state, frame)
     elif (solution := answer[1]) is not None:
-        started = replay(state, answer[0], solution)
-        if started and valid(started) and greedy.worth(state) > gain + EPSILON:
-            return True
-        books.undo()
+        assert isinstance(answer[0], Frame)
+        with books.trial() as trial:
+            started = replay(state, answer[0], solution)
+            if started and valid(started) and greedy.worth(state) > gain + EPSILON:
+                return trial.keep()
     books.redo(entries)
     return has_plan
 

@@ -22,7 +22,7 @@ from gpuyard.engine.plan import Question
 from gpuyard.engine.request import Part, Request
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.problem import Nodes, Pods, Problem, Running, Solution, Waiting
-from gpuyard.engine.teams import Tenant
+from gpuyard.engine.state import Asked
 
 if TYPE_CHECKING:
     from gpuyard.engine.state import State
@@ -38,12 +38,9 @@ class Undecided(Exception):
 
 
 @dataclass(slots=True)
-class Frame:
+class Frame(Asked):
     """One question: for whom room is sought, and who may give way."""
 
-    subject: Unit | Account
-    tenant: Tenant
-    firm: bool
     waiting: list[tuple[list[Unit], list[Part]]]
     """Equal waiting units, with the flavors that they would use."""
     may_stop: Callable[[Unit], bool]
@@ -183,7 +180,9 @@ def _running(state: State, frame: Frame, unit: Unit, keys: dict[Unit, int], scop
         _uses(frame, unit, unit.gpus, -1),
         keys.get(unit.job.gang) if unit.extra else None,
         tuple(
-            key for key, (units, _) in enumerate(frame.waiting) if own and units[0].order[0] > unit.order[0]
+            key
+            for key, (units, _) in enumerate(frame.waiting)
+            if own and units[0].order.rank > unit.order.rank
         ),
     )
 

@@ -9,8 +9,9 @@ from gpuyard.engine import caps, devices, runs, seating, victims
 from gpuyard.engine.accounts import Account
 from gpuyard.engine.cells import Pool
 from gpuyard.engine.jobs import Seat, Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.placement import place, pools_for, request_for
-from gpuyard.engine.request import Cause, Miss, Request
+from gpuyard.engine.request import Request
 from gpuyard.engine.victims import Rule
 
 if TYPE_CHECKING:
@@ -19,13 +20,12 @@ if TYPE_CHECKING:
 
 def make_room(state: State, unit: Unit, firm: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
     """Place the unit at the victims' cost, who are left unseated until `settle`; or change nothing."""
-    mark = state.books.mark()
     request = request_for(state, unit, firm)
     request.rule, request.within = rule, pool.mask | ~state.with_gpus if pool else -1
-    miss = place(state, request)
-    if miss is None and not within_borrow_limit(state, unit, rule):
-        miss = Miss(Cause.BORROW_LIMIT, _accounts(unit)[0].pool)
-        state.books.undo(mark)
+    with state.books.trial() as trial:
+        miss = place(state, request)
+        if miss is None and not trial.keep(within_borrow_limit(state, unit, rule)):
+            miss = Miss(Cause.BORROW_LIMIT, _accounts(unit)[0].pool)
     return miss
 
 
@@ -59,7 +59,14 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
         since = unit.run.since if unit.run else 0
-        return unit.extra, not old[0].firm, -sum(seat.gpus for seat in old), unit.order[0], since, unit.order
+        return (
+            unit.extra,
+            not old[0].firm,
+            -sum(seat.gpus for seat in old),
+            unit.order.rank,
+            since,
+            unit.order,
+        )
 
     return dict(sorted(found, key=worth))
 
@@ -84,19 +91,17 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, firm: bool)
     books, gang = state.books, victim.job.gang
     if victim.extra and not gang.seats and gang in books.before():
         return False
-    mark = books.mark()
-    for seat in old:
-        fits = seat.host.free.fits(seat.requests)
-        books.occupy(replace(seat, firm=False, cell=None, claim=None))
-        if not fits or (seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices)):
-            books.undo(mark)
-            return False
-    request = request_for(state, victim, True)
-    request.ignore_holds = True
-    if not (seating.reseat(state, request) if firm else _affordable(winner)):
-        books.undo(mark)
-        return False
-    return True
+    with books.trial() as trial:
+        for seat in old:
+            fits = seat.host.free.fits(seat.requests)
+            books.occupy(replace(seat, firm=False, cell=None, claim=None))
+            if not fits or (
+                seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices)
+            ):
+                return False
+        request = request_for(state, victim, True)
+        request.ignore_holds = True
+        return trial.keep(seating.reseat(state, request) if firm else _affordable(winner))
 
 
 def _affordable(winner: Unit) -> bool:
@@ -136,17 +141,16 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
 
 def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = None) -> bool:
     """Find an unseated victim another place. In-quota work may have it at borrowers' cost."""
-    request, mark = move_request(state, unit, old), state.books.mark()
+    request = move_request(state, unit, old)
     pools = request.pools or {}
     for task, pool in pools.items():
         if pool not in pools_for(state, unit.job, unit.job.shapes[task]):
             return False
-    if place(state, request) and request.firm:
-        request.rule = victims.borrowers(state.settings, unit)
-        place(state, request)
-    if winner and (caps.beyond(unit) or not _affordable(winner)):
-        state.books.undo(mark)
-    return bool(unit.seats)
+    with state.books.trial() as trial:
+        if place(state, request) and request.firm:
+            request.rule = victims.borrowers(state.settings, unit)
+            place(state, request)
+        return trial.keep(unit.seats and not (winner and (caps.beyond(unit) or not _affordable(winner))))
 
 
 def worth(state: State) -> float:

@@ -97,18 +97,16 @@ def _even_out(state: State, account: Account, lines: list[Line]) -> bool:
             continue
         unit, before = line.head, _shares(state)
         rule = victims.Rule(state.settings, allows, hosts, thorough=False)
-        if greedy.make_room(state, unit, False, rule, pool) is None:
+        with state.books.trial():
+            if greedy.make_room(state, unit, False, rule, pool):
+                continue
             greedy.settle(state, unit)
             if _fair(account, before, strictly=True):
                 require_vetting(state, unit)
-                name, team = unit.job.spec.name, account.tenant.name
-                runs.enact(
-                    state,
-                    f"its GPUs went to {name}, because team {team} had borrowed less for its weight",
-                    unit,
-                )
+                name, winner = unit.job.spec.name, account.tenant.name
+                why = f"its GPUs went to {name}, because team {winner} had borrowed less for its weight"
+                runs.enact(state, why, unit)
                 return True
-            state.books.undo()
     return False
 
 
@@ -155,13 +153,13 @@ def _consolidate(state: State, account: Account, lines: list[Line]) -> bool:
     waiting = [w for w in waiting if w[0][0].line and _worth_a_try(state, account, "gain", w[0][0].line)]
     if not waiting:
         return False
-    before, top = _shares(state), min(units[0].order[0] for units, _ in waiting)
+    before, top = _shares(state), min(units[0].order.rank for units, _ in waiting)
 
     def may_stop(unit: Unit) -> bool:
         if unit.firm or not greedy.settled_in(state, unit):
             return False
         if unit.job.tenant is tenant:
-            return unit.order[0] >= top
+            return unit.order.rank >= top
         theirs = unit.job.tenant.account(pool)
         return _gpus_on(theirs, [unit]) <= _above(theirs, before[account])
 
@@ -206,23 +204,20 @@ def _greedy(
     before: dict[Account, float],
 ) -> bool:
     """Make room for one unit, and start as many more as then fit."""
-    if greedy.make_room(state, unit, False, rule, account.pool):
-        return False
-    started = [unit]
-    if greedy.settle(state, unit):
+    with state.books.trial() as trial:
+        if greedy.make_room(state, unit, False, rule, account.pool) or not greedy.settle(state, unit):
+            return False
+        started = [unit]
         for units, _ in waiting:
             for other in (other for other in units if other is not unit):
                 if caps.over_cap(state, other) or place(state, request_for(state, other, False)):
                     break
                 started.append(other)
-        if _gains(state, account, started, before):
-            return True
-    state.books.undo()
-    return False
+        return trial.keep(_gains(state, account, started, before))
 
 
 def _gains(state: State, account: Account, started: list[Unit], before: dict[Account, float]) -> bool:
-    lowest = max(unit.order[0] for unit in started)
+    lowest = max(unit.order.rank for unit in started)
     touched = state.books.before()
     gangs = (unit.job.gang for unit in started if unit.extra)
     if any(gang in touched and (not gang.seats or runs.moved(touched[gang], gang)) for gang in gangs):
@@ -230,7 +225,7 @@ def _gains(state: State, account: Account, started: list[Unit], before: dict[Acc
     for victim, old in greedy.unseated(state).items():
         if old[0].firm or not greedy.settled_in(state, victim):
             return False
-        if victim.job.tenant is account.tenant and victim.order[0] < lowest:
+        if victim.job.tenant is account.tenant and victim.order.rank < lowest:
             return False
     if any(caps.beyond(unit) for unit in started):
         return False

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from gpuyard.engine import priorities, runs, victims
 from gpuyard.engine.cells import Pool
 from gpuyard.engine.jobs import Unit
+from gpuyard.engine.misses import Cause, Miss
 from gpuyard.engine.placement import choices, place_free, request_for
-from gpuyard.engine.request import Cause, Miss, Part
+from gpuyard.engine.request import Part
 from gpuyard.engine.reshuffle import contest, greedy, takeover
 from gpuyard.engine.reshuffle.frame import SMALL, Frame, Undecided, pending, require_vetting
 
@@ -106,12 +107,12 @@ def _move_owners(state: State, unit: Unit, tries: int) -> bool:
         hosts |= tenant.account(pool).cell_mask | (pool.mask & ~state.books.in_cells)
     for _ in range(tries):
         rule = victims.Rule(state.settings, allows, hosts or -1, moves_owners=True, thorough=False)
-        if greedy.make_room(state, unit, True, rule):
-            return False
-        if greedy.settle(state, unit):
-            return True
-        rooted.update([victim for victim, old in greedy.unseated(state).items() if old[0].firm][:1])
-        state.books.undo()
+        with state.books.trial() as trial:
+            if greedy.make_room(state, unit, True, rule):
+                return False
+            if greedy.settle(state, unit):
+                return trial.keep()
+            rooted.update([victim for victim, old in greedy.unseated(state).items() if old[0].firm][:1])
     return False
 
 

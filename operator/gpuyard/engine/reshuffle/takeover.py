@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine import priorities, runs, victims
 from gpuyard.engine.jobs import Unit
+from gpuyard.engine.misses import Miss
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placement import place_free
-from gpuyard.engine.request import Miss
 from gpuyard.engine.reshuffle import greedy
 
 if TYPE_CHECKING:
@@ -57,13 +57,13 @@ def _try_the_losers_room(state: State, unit: Unit) -> None:
     first, worth = books.journal[:], greedy.worth(state)
     demoted = [other for other, old in placed.items() if old[0].firm and other.seats and not other.firm]
     books.undo()
-    for other in demoted:
-        books.demote(other)
-    for other in losers:
-        books.lift_whole(other)
-    if _miss(state, unit) is None:
-        _settle(state, unit)
-        if greedy.worth(state) > worth:
-            return
-    books.undo()
+    with books.trial() as trial:
+        for other in demoted:
+            books.demote(other)
+        for other in losers:
+            books.lift_whole(other)
+        if _miss(state, unit) is None:
+            _settle(state, unit)
+            if trial.keep(greedy.worth(state) > worth):
+                return
     books.redo(first)
