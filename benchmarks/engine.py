@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Quota, SchedulingClass, Settings, Team
 
 TEAMS = 20

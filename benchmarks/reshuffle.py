@@ -11,7 +11,7 @@ from benchmarks.synthetic import GPU, NODE_GPUS, Cluster
 from gpuyard.engine.cycle import Solver
 from gpuyard.engine.model import Quota, Settings, Team
 from gpuyard.engine.plan import Action
-from gpuyard.engine.reshuffle.problem import Pods, Problem, Running, Waiting
+from gpuyard.engine.problem import Pods, Problem, Running, Waiting
 from gpuyard.engine.reshuffle.program import solve
 from tests.engine.plain_model import plain_gain
 

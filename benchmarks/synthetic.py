@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import Solver, settle
 from gpuyard.engine.model import (
     Amounts,
@@ -19,7 +20,6 @@ from gpuyard.engine.model import (
     Team,
 )
 from gpuyard.engine.plan import Action, Decision
-from gpuyard.engine.state import State
 
 GPU = "nvidia.com/gpu"
 NODE_GPUS = 8

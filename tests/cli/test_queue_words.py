@@ -1,9 +1,9 @@
 """The engine names who is ahead, for `why`, and an admission rewords only the front of the queue."""
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import settle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Flavor, JobSpec, Node, Quota, SchedulingClass, Task, Team
-from gpuyard.engine.state import State
 
 GPU = "nvidia.com/gpu"
 

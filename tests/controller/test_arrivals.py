@@ -3,8 +3,8 @@
 import asyncio
 
 from gpuyard.controller import jobs
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Settings
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import connect
 from tests.controller.yard import job

@@ -3,7 +3,7 @@
 import threading
 
 from gpuyard.controller.solver import Solver
-from gpuyard.engine.reshuffle.problem import Pods, Problem, Solution, Waiting
+from gpuyard.engine.problem import Pods, Problem, Solution, Waiting
 
 GPU = (("nvidia.com/gpu", 1),)
 PROBLEM = Problem((("n", GPU),), (), (Waiting(1, 1, (Pods(GPU, 1, ("n",)),)),), 0.6)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.engine.runs import enact
+from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
 from tests.engine.histories import play
 from tests.support.world import BrokenPromise, World
@@ -22,28 +22,28 @@ def _always(value):
 
 
 def _evicts_a_bystander_too(state, why="", by=None, *args, **kwargs):
-    if by and by.firm:
-        for unit in [unit for tenant in state.tenants.values() for unit in tenant.borrowers if unit.seats][
-            :1
-        ]:
-            state.books.lift_whole(unit)
+    if by and by.in_quota:
+        for unit in [
+            unit for tenant in state.team_states.values() for unit in tenant.borrowers if unit.seats
+        ][:1]:
+            state.journal.lift_whole(unit)
     enact(state, why, by, *args, **kwargs)
 
 
 @pytest.mark.parametrize(
     ("rule", "broken", "promise"),
     [
-        ("cells.Pool.deepens", _always(False), "promise 3"),
+        ("cluster.cells.Pool.deepens", _always(False), "promise 3"),
         ("reshuffle.reclaim.make_way", lambda state, unit, miss: miss, "promise 3"),
-        ("victims.gives_way", lambda unit, entitled: unit.run is not None, "promise 3"),
-        ("lending.lend", _always(None), "promise 4"),
-        ("runs.enact", _evicts_a_bystander_too, "promise 5"),
-        ("caps.over_cap", _always(None), "promise 1"),
-        ("starts._blockers", _always([]), "promise 1"),
-        ("windows.enforce", _always(None), "promise"),
-        ("holds.keep", _always(True), "promise 7"),
+        ("placing.victims.gives_way", lambda unit, entitled: unit.run is not None, "promise 3"),
+        ("steps.lending.lend", _always(None), "promise 4"),
+        ("lifecycle.runs.enact", _evicts_a_bystander_too, "promise 5"),
+        ("placing.caps.over_cap", _always(None), "promise 1"),
+        ("lifecycle.starts._blockers", _always([]), "promise 1"),
+        ("timeline.windows.enforce", _always(None), "promise"),
+        ("timeline.holds.keep", _always(True), "promise 7"),
         ("reshuffle.greedy.settled_in", _always(True), "promise"),
-        ("time_limits.run_out", _always(False), "promise"),
+        ("lifecycle.time_limits.run_out", _always(False), "promise"),
     ],
 )
 def test_the_checks_notice_an_engine_without_one_of_its_rules(monkeypatch, rule, broken, promise):
@@ -55,7 +55,7 @@ def test_the_checks_notice_an_engine_without_one_of_its_rules(monkeypatch, rule,
 
 @pytest.mark.parametrize(
     ("rule", "violation"),
-    [("promotion.promote", "not promoted"), ("reshuffle.rebalance._even_out", "unfair")],
+    [("steps.promotion.promote", "not promoted"), ("steps.rebalance._even_out", "unfair")],
 )
 def test_they_notice_one_that_neglects_its_borrowers(monkeypatch, rule, violation):
     monkeypatch.setattr(f"gpuyard.engine.{rule}", _always(False))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gpuyard.engine.reshuffle.problem import Pods, Problem, Running, Waiting
+from gpuyard.engine.problem import Pods, Problem, Running, Waiting
 from gpuyard.engine.reshuffle.program import solve
 from tests.engine.plain_model import plain_gain, replay
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuyard.engine.cycle import settle
-from gpuyard.engine.reshuffle.problem import Solution
+from gpuyard.engine.problem import Solution
 from tests.engine.builders import GUARANTEED, nodes, task, team
 from tests.support.world import World, solve_fully
 

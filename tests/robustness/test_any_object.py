@@ -18,12 +18,12 @@ from gpuyard.api.job_status import JobStatus
 from gpuyard.api.units import format_time
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.surroundings import Surroundings
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
+from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.model import Settings
 from gpuyard.engine.record import Stage
-from gpuyard.engine.report import flavor_report, reservation_report, team_report
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reports import flavor_status, team_status

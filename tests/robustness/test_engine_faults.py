@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.controller.quarantine import Quarantine
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Flavor, JobSpec, Node, Quota, Task, Team
-from gpuyard.engine.state import State
 from tests.controller.yard import task
 
 GPU = "nvidia.com/gpu"
 DEFECT = """
-from gpuyard.engine import health
+from gpuyard.engine.lifecycle import health
 
 sound = health.pods_of
 health.pods_of = lambda *args: 1 / 0 if args[1].spec.max_retries == 13 else sound(*args)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action
-from gpuyard.engine.state import State
 from gpuyard.simulator import replay, summary
 from gpuyard.simulator.outcome import Ending
 from tests.simulator.scenes import node, objects, ours, play, scenario, team, waits

@@ -7,14 +7,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, check_step
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
+from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Stage
-from gpuyard.engine.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.reshuffle.program import solve
-from gpuyard.engine.state import State
 from tests.engine.builders import amounts, flavor, job
 
 KINDS = {Node: "node", Flavor: "flavor", Team: "team", Reservation: "reservation"}

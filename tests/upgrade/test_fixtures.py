@@ -9,8 +9,8 @@ import pytest
 from gpuyard.api.kinds import KINDS
 from gpuyard.api.names import VERSION
 from gpuyard.engine.cycle import settle
+from gpuyard.engine.explain.report import reservation_report, team_report
 from gpuyard.engine.model import Settings
-from gpuyard.engine.report import reservation_report, team_report
 from gpuyard.intake.status import job_status, read_record
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.location import locate

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from benchmarks.synthetic import Cluster, resources
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Flavor, JobSpec, Level, Node, Pod, Quota, Reservation, Settings, Task, Team
 
 GPU = "nvidia.com/gpu"

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gpuyard.adoption.source import Source, in_its_terms
 from gpuyard.adoption.sources import Sources
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec, Owner, Pod, PodPhase, Task, Team
 from gpuyard.engine.record import Entitlement, Phase, Record, Run, Spot, Stage
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 
 

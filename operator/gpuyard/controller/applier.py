@@ -13,9 +13,9 @@ from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.pods import Pods
 from gpuyard.controller.store import Lag, Store, lag
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
-from gpuyard.engine.state import State
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.workloads import Refused, Workload
 from gpuyard.workloads.refusal import of_a_webhook, passing, refusal

@@ -19,9 +19,9 @@ from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.notes import Notes
 from gpuyard.controller.pods import Pods
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod, PodPhase
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.containers import main_containers
 from gpuyard.intake.cost import pod_requests

@@ -14,9 +14,9 @@ from gpuyard.api.flavor import FlavorSpec
 from gpuyard.controller.feed import Feed
 from gpuyard.controller.lapses import BRIDGED_FOR, Lapses
 from gpuyard.controller.optional import OptionalFeed
+from gpuyard.engine.cluster.seen_pods import finished
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
-from gpuyard.engine.residents import finished
-from gpuyard.engine.state import State
 from gpuyard.intake import dra
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid

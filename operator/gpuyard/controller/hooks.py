@@ -9,10 +9,10 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.record import Record
-from gpuyard.engine.state import State
 
 _log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ import math
 import time
 
 from gpuyard.controller.workqueue import WorkQueue
-from gpuyard.engine.residents import finished
-from gpuyard.engine.state import State
+from gpuyard.engine.cluster.seen_pods import finished
+from gpuyard.engine.cluster.state import State
 from gpuyard.intake.pods import read_pod
 from gpuyard.kube import Client, resources
 

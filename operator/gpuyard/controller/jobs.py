@@ -13,9 +13,9 @@ from gpuyard.controller.dryrun import DryRuns
 from gpuyard.controller.feed import Feed
 from gpuyard.controller.job import Job
 from gpuyard.controller.quarantine import Quarantine
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.status import read_record

@@ -17,12 +17,12 @@ from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.leadership import LeaderClient
 from gpuyard.controller.store import write_status
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle, settle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record
-from gpuyard.engine.state import State
 from gpuyard.engine.wording import some
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.status import job_status

@@ -1,11 +1,11 @@
 """Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
 
 from gpuyard.controller.hooks import Decided, Hooks, Stored
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import Outsider, outsiders
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
-from gpuyard.engine.report import Outsider, outsiders
-from gpuyard.engine.state import State
 
 _TASK = "pod"
 

@@ -9,9 +9,9 @@ from gpuyard.adoption.sources import workload_key
 from gpuyard.api import names
 from gpuyard.controller.feed import Feed
 from gpuyard.controller.job import OwnPod
+from gpuyard.engine.cluster.seen_pods import finished
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Pod
-from gpuyard.engine.residents import finished
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pod_events import Cause
 from gpuyard.intake.pods import HALTED, holds_devices, read_pod, seat_of

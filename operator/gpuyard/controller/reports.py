@@ -12,9 +12,9 @@ from gpuyard.controller.events import Events
 from gpuyard.controller.store import write_status
 from gpuyard.controller.surroundings import Configured, Surroundings
 from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.plan import FlavorReport, ReservationReport
-from gpuyard.engine.report import flavor_report, reservation_report, team_report
-from gpuyard.engine.state import State
 from gpuyard.intake.reports import flavor_status, invalid_status, partly_ignored, team_status
 from gpuyard.intake.reservations import reservation_status
 from gpuyard.kube import Client, Object

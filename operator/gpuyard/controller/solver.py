@@ -9,7 +9,7 @@ from concurrent.futures import Future
 
 import structlog
 
-from gpuyard.engine.reshuffle.problem import Problem, Solution
+from gpuyard.engine.problem import Problem, Solution
 
 _PROGRAM = "gpuyard.engine.reshuffle.program"
 _log = structlog.get_logger()

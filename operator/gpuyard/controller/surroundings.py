@@ -11,8 +11,8 @@ from gpuyard.controller.feed import Feed
 from gpuyard.controller.hardware import Hardware
 from gpuyard.controller.identity import Identity
 from gpuyard.controller.jobs import Jobs
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.reports import stored_suspicions

@@ -35,12 +35,12 @@ from gpuyard.controller.vetting import Vetting
 from gpuyard.controller.vitals import Vitals
 from gpuyard.controller.watches import KopfWatches, audit, follow
 from gpuyard.controller.workqueue import namespace_in
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action, Plan, Question
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import Object
 

@@ -16,8 +16,8 @@ from gpuyard.controller.job import Job
 from gpuyard.controller.jobs import Jobs
 from gpuyard.controller.quotas import shortfall
 from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
-from gpuyard.engine.state import State
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import Refused, Workload
 from gpuyard.workloads.refusal import of_a_webhook, refusal, refusals

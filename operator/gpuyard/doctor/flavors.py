@@ -3,9 +3,9 @@
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.doctor.findings import Finding, broken, ok, warning
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import flavor_report
 from gpuyard.engine.model import Node, Settings
-from gpuyard.engine.report import flavor_report
-from gpuyard.engine.state import State
 from gpuyard.engine.wording import count, some
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.tasks import gpu_resources

@@ -5,24 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from gpuyard.engine import (
-    arrivals,
-    clock,
-    entitlement,
-    holds,
-    layout,
-    lending,
-    lifecycle,
-    starts,
-    suspects,
-    time_limits,
-    windows,
-)
+from gpuyard.engine.cluster import suspects
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.faults import naming_the_job
+from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.reshuffle.problem import Problem, Solution
-from gpuyard.engine.reshuffle.rebalance import rebalance
-from gpuyard.engine.state import State
+from gpuyard.engine.problem import Problem, Solution
+from gpuyard.engine.steps import arrivals, clock, entitlement, layout, lending
+from gpuyard.engine.steps.rebalance import rebalance
+from gpuyard.engine.timeline import holds, windows
 
 ROUNDS = 200
 """A cycle that is still finding work after so many rounds hands over its plan and asks to be run again."""
@@ -35,12 +26,12 @@ def cycle(state: State, now: float) -> Plan:
     """Decide everything that can be decided now. The state counts the decisions as carried out."""
     plan = state.plan = Plan()
     clock.follow(state, now)
-    state.books.undo()
+    state.journal.undo()
     arrivals.take_in(state)
     layout.update(state)
     suspects.expire(state)
-    lifecycle.ring_timers(state)
-    lifecycle.advance(state)
+    advance.ring_timers(state)
+    advance.advance(state)
     starts.drop_hopeless(state)
     busy = not state.settings.observe_only and all(_round(state) for _ in range(ROUNDS))
     state.answers.clear()
@@ -59,7 +50,7 @@ def cycle(state: State, now: float) -> Plan:
 
 def _round(state: State) -> bool:
     """Whether anything happened that another round could build on."""
-    lifecycle.advance(state)
+    advance.advance(state)
     if state.stamp != state.lent:
         state.lent = state.stamp
         if state.holds_lost:

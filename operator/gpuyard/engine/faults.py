@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuyard.engine.jobs import Job, Unit
-from gpuyard.engine.teams import Line
+from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.teams import EqualJobs
 
 
 class JobFault(Exception):
@@ -38,7 +38,7 @@ def naming_the_job() -> Iterator[None]:
 
 
 def _job_of(argument: object) -> Job | None:
-    if isinstance(argument, Line) and argument.units:
+    if isinstance(argument, EqualJobs) and argument.units:
         argument = argument.head
     if isinstance(argument, Unit):
         argument = argument.job

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gpuyard.engine.model import Suspicion
+from gpuyard.engine.problem import Problem
 from gpuyard.engine.record import Reason, Run
-from gpuyard.engine.reshuffle.problem import Problem
 
 
 class Action(StrEnum):
@@ -54,7 +54,7 @@ class Plan:
     """Jobs that would evict someone: try their pods on the API server, then call `State.vetted`."""
     questions: list[Question] = field(default_factory=list)
     hurry: list[str] = field(default_factory=list)
-    """Pods that must be gone by their `Resident.cut_at`, whatever their grace periods."""
+    """Pods that must be gone by their `SeenPod.cut_at`, whatever their grace periods."""
     set_back: float = 0
     """By how many seconds the clock has gone back since the last cycle."""
     wake_at: float | None = None

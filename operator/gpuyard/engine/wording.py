@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from gpuyard.engine.record import Phase
 
 if TYPE_CHECKING:
-    from gpuyard.engine.accounts import Account
-    from gpuyard.engine.cells import Pool
-    from gpuyard.engine.claims import Claim
-    from gpuyard.engine.jobs import Job, Unit
+    from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.cells import Pool
+    from gpuyard.engine.cluster.claims import Claim
+    from gpuyard.engine.cluster.jobs import Job, Unit
 
 _BYTES = (("Ti", 2**40), ("T", 10**12), ("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
 
@@ -93,7 +93,7 @@ def quota_text(account: Account) -> str:
 def person_text(unit: Unit, resource: str) -> str:
     spec = unit.job.spec
     limit, wanted = dict(spec.user_limits)[resource], unit.demand(personal=True).get(resource, 0)
-    used = unit.job.tenant.people.get(spec.user, Counter())[resource]
+    used = unit.job.team.people.get(spec.user, Counter())[resource]
     text = f"{spec.user} uses {quantity(resource, used)}/{quantity(resource, limit)} {noun(resource)}"
     if wanted > limit:
         return (

@@ -1,7 +1,7 @@
 """The status of a ResourceFlavor or a VirtualCluster. Each function gives the whole status."""
 
 from gpuyard.api.units import format_time
-from gpuyard.engine import suspects
+from gpuyard.engine.cluster import suspects
 from gpuyard.engine.model import Suspicion
 from gpuyard.engine.plan import FlavorReport, TeamReport
 from gpuyard.engine.record import Reason

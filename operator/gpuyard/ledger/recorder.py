@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from gpuyard.controller.hooks import Stored
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action, ReservationPhase
 from gpuyard.engine.record import Stage
-from gpuyard.engine.state import State
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
 

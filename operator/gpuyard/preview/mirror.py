@@ -10,13 +10,13 @@ from itertools import count
 from gpuyard.api import names
 from gpuyard.controller.feed import Feed
 from gpuyard.controller.hardware import Hardware
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import Solver, settle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Owner, Pod, PodPhase, Settings
 from gpuyard.engine.plan import Decision
+from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.record import Record, Stage
-from gpuyard.engine.reshuffle.problem import Problem, Solution
-from gpuyard.engine.state import State
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, mappings

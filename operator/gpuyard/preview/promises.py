@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuyard.api import names
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.report import flavor_report, reservation_report, team_report
-from gpuyard.engine.state import State
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from math import ceil, inf
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import settle
-from gpuyard.engine.explain import explain
+from gpuyard.engine.explain.reasons import explain
+from gpuyard.engine.explain.report import reservation_report
 from gpuyard.engine.model import Owner, Pod, PodPhase, SchedulingClass
 from gpuyard.engine.plan import Action, Plan, ReservationPhase
 from gpuyard.engine.record import Phase, Record, Run, Stage
-from gpuyard.engine.report import reservation_report
 from gpuyard.engine.reshuffle.program import solve
-from gpuyard.engine.state import State
 from gpuyard.simulator.audit import Audit
 from gpuyard.simulator.cluster import Cluster, Submission
 from gpuyard.simulator.outcome import Ending, Fate, Outcome, Stint

@@ -3,11 +3,11 @@
 from math import isfinite
 from typing import NamedTuple
 
-from gpuyard.engine.cells import Member, Pool
-from gpuyard.engine.jobs import Seat
-from gpuyard.engine.report import flavor_report
-from gpuyard.engine.residents import Resident
-from gpuyard.engine.state import State
+from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.cluster.jobs import Seat
+from gpuyard.engine.cluster.seen_pods import SeenPod
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import flavor_report
 
 
 class Block(NamedTuple):
@@ -51,7 +51,7 @@ def _flavor(state: State, pool: Pool) -> dict[str, object]:
     }
 
 
-def _node(state: State, member: Member) -> dict[str, object]:
+def _node(state: State, member: NodeInFlavor) -> dict[str, object]:
     host = member.host
     node: dict[str, object] = {"name": host.name, "gpus": member.full, "blocks": blocks(state, member)}
     if fault := _fault(member):
@@ -61,7 +61,7 @@ def _node(state: State, member: Member) -> dict[str, object]:
     return node
 
 
-def blocks(state: State, member: Member) -> list[Block]:
+def blocks(state: State, member: NodeInFlavor) -> list[Block]:
     """They add up to the node's GPUs, or to more while a claimed job waits for pods that are leaving."""
     host, resource = member.host, member.pool.resource
     seats = sorted((seat for seat in host.seats if seat.member is member), key=_age)
@@ -86,23 +86,23 @@ def _age(seat: Seat) -> tuple[float, str, str, int]:
 
 def _seated(seat: Seat) -> Block:
     unit, spec = seat.unit, seat.unit.job.spec
-    use = "claimed" if not unit.started else "quota" if seat.firm else "borrowed"
+    use = "claimed" if not unit.started else "quota" if seat.in_quota else "borrowed"
     devices = seat.member.devices if seat.member and seat.devices else ()
     cards = ", ".join(dict.fromkeys(device.card for device in devices if device.uuid in seat.devices))
     since = moment(unit.run.since) if unit.run else None
     until = moment(seat.end - spec.grace) if unit.started else None
-    return Block(use, seat.gpus, unit.job.tenant.name, spec.name, spec.user, since, until, cards)
+    return Block(use, seat.gpus, unit.job.team.name, spec.name, spec.user, since, until, cards)
 
 
-def _unseated(state: State, resident: Resident, resource: str) -> Block:
+def _unseated(state: State, resident: SeenPod, resource: str) -> Block:
     pod, gpus = resident.pod, dict(resident.requests).get(resource, 0)
     if pod.owner is None:
         return Block("other", gpus, name=pod.name)
     job = state.jobs.get(pod.owner.job)
-    return Block("leaving", gpus, resident.team, job.spec.name if job else pod.name, resident.user)
+    return Block("leaving", gpus, resident.team_name, job.spec.name if job else pod.name, resident.user)
 
 
-def _fault(member: Member) -> str:
+def _fault(member: NodeInFlavor) -> str:
     node = member.host.node
     if node.problem or node.broken:
         return node.problem or node.broken

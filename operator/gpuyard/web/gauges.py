@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import flavor_report
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
-from gpuyard.engine.report import flavor_report
-from gpuyard.engine.state import State
 from gpuyard.web.tables import reason_of, reservation_reports, team_reports, waiting_since
 
 NO_TEAM = "_none"
@@ -91,7 +91,7 @@ def _jobs(state: State, now: float) -> Iterator[GaugeMetricFamily]:
     wanted: Counter[Key] = Counter({(team,): 0 for team in teams})
     longest: dict[Key, float] = {(team,): 0 for team in teams}
     for job in state.jobs.values():
-        team, record = team_label(state, job.tenant.name), job.record
+        team, record = team_label(state, job.team.name), job.record
         phases[team, record.phase.value] += 1
         if record.phase is Phase.PENDING:
             reasons[team, reason_of(job)] += 1

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import Metric
 
 from gpuyard.controller.hooks import Decided, Timed
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason
-from gpuyard.engine.state import State
 from gpuyard.web.gauges import gauge, gauges, team_label
 from gpuyard.web.rationing import Rationed
 from gpuyard.web.tables import waiting_since

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.api import names
 from gpuyard.controller.hooks import Hooks
-from gpuyard.engine.state import State
+from gpuyard.engine.cluster.state import State
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.metrics import Health, Metrics
 from gpuyard.web.site import Site

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gpuyard.engine.state import State
+from gpuyard.engine.cluster.state import State
 from gpuyard.web.floor import floor
 from gpuyard.web.rationing import Document, Rationed
 from gpuyard.web.tables import people, queue, reservations, teams

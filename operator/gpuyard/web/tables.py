@@ -4,12 +4,12 @@ import heapq
 from collections import Counter
 from dataclasses import asdict
 
-from gpuyard.engine.jobs import Job
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.report import reservation_report, team_report
 from gpuyard.engine.model import Amounts
 from gpuyard.engine.plan import ReservationReport, TeamReport
 from gpuyard.engine.record import Phase
-from gpuyard.engine.report import reservation_report, team_report
-from gpuyard.engine.state import State
 from gpuyard.web.floor import moment
 
 MOST_JOBS = 10_000
@@ -20,7 +20,7 @@ _PERSONAL = ("gpus", "cpu", "memory")
 
 def team_reports(state: State) -> dict[str, TeamReport]:
     """Of those that a cycle has seen."""
-    return {name: team_report(state, name) for name in sorted(state.teams) if name in state.tenants}
+    return {name: team_report(state, name) for name in sorted(state.teams) if name in state.team_states}
 
 
 def reservation_reports(state: State) -> dict[str, ReservationReport]:
@@ -43,7 +43,7 @@ def teams(state: State) -> list[dict[str, object]]:
     for name, report in team_reports(state).items():
         team = asdict(report)
         for quota in team["quotas"]:
-            account = state.tenants[name].accounts.get(quota["flavor"])
+            account = state.team_states[name].accounts.get(quota["flavor"])
             quota["set_aside"] = max(account.paid - account.reserved, 0) if account else 0
         found.append(team | {"name": name})
     return found
@@ -83,7 +83,7 @@ def people(state: State) -> dict[str, object]:
     waiting: Counter[tuple[str, str]] = Counter()
     for job in state.jobs.values():
         if job.spec.user and not job.record.phase.finished:
-            key = job.tenant.name, job.spec.user
+            key = job.team.name, job.spec.user
             limits[key] = job.spec.user_limits or limits.get(key, ())
             if job.gang.started:
                 running[key] += 1
@@ -91,7 +91,7 @@ def people(state: State) -> dict[str, object]:
                 waiting[key] += 1
 
     def used(key: tuple[str, str]) -> Counter[str]:
-        tenant = state.tenants.get(key[0])
+        tenant = state.team_states.get(key[0])
         return (tenant.people.get(key[1]) if tenant else None) or Counter()
 
     rows = [

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from gpuyard.controller import signals, solver, term, vitals, watches
-from gpuyard.engine import health
+from gpuyard.engine.lifecycle import health
 
 ORDERS = Path(os.environ["SABOTAGE"])
 _cycle, _rest, _pods_of = term.cycle, term.Term._rest, health.pods_of

@@ -1,1 +1,1 @@
-"""Making room for a job that fits nowhere: a greedy plan first, then an integer program to better it."""
+"""Making room for one unit at the cost of others: the greedy plan, and the solver's."""

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import victims
-from gpuyard.engine.jobs import Unit
-from gpuyard.engine.request import Part
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.placing import victims
+from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
-from gpuyard.engine.reshuffle.frame import SMALL, Frame, ask, plain, replay
+from gpuyard.engine.reshuffle.question import SMALL, Frame, ask, plain, replay
 
 if TYPE_CHECKING:
-    from gpuyard.engine.state import State
+    from gpuyard.engine.cluster.state import State
 
 EPSILON = 1e-6
 
@@ -23,12 +23,12 @@ def improve(state: State, frame: Frame, has_plan: bool, valid: Callable[[list[Un
 
     Raises Undecided, with the what-if undone, when the solver has yet to be asked.
     """
-    books = state.books
+    journal = state.journal
     units, parts = frame.waiting[0]
     if not state.settings.reshuffle or not all(plain(group[0]) for group, _ in frame.waiting):
         return has_plan
-    entries, gain = books.journal[:], greedy.worth(state) if has_plan else -inf
-    books.undo()
+    entries, gain = journal.entries[:], greedy.worth(state) if has_plan else -inf
+    journal.undo()
     answer = state.answers.pop(frame.subject, None)
     if answer is None:
         small = parts[0].pool is not None and len(parts[0].pool.members) <= SMALL
@@ -39,11 +39,11 @@ def improve(state: State, frame: Frame, has_plan: bool, valid: Callable[[list[Un
             ask(state, frame)
     elif (solution := answer[1]) is not None:
         assert isinstance(answer[0], Frame)
-        with books.trial() as trial:
+        with journal.trial() as trial:
             started = replay(state, answer[0], solution)
             if started and valid(started) and greedy.worth(state) > gain + EPSILON:
                 return trial.keep()
-    books.redo(entries)
+    journal.redo(entries)
     return has_plan
 
 

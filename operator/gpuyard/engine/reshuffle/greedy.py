@@ -5,24 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import caps, devices, runs, seating, victims
-from gpuyard.engine.accounts import Account
-from gpuyard.engine.cells import Pool
-from gpuyard.engine.jobs import Seat, Unit
-from gpuyard.engine.misses import Cause, Miss
-from gpuyard.engine.placement import place, pools_for, request_for
-from gpuyard.engine.request import Request
-from gpuyard.engine.victims import Rule
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.placing import caps, devices, seating, victims
+from gpuyard.engine.placing.placement import place, pools_for, request_for
+from gpuyard.engine.placing.request import Request
+from gpuyard.engine.placing.victims import Rule
 
 if TYPE_CHECKING:
-    from gpuyard.engine.state import State
+    from gpuyard.engine.cluster.state import State
 
 
-def make_room(state: State, unit: Unit, firm: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
+def make_room(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
     """Place the unit at the victims' cost, who are left unseated until `settle`; or change nothing."""
-    request = request_for(state, unit, firm)
+    request = request_for(state, unit, in_quota)
     request.rule, request.within = rule, pool.mask | ~state.with_gpus if pool else -1
-    with state.books.trial() as trial:
+    with state.journal.trial() as trial:
         miss = place(state, request)
         if miss is None and not trial.keep(within_borrow_limit(state, unit, rule)):
             miss = Miss(Cause.BORROW_LIMIT, _accounts(unit)[0].pool)
@@ -38,15 +39,17 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
     for account in _accounts(unit):
         if account.headroom >= 0:
             continue
-        own = [other for other in account.tenant.borrowers if account in _accounts(other)]
+        own = [other for other in account.team.borrowers if account in _accounts(other)]
         own += [
-            u for u, old in state.books.before().items() if old and old[0].firm and account in _accounts(u)
+            u
+            for u, old in state.journal.before().items()
+            if old and old[0].in_quota and account in _accounts(u)
         ]
         own = [other for other in own if rule.allows(other, ())]
         short = -account.headroom
         for other in sorted(own, key=lambda other: (other.gpus < short, rule.rank(other))):
             if account.headroom < 0:
-                state.books.lift_whole(other)
+                state.journal.lift_whole(other)
         if account.headroom < 0:
             return False
     return True
@@ -54,14 +57,14 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
 
 def unseated(state: State) -> dict[Unit, list[Seat]]:
     """The victims of the what-if with their old seats, the one most worth sparing first."""
-    found = [(unit, old) for unit, old in state.books.before().items() if old and not unit.seats]
+    found = [(unit, old) for unit, old in state.journal.before().items() if old and not unit.seats]
 
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
         since = unit.run.since if unit.run else 0
         return (
             unit.extra,
-            not old[0].firm,
+            not old[0].in_quota,
             -sum(seat.gpus for seat in old),
             unit.order.rank,
             since,
@@ -74,34 +77,38 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> bool:
     """Spare and move victims. False if in-quota work, other than the `demoted`, is left with no place."""
     for victim, old in unseated(state).items():
-        spare(state, victim, old, unit, firm=old[0].firm and victim not in demoted)
+        spare(state, victim, old, unit, in_quota=old[0].in_quota and victim not in demoted)
     for victim, old in unseated(state).items():
-        if old[0].firm and victim not in demoted and not relocate(state, victim, old):
+        if old[0].in_quota and victim not in demoted and not relocate(state, victim, old):
             return False
-    if unit.firm and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
+    if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
         return False
     for victim, old in unseated(state).items():
-        if not spare(state, victim, old, unit, firm=False) and not old[0].firm and movable(state, victim):
+        if (
+            not spare(state, victim, old, unit, in_quota=False)
+            and not old[0].in_quota
+            and movable(state, victim)
+        ):
             relocate(state, victim, old, unit)
     return True
 
 
-def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, firm: bool) -> bool:
+def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: bool) -> bool:
     """Put a victim back where it was, if there is still room."""
-    books, gang = state.books, victim.job.gang
-    if victim.extra and not gang.seats and gang in books.before():
+    journal, gang = state.journal, victim.job.gang
+    if victim.extra and not gang.seats and gang in journal.before():
         return False
-    with books.trial() as trial:
+    with journal.trial() as trial:
         for seat in old:
             fits = seat.host.free.fits(seat.requests)
-            books.occupy(replace(seat, firm=False, cell=None, claim=None))
+            journal.occupy(replace(seat, in_quota=False, cell=None, claim=None))
             if not fits or (
                 seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices)
             ):
                 return False
         request = request_for(state, victim, True)
         request.ignore_holds = True
-        return trial.keep(seating.reseat(state, request) if firm else _affordable(winner))
+        return trial.keep(seating.reseat(state, request) if in_quota else _affordable(winner))
 
 
 def _affordable(winner: Unit) -> bool:
@@ -122,7 +129,7 @@ def movable(state: State, unit: Unit) -> bool:
 def settled_in(state: State, unit: Unit) -> bool:
     """Whether the run has had its team's `minRuntime`. If not, the engine looks again when it has."""
     assert unit.run is not None
-    at = unit.run.since + unit.job.tenant.spec.min_runtime
+    at = unit.run.since + unit.job.team.spec.min_runtime
     if at > state.now:
         state.retry_at = min(state.retry_at, at)
     return at <= state.now
@@ -131,7 +138,7 @@ def settled_in(state: State, unit: Unit) -> bool:
 def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
     """A move is a restart on the same flavors, with the same entitlement and its whole time limit."""
     job = unit.job
-    request = Request(unit, old[0].firm, state.now, job.end_from(state.now, job.spec.time_limit))
+    request = Request(unit, old[0].in_quota, state.now, job.end_from(state.now, job.spec.time_limit))
     request.pools = {
         task: next(iter(pools_for(state, job, job.shapes[task])), None) for task, _ in unit.parts
     }
@@ -146,8 +153,8 @@ def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = No
     for task, pool in pools.items():
         if pool not in pools_for(state, unit.job, unit.job.shapes[task]):
             return False
-    with state.books.trial() as trial:
-        if place(state, request) and request.firm:
+    with state.journal.trial() as trial:
+        if place(state, request) and request.in_quota:
             request.rule = victims.borrowers(state.settings, unit)
             place(state, request)
         return trial.keep(unit.seats and not (winner and (caps.beyond(unit) or not _affordable(winner))))
@@ -156,7 +163,7 @@ def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = No
 def worth(state: State) -> float:
     """What the what-if adds to the reshuffle's objective."""
     settings, gain = state.settings, 0.0
-    for unit, old in state.books.before().items():
+    for unit, old in state.journal.before().items():
         if unit.run is None:
             gain += victims.weight(settings, unit.gpus) * settings.portability if unit.seats else 0
         elif not unit.seats or runs.moved(old, unit):
@@ -167,5 +174,5 @@ def worth(state: State) -> float:
 
 def disturbs(state: State) -> bool:
     """Whether the what-if takes pods from anyone."""
-    before = state.books.before()
+    before = state.journal.before()
     return any(unit.started and (not unit.seats or runs.moved(old, unit)) for unit, old in before.items())

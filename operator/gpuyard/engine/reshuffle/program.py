@@ -16,7 +16,7 @@ from itertools import islice
 import pulp
 
 from gpuyard.engine.model import Amounts
-from gpuyard.engine.reshuffle.problem import Nodes, Pods, Problem, Running, Solution
+from gpuyard.engine.problem import Nodes, Pods, Problem, Running, Solution
 
 Terms = dict[int, int]
 """Columns with their coefficients."""

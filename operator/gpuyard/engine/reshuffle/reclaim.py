@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import priorities, runs, victims
-from gpuyard.engine.cells import Pool
-from gpuyard.engine.jobs import Unit
-from gpuyard.engine.misses import Cause, Miss
-from gpuyard.engine.placement import choices, place_free, request_for
-from gpuyard.engine.request import Part
-from gpuyard.engine.reshuffle import contest, greedy, takeover
-from gpuyard.engine.reshuffle.frame import SMALL, Frame, Undecided, pending, require_vetting
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.placing import victims
+from gpuyard.engine.placing.placement import choices, place_free, request_for
+from gpuyard.engine.placing.request import Part
+from gpuyard.engine.reshuffle import contest, greedy, priorities, takeover
+from gpuyard.engine.reshuffle.question import SMALL, Frame, Undecided, pending, require_vetting
 
 if TYPE_CHECKING:
-    from gpuyard.engine.state import State
+    from gpuyard.engine.cluster.state import State
 
 RETRIES = 4
 """On a small flavor, how often greedy tries, each time sparing in-quota work that had nowhere to go."""
@@ -39,7 +40,7 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         return None
     if miss.cause not in (Cause.NODES, Cause.CELLS) or unit.extra:
         return miss
-    if unit.line and unit.line.may_borrow and place_free(state, unit, firm=False) is None:
+    if unit.line and unit.line.may_borrow and place_free(state, unit, in_quota=False) is None:
         runs.enact(state)
         return None
     if state.settings.reshuffle and _owed_moves(unit, miss) and _enough_in_all(unit):
@@ -50,8 +51,8 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
 def _by_moving(state: State, unit: Unit, pool: Pool | None) -> bool:
     if pool is None or unit.line is None or len(pool.members) <= SMALL:
         return _conclude(state, unit, _move_owners(state, unit, RETRIES))
-    account = unit.job.tenant.account(pool)
-    if not state.worth_a_try(account, "move", unit.line, pool.by_firm.pods(1, -1)):
+    account = unit.job.team.account(pool)
+    if not state.worth_a_try(account, "move", unit.line, pool.by_unowned.pods(1, -1)):
         return False
     if not _move_owners(state, unit, 1):
         return False
@@ -78,20 +79,20 @@ def _owed_moves(unit: Unit, miss: Miss) -> bool:
     If it can borrow, it gets moves only where they gain (`rebalance`); repacking cells for every large
     job would keep many small ones waiting.
     """
-    on_count = miss.cause is Cause.NODES and miss.pool and unit.job.tenant.account(miss.pool).promised[-1]
+    on_count = miss.cause is Cause.NODES and miss.pool and unit.job.team.account(miss.pool).promised[-1]
     return bool(on_count) or not (unit.line and unit.line.may_borrow)
 
 
 def _enough_in_all(unit: Unit) -> bool:
     """Moves make no new GPUs, so they help only if the flavors have enough that no in-quota work uses."""
-    return not unit.line or sum(pool.by_firm.pods(1, -1) for pool in unit.line.pools) >= unit.gpus
+    return not unit.line or sum(pool.by_unowned.pods(1, -1) for pool in unit.line.pools) >= unit.gpus
 
 
 def _may_move(state: State, winner: Unit, unit: Unit) -> bool:
     if not greedy.movable(state, unit):
         return False
     on_count = not any(seat.cell or seat.claim for seat in unit.seats)
-    return not unit.firm or on_count or unit.job.tenant is winner.job.tenant
+    return not unit.in_quota or on_count or unit.job.team is winner.job.team
 
 
 def _move_owners(state: State, unit: Unit, tries: int) -> bool:
@@ -99,20 +100,20 @@ def _move_owners(state: State, unit: Unit, tries: int) -> bool:
 
     def allows(other: Unit, _: object) -> bool:
         return victims.gives_way(other, unit) or (
-            other.firm and other not in rooted and _may_move(state, unit, other)
+            other.in_quota and other not in rooted and _may_move(state, unit, other)
         )
 
-    tenant, hosts = unit.job.tenant, 0
+    team, hosts = unit.job.team, 0
     for pool in unit.line.pools if unit.line else ():
-        hosts |= tenant.account(pool).cell_mask | (pool.mask & ~state.books.in_cells)
+        hosts |= team.account(pool).cell_mask | (pool.mask & ~state.journal.in_cells)
     for _ in range(tries):
         rule = victims.Rule(state.settings, allows, hosts or -1, moves_owners=True, thorough=False)
-        with state.books.trial() as trial:
+        with state.journal.trial() as trial:
             if greedy.make_room(state, unit, True, rule):
                 return False
             if greedy.settle(state, unit):
                 return trial.keep()
-            rooted.update([victim for victim, old in greedy.unseated(state).items() if old[0].firm][:1])
+            rooted.update([victim for victim, old in greedy.unseated(state).items() if old[0].in_quota][:1])
     return False
 
 
@@ -132,7 +133,7 @@ def _conclude(state: State, unit: Unit, has_plan: bool) -> bool:
     if parts and not unit.extra and (not has_plan or greedy.disturbs(state)):
         frame = Frame(
             unit,
-            job.tenant,
+            job.team,
             True,
             [([unit], parts)],
             may_stop=lambda other: victims.gives_way(other, unit),

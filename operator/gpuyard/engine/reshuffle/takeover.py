@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpuyard.engine import priorities, runs, victims
-from gpuyard.engine.jobs import Unit
-from gpuyard.engine.misses import Miss
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.misses import Miss
+from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import WithinTeam
-from gpuyard.engine.placement import place_free
-from gpuyard.engine.reshuffle import greedy
+from gpuyard.engine.placing import victims
+from gpuyard.engine.placing.placement import place_free
+from gpuyard.engine.reshuffle import greedy, priorities
 
 if TYPE_CHECKING:
-    from gpuyard.engine.state import State
+    from gpuyard.engine.cluster.state import State
 
 
 def plan(state: State, unit: Unit, miss: Miss) -> bool:
@@ -32,38 +33,40 @@ def plan(state: State, unit: Unit, miss: Miss) -> bool:
 
 def _miss(state: State, unit: Unit) -> Miss | None:
     rule = victims.borrowers(state.settings, unit)
-    return place_free(state, unit, firm=True) and greedy.make_room(state, unit, True, rule)
+    return place_free(state, unit, in_quota=True) and greedy.make_room(state, unit, True, rule)
 
 
 def _settle(state: State, unit: Unit) -> None:
     greedy.settle(state, unit, frozenset(greedy.unseated(state)))
     demoted = priorities.give_back(state)
-    if demoted and unit.job.tenant.spec.within_team is WithinTeam.IMMEDIATE:
+    if demoted and unit.job.team.spec.within_team is WithinTeam.IMMEDIATE:
         for victim in demoted:
-            state.books.lift_whole(victim)
+            state.journal.lift_whole(victim)
         for victim, old in greedy.unseated(state).items():
-            if not old[0].firm:  # a borrower may fit in the room that those have left
-                greedy.spare(state, victim, old, unit, firm=False)
+            if not old[0].in_quota:  # a borrower may fit in the room that those have left
+                greedy.spare(state, victim, old, unit, in_quota=False)
 
 
 def _try_the_losers_room(state: State, unit: Unit) -> None:
     """Who has to stop for the quota is known only now. With them gone, borrowers may be left in peace."""
-    books = state.books
-    placed = {other: old for other, old in books.before().items() if old}
+    journal = state.journal
+    placed = {other: old for other, old in journal.before().items() if old}
     hit = [other for other, old in placed.items() if not other.seats or runs.moved(old, other)]
-    losers = [other for other in hit if placed[other][0].firm]
+    losers = [other for other in hit if placed[other][0].in_quota]
     if not losers or len(losers) == len(hit):
         return
-    first, worth = books.journal[:], greedy.worth(state)
-    demoted = [other for other, old in placed.items() if old[0].firm and other.seats and not other.firm]
-    books.undo()
-    with books.trial() as trial:
+    first, worth = journal.entries[:], greedy.worth(state)
+    demoted = [
+        other for other, old in placed.items() if old[0].in_quota and other.seats and not other.in_quota
+    ]
+    journal.undo()
+    with journal.trial() as trial:
         for other in demoted:
-            books.demote(other)
+            journal.demote(other)
         for other in losers:
-            books.lift_whole(other)
+            journal.lift_whole(other)
         if _miss(state, unit) is None:
             _settle(state, unit)
             if trial.keep(greedy.worth(state) > worth):
                 return
-    books.redo(first)
+    journal.redo(first)

@@ -16,7 +16,7 @@ import structlog
 from gpuyard.api import names
 from gpuyard.controller.events import Notice, event
 from gpuyard.controller.hooks import Stored
-from gpuyard.engine.state import State
+from gpuyard.engine.cluster.state import State
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import Queued

@@ -1,0 +1,114 @@
+"""What one team is promised of one flavor, what it uses, and what is left over a span of time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.cells import Cell, Pool
+from gpuyard.engine.cluster.put_off import PutOff
+from gpuyard.engine.model import Quota
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.claims import Claim
+    from gpuyard.engine.cluster.jobs import Seat
+    from gpuyard.engine.cluster.teams import TeamState
+
+
+class Account:
+    def __init__(self, team: TeamState, pool: Pool, quota: Quota | None) -> None:
+        self.team = team
+        self.pool = pool
+        self.quota = quota
+        """None if the flavor is off limits to the team, whose old work may still run there."""
+        self.promised = [0] * len(pool.levels)
+        """Cells by level, and last the plain count."""
+        self.unshaped: list[tuple[str | int, int]] = []
+        """Promised cells that this hardware has no such shape for."""
+        if quota:
+            self.promised[-1] = quota.gpus
+            for shape, count in quota.cells:
+                if (level := pool.level_of(shape)) is not None:
+                    self.promised[level] += count
+                elif count:
+                    self.unshaped.append((shape, count))
+        self.total = sum(count * size for count, size in zip(self.promised, pool.size, strict=True))
+        self.used = [0] * len(pool.levels)
+        self.cells: dict[Hashable, Cell] = {}
+        self.cell_mask = 0
+        self.timed: dict[Seat, None] = {}
+        """Seats on the plain count that have a known end."""
+        self.claims: list[Claim] = []
+        self.in_quota = self.borrowed = self.reserved = self.stuck = 0
+        self.outside = 0
+        """GPUs of pods that bypass the queue. They are also in `used`, `in_quota` and `stuck`."""
+        self.borrow_mask = 0
+        self.set_aside = [0] * len(pool.levels)
+        """Promises that reserved hardware already stands for, so that the pool need not keep them."""
+        self.paid = 0
+        """GPUs of its quota that active reservations take."""
+        self.rebalanced = -1
+        self.put_off = PutOff()
+        self._unbound = [0] * len(pool.levels)
+        for level in range(len(pool.levels)):
+            self.refresh(level)
+
+    def refresh(self, level: int) -> None:
+        used = self.used[level]
+        if self.team.cluster_has_reservations and level != self.pool.count_level:
+            used -= sum(cell.level == level and _on_reserved(cell) for cell in self.cells.values())
+        unbound = max(self.promised[level] - used - self.set_aside[level], 0)
+        self.pool.unbound[level] += unbound - self._unbound[level]
+        self._unbound[level] = unbound
+
+    def unbound(self, level: int) -> int:
+        return self._unbound[level]
+
+    @property
+    def share(self) -> float:
+        return self.borrowed / self.team.weight
+
+    @property
+    def headroom(self) -> float:
+        """How many more GPUs it may run before it passes its quota plus its borrow limit."""
+        if self.quota is None or self.quota.borrow_limit is None:
+            return inf
+        running = self.in_quota + self.borrowed + self.stuck + min(self.reserved, self.paid)
+        return self.total + self.quota.borrow_limit - running
+
+    def has_left(self, level: int, amount: int, key: Hashable = None) -> bool:
+        """Whether a level's promise covers that much more just now, or the cell `key` is bound already."""
+        return key in self.cells or self.promised[level] - self.used[level] >= amount
+
+    def in_the_way(
+        self, level: int, amount: int, key: Hashable, start: float, claims: list[Claim]
+    ) -> Claim | None:
+        """The first of these claims that would lack its quota if that much more were used from `start` on."""
+        cell = self.cells.get(key)
+        for claim in claims:
+            at = max(claim.start, start)
+            if cell and cell.end > at:
+                continue
+            together = [other for other in claims if other.start <= at < other.end]
+            held = {k for other in together for k, its_level in other.cells.items() if its_level == level}
+            if key in held:
+                continue
+            claimed = len(held) + sum(other.amounts.get(level, 0) for other in together)
+            if claimed and self.promised[level] - claimed - self._in_use(level, at, held) < amount:
+                return claim
+        return None
+
+    def _in_use(self, level: int, at: float, but: set[Hashable]) -> int:
+        if level == self.pool.count_level:
+            return self.used[level] - sum(seat.gpus for seat in self.timed if seat.end <= at)
+        cells = (cell for key, cell in self.cells.items() if cell.level == level and key not in but)
+        return sum(any(seat.end > at for seat in cell.seats) for cell in cells)
+
+
+def _on_reserved(cell: Cell) -> bool:
+    return any(
+        claim.reservation and (share.whole or share.exclusive)
+        for member in cell.members
+        for claim, share in member.host.claims.items()
+    )

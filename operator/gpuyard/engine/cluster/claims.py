@@ -1,0 +1,111 @@
+"""Hardware and quota set aside for an owner over a window of time: holds and reservations.
+
+Room held for a job whose victims are leaving needs no window, and is simply a run in stage Claimed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.model import JobSpec, Reservation
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.jobs import Seat, Unit
+
+EXIT_MARGIN = 2.0
+"""Seconds allowed, beyond a pod's grace period, for deleting it and seeing it go."""
+
+
+@dataclass(slots=True, eq=False)
+class ClaimOnNode:
+    """A claim's part of one host."""
+
+    amounts: dict[str, int] = field(default_factory=dict)
+    devices: frozenset[str] = frozenset()
+    whole: bool = False
+    """The node is the owner's alone."""
+    exclusive: bool = False
+    """The node is part of a cell of the owner's team, so no other team's in-quota work may stay."""
+    team_only: bool = False
+    """It keeps only the owner's own team away."""
+    seats: dict[Seat, None] = field(default_factory=dict)
+    """Those charged to the claim."""
+
+    def idle(self, resource: str) -> int:
+        used = sum(seat.gpus for seat in self.seats if seat.shape.resource == resource)
+        return max(self.amounts.get(resource, 0) - used, 0)
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    team: str
+    start: float = -inf
+    """Minus infinity for a hold whose start is unknown: nothing ends in time for it."""
+    end: float = inf
+    reservation: Reservation | None = None
+    holder: Unit | None = None
+    shares: dict[Host, ClaimOnNode] = field(default_factory=dict)
+    mask: int = 0
+    """The hosts on which its owners may run."""
+    account: Account | None = None
+    cells: dict[Hashable, int] = field(default_factory=dict)
+    """The particular cells that it takes from the account, with their levels."""
+    amounts: dict[int, int] = field(default_factory=dict)
+    """What else it takes from the account, by level."""
+
+    def serves(self, job: JobSpec, named: str) -> bool:
+        """Whether a task that names that reservation, or none, may run in this one."""
+        spec = self.reservation
+        if spec is None or not spec.team or spec.team != job.team:
+            return False
+        if spec.users and job.user not in spec.users:
+            return False
+        return named == spec.name or (bool(spec.users) and not named)
+
+    def due(self, job: JobSpec) -> float:
+        """When the job's pods must be told to go, for the hardware to be free at the start."""
+        return self.start - job.grace - EXIT_MARGIN
+
+    def lay(self) -> None:
+        for host, share in self.shares.items():
+            host.claims[self] = share
+        if self.account:
+            self.account.claims.append(self)
+
+    def lift(self) -> None:
+        for host in self.shares:
+            del host.claims[self]
+        if self.account:
+            self.account.claims.remove(self)
+
+
+@dataclass(slots=True)
+class Hold:
+    """The claims that are laid for a team's first waiting job."""
+
+    unit: Unit
+    start: float
+    """Minus infinity if unknown."""
+    has_quota: bool
+    stamp: int = 0
+    claims: list[Claim] = field(default_factory=list)
+
+    def lift(self) -> None:
+        for claim in self.claims:
+            claim.lift()
+
+    def lay(self) -> None:
+        for claim in self.claims:
+            claim.lay()
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(sorted({host.name for claim in self.claims for host in claim.shares}))
+
+    def outline(self) -> object:
+        return self.unit, self.start, self.has_quota, [claim.mask for claim in self.claims]

@@ -1,0 +1,121 @@
+"""Nodes as the engine sees them, and sets of them.
+
+A set of hosts is an integer with one bit per host, so that "healthy, in this rack, with 4 GPUs free"
+is a few ANDs however large the cluster is. Bits follow the topology: neighbours are adjacent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.matching import NAME
+from gpuyard.engine.model import PORT, Amounts, Node
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
+    from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
+    from gpuyard.engine.cluster.jobs import Seat
+    from gpuyard.engine.cluster.seen_pods import SeenPod
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class Room(dict[str, int]):
+    """Amounts of a node's resources."""
+
+    def __missing__(self, resource: str) -> int:
+        return 1 if resource.startswith(PORT) else 0
+
+    def fits(self, requests: Amounts) -> bool:
+        for resource, amount in requests:  # noqa: SIM110 (three times as fast as all())
+            if self[resource] < amount:
+                return False
+        return True
+
+    def add(self, requests: Amounts, sign: int) -> None:
+        for resource, amount in requests:
+            self[resource] += sign * amount
+
+
+class Host:
+    def __init__(self, node: Node, index: int, capacity: dict[str, int]) -> None:
+        self.node = node
+        self.name = node.name
+        self.index = index
+        self.bit = 1 << index
+        self.labels = {HOSTNAME: node.name, **dict(node.labels), NAME: node.name}
+        self.capacity = Room(capacity)
+        self.base = Room(capacity)
+        """Less what gpuyard can't remove: other schedulers' pods, and victims that won't exit."""
+        self.unowned = Room(capacity)
+        """Less in-quota work too: what would be free with all borrowers gone."""
+        self.free = Room(capacity)
+        """Less borrowers too. Pods that are leaving are already counted as gone."""
+        self.seats: dict[Seat, None] = {}
+        self.owner_seats = 0
+        """In-quota seats, but for those in a reservation."""
+        self.fixed: dict[SeenPod, None] = {}
+        self.leaving: dict[SeenPod, None] = {}
+        self.members: dict[str, NodeInFlavor] = {}
+        """Its place in the pool of each of its GPU resources."""
+        self.cell: Cell | None = None
+        """The cell, of a node or wider, that it is bound in."""
+        self.subcells: dict[Cell, None] = {}
+        self.claims: dict[Claim, ClaimOnNode] = {}
+
+    def unowed(self, resource: str) -> int:
+        """What in-quota work and bound sub-node cells leave."""
+        return self.unowned[resource] - sum(cell.idle(resource) for cell in self.subcells)
+
+    def empty_now(self) -> Room:
+        """What no pod holds at this moment, counting those that leave but not those still to be made."""
+        room = Room(self.free)
+        for seat in self.seats:
+            if not seat.unit.started:
+                room.add(seat.requests, 1)
+        for seen in self.leaving:
+            room.add(seen.requests, -1)
+        return room
+
+    def refresh(self) -> None:
+        for member in self.members.values():
+            member.refresh()
+
+
+class Classes(dict[int, int]):
+    """The sets of hosts that have exactly so many GPUs of some sort. Those with none are left out."""
+
+    def move(self, bit: int, old: int, new: int) -> None:
+        if old:
+            if rest := self[old] ^ bit:
+                self[old] = rest
+            else:
+                del self[old]
+        if new:
+            self[new] = self.get(new, 0) | bit
+
+    def at_least(self, gpus: int) -> int:
+        found = 0
+        for size, mask in self.items():
+            if size >= gpus:
+                found |= mask
+        return found
+
+    def pods(self, gpus: int, within: int) -> int:
+        """How many pods of that size the hosts could take, going by GPUs alone."""
+        return sum(size // gpus * (mask & within).bit_count() for size, mask in self.items() if size >= gpus)
+
+
+def hosts_in(hosts: list[Host], mask: int) -> Iterator[Host]:
+    while mask:
+        lowest = mask & -mask
+        yield hosts[lowest.bit_length() - 1]
+        mask ^= lowest
+
+
+def mask_of(hosts: Iterable[Host]) -> int:
+    mask = 0
+    for host in hosts:
+        mask |= host.bit
+    return mask

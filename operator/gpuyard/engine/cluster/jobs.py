@@ -1,0 +1,217 @@
+"""Jobs as the engine works on them.
+
+A job is one or more units, each admitted and evicted as a whole: the gang, and every replica above the
+minimum. A placed unit has a seat for each of its pods.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuyard.engine.cluster.hosts import Host, mask_of
+from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task
+from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
+    from gpuyard.engine.cluster.claims import Claim
+    from gpuyard.engine.cluster.teams import EqualJobs, TeamState
+
+
+class Order(NamedTuple):
+    """A unit's place in its team's queue. Lower goes first."""
+
+    rank: int = 0
+    """Minus its priority."""
+    queued: float = 0
+    sequence: int = 0
+    uid: str = ""
+    replica: int = -1
+    task: str = ""
+
+    @property
+    def age(self) -> tuple[float, int]:
+        return self.queued, self.sequence
+
+
+class Shape:
+    """A kind of pod. Equal tasks share one, and with it the work of matching nodes."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.requests = tuple((name, amount) for name, amount in task.requests if amount > 0)
+        self.gpus = task.gpus
+        self.resource = task.resource if self.gpus else ""
+        self.personal: Amounts = (("gpus", self.gpus), *task.limits)
+        self.masks: dict[str, int] = {}
+        """By flavor, the hosts that accept it; good until `stamp`."""
+        self.stamp = -1
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    unit: Unit
+    task: str
+    replica: int
+    shape: Shape
+    host: Host
+    member: NodeInFlavor | None
+    """None if it has no GPUs or its node is in no flavor, and then so is `account`."""
+    account: Account | None
+    requests: Amounts
+    gpus: int
+    in_quota: bool
+    """In quota."""
+    end: float
+    cell: Cell | None = None
+    claim: Claim | None = None
+    devices: tuple[str, ...] = ()
+
+    @property
+    def charge(self) -> str:
+        if self.claim and self.claim.reservation:
+            return f"reservation:{self.claim.reservation.name}"
+        if self.cell:
+            return self.cell.label
+        return "count" if self.in_quota and self.account else ""
+
+    def spot(self, flavor: str = "") -> Spot:
+        flavor = self.member.pool.name if self.member else flavor
+        return Spot(self.task, self.replica, self.host.name, flavor, self.charge, self.devices)
+
+
+class Unit:
+    __slots__ = ("job", "line", "order", "parts", "ready_until", "replica", "run", "seats", "tried")
+
+    def __init__(self, job: Job, parts: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
+        self.job = job
+        self.parts = parts
+        """Its tasks with their numbers of pods, largest pod first."""
+        self.replica = replica
+        """None for the gang."""
+        self.run: Run | None = None
+        self.seats: dict[Seat, None] = {}
+        self.line: EqualJobs | None = None
+        self.order = Order()
+        self.ready_until: float | None = None
+        """For a replica above the minimum that has been Ready: when that ended, if it has."""
+        self.tried = -1
+        """When its promotion was last refused."""
+
+    @property
+    def extra(self) -> bool:
+        return self.replica is not None
+
+    @property
+    def started(self) -> bool:
+        return self.run is not None and self.run.stage is not Stage.CLAIMED
+
+    @property
+    def in_quota(self) -> bool:
+        """Whether it is in quota, in the what-if that is under way if there is one."""
+        for seat in self.seats:
+            return seat.in_quota
+        return self.run is not None and self.run.entitlement is Entitlement.IN_QUOTA
+
+    @property
+    def gpus(self) -> int:
+        """Those that it holds or, while it waits, needs."""
+        if self.seats:
+            return sum(seat.gpus for seat in self.seats)
+        return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
+
+    @property
+    def kind(self) -> tuple[tuple[Shape, int], ...]:
+        return tuple((self.job.shapes[task], pods) for task, pods in self.parts)
+
+    @property
+    def mask(self) -> int:
+        return mask_of(seat.host for seat in self.seats)
+
+    def end(self, now: float) -> float:
+        """When its pods are sure to be gone, if it runs or were to start now."""
+        job = self.job
+        if job.gang.run is None or not job.gang.started:
+            return job.end_from(now, job.spec.time_limit)
+        return job.end_from(job.gang.run.since, job.record.time_limit)
+
+    def demand(self, personal: bool = False) -> dict[str, int]:
+        total: dict[str, int] = {}
+        for task, count in self.parts:
+            shape = self.job.shapes[task]
+            for name, amount in shape.personal if personal else shape.requests:
+                total[name] = total.get(name, 0) + amount * count
+        return total
+
+
+class Job:
+    def __init__(self, spec: JobSpec, record: Record, team: TeamState) -> None:
+        self.spec = spec
+        self.record = record
+        """Its `runs` are kept in the units; `stored` puts the two together."""
+        self.team = team
+        self.shapes: dict[str, Shape] = {}
+        self.gang = Unit(self, ())
+        self.extras: dict[tuple[str, int], Unit] = {}
+        self.ended: dict[Owner, Pod] = {}
+        """Pods seen to end by themselves, which may be deleted before the next cycle looks."""
+        self.created: set[int] = set()
+        self.refusal = ""
+        self.spare: set[tuple[int, str, int]] = set()
+        self.recall: tuple[int, Reason, str] | None = None
+        self.outcome: tuple[bool, str] | None = None
+        """For an adopted job, these three are what `State.release`, `requeue` and `finish` were told."""
+        self.pod_removed = False
+        """Someone has begun to delete one of its pods since the last look."""
+        self.first_failure: Pod | None = None
+        """For an adopted job, the first pod of this run to fail since one succeeded."""
+        self.retry_unplaced = self.retry_asked = False
+        """Whether its next pod may be better off elsewhere, and whether that pod has come."""
+        self.ready_by = 0.0
+        """The last readiness deadline, which pods that have vanished can't tell any more."""
+        self.vetted_until = -inf
+        self.wake_at = inf
+        self.notes: dict[str, str] = {}
+        """By topic, what the message of an admitted job has to add."""
+        self._stored: Record | None = None
+
+    def units(self) -> Iterator[Unit]:
+        yield self.gang
+        yield from self.extras.values()
+
+    def end_from(self, start: float, limit: float | None) -> float:
+        return inf if limit is None else start + limit + self.spec.grace
+
+    def extras_paused(self, now: float) -> bool:
+        return now < (self.record.extras_after or -inf)
+
+    def running_extras(self) -> list[Unit]:
+        return [unit for unit in self.extras.values() if unit.seats]
+
+    def update(self, **fields: Any) -> None:
+        if fields:
+            self.record = _changed(self.record, fields)
+        self._stored = None
+
+    def stored(self) -> Record:
+        if self._stored is None:
+            runs = tuple(unit.run for unit in self.units() if unit.run)
+            self._stored = _changed(self.record, {"runs": runs}) if runs or self.record.runs else self.record
+        return self._stored
+
+
+_PLACES = {name: at for at, name in enumerate(Record.__slots__)}
+_VALUES = attrgetter(*_PLACES)
+
+
+def _changed(record: Record, fields: dict[str, Any]) -> Record:
+    """`dataclasses.replace`, in half the time."""
+    values = list(_VALUES(record))
+    for name, value in fields.items():
+        values[_PLACES[name]] = value
+    return Record(*values)

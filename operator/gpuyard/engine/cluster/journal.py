@@ -1,0 +1,191 @@
+"""The what-if mechanism, and the only code that counts a seat.
+
+Every alternative is tried by really seating and unseating pods, and then kept or undone.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from math import inf
+
+from gpuyard.engine.cluster.cells import Cell
+from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.model import Amounts
+
+
+class Trial:
+    """A part of the what-if that is undone on leaving its `with`, unless it is kept. Trials nest."""
+
+    __slots__ = ("_begun", "_journal", "_kept")
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._begun, self._kept = journal, len(journal.entries), False
+
+    def __enter__(self) -> Trial:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._kept:
+            self.undo()
+
+    def keep(self, if_: object = True) -> bool:
+        """Leave it to the enclosing trial, or to `runs.enact`. Returns whether it is kept."""
+        self._kept = bool(if_)
+        return self._kept
+
+    def undo(self) -> None:
+        self._journal.undo(self._begun)
+
+    @property
+    def entries(self) -> list[tuple[Seat, int]]:
+        return self._journal.entries[self._begun :]
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.entries: list[tuple[Seat, int]] = []
+        self.in_cells = 0
+        """The hosts that are bound in a cell of a node or wider."""
+
+    def trial(self) -> Trial:
+        return Trial(self)
+
+    def undo(self, length: int = 0) -> None:
+        while len(self.entries) > length:
+            seat, sign = self.entries.pop()
+            self._count(seat, -sign)
+
+    def commit(self) -> None:
+        """The what-if is now how things are."""
+        self.entries.clear()
+
+    def redo(self, entries: list[tuple[Seat, int]]) -> None:
+        """Repeat journal entries that were undone, on the same state that they were made on."""
+        for seat, sign in entries:
+            self._count(seat, sign)
+        self.entries.extend(entries)
+
+    def occupy(self, seat: Seat) -> None:
+        self._count(seat, 1)
+        self.entries.append((seat, 1))
+
+    def vacate(self, seat: Seat) -> None:
+        self._count(seat, -1)
+        self.entries.append((seat, -1))
+
+    def lift(self, unit: Unit) -> list[Seat]:
+        seats = list(unit.seats)
+        for seat in seats:
+            self.vacate(seat)
+        return seats
+
+    def lift_whole(self, unit: Unit) -> None:
+        """Unseat a unit with everything that can't outlive it."""
+        for other in (unit,) if unit.extra else unit.job.units():
+            self.lift(other)
+
+    def demote(self, unit: Unit) -> None:
+        for other in (unit,) if unit.extra else unit.job.units():
+            if other.in_quota:
+                for seat in self.lift(other):
+                    self.occupy(replace(seat, in_quota=False, cell=None, claim=None))
+
+    def before(self) -> dict[Unit, list[Seat]]:
+        """Each unit that this what-if has touched, with the seats that it had at the start."""
+        units: dict[Unit, list[Seat]] = {}
+        seen: set[Seat] = set()
+        for seat, sign in self.entries:
+            seats = units.setdefault(seat.unit, [])
+            if sign < 0 and seat not in seen:
+                seats.append(seat)
+            seen.add(seat)
+        return units
+
+    def _count(self, seat: Seat, sign: int) -> None:
+        host, unit = seat.host, seat.unit
+        if sign > 0:
+            host.seats[seat] = unit.seats[seat] = None
+        else:
+            del host.seats[seat], unit.seats[seat]
+        host.free.add(seat.requests, -sign)
+        count_caps(unit.job.team, unit.job.spec.user, seat.requests, seat.shape.personal, sign)
+        if seat.in_quota:
+            host.unowned.add(seat.requests, -sign)
+            host.owner_seats += 0 if seat.claim else sign
+            unit.job.team.timed += sign if seat.end < inf else 0
+            self._charge(seat, sign)
+            host.refresh()
+            return
+        for member in host.members.values():
+            member.refresh_free()
+        if account := seat.account:
+            account.borrowed += sign * seat.gpus
+            if sign > 0:
+                account.borrow_mask |= host.bit
+            elif not any(other.account is account and not other.in_quota for other in host.seats):
+                account.borrow_mask ^= host.bit
+
+    def _charge(self, seat: Seat, sign: int) -> None:
+        account = seat.account
+        if seat.claim:
+            _note(seat.claim.shares[seat.host].seats, seat, sign)
+            if account:
+                account.reserved += sign * seat.gpus
+            return
+        if cell := seat.cell:
+            _note(cell.seats, seat, sign)
+            cell.gpus += sign * seat.gpus
+            if len(cell.seats) == (1 if sign > 0 else 0):
+                self._bind(cell, sign)
+        elif account:
+            account.used[-1] += sign * seat.gpus
+            account.refresh(account.pool.count_level)
+            if seat.end < inf:
+                _note(account.timed, seat, sign)
+        if account:
+            account.in_quota += sign * seat.gpus
+
+    def _bind(self, cell: Cell, sign: int) -> None:
+        account = cell.account
+        if sign > 0:
+            account.cells[cell.key] = cell
+        else:
+            del account.cells[cell.key]
+        account.used[cell.level] += sign
+        account.refresh(cell.level)
+        for member in cell.members:
+            host = member.host
+            if cell.level <= account.pool.node_level:
+                host.cell = cell if sign > 0 else None
+                self.in_cells ^= host.bit
+            elif sign > 0:
+                host.subcells[cell] = None
+            else:
+                del host.subcells[cell]
+            if sign > 0:
+                account.cell_mask |= host.bit
+            elif not any(other.account is account for other in host.subcells):
+                account.cell_mask ^= host.bit
+            if len(cell.members) > 1:
+                host.refresh()
+
+
+def count_caps(team: TeamState, user: str, requests: Amounts, personal: Amounts, sign: int) -> None:
+    if team.limits:
+        for name, amount in requests:
+            team.used[name] += sign * amount
+    if user:
+        used = team.people.get(user)
+        if used is None:
+            used = team.people[user] = Counter()
+        for name, amount in personal:
+            used[name] += sign * amount
+
+
+def _note(seats: dict[Seat, None], seat: Seat, sign: int) -> None:
+    if sign > 0:
+        seats[seat] = None
+    else:
+        del seats[seat]

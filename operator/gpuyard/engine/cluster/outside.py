@@ -1,0 +1,51 @@
+"""Charging GPU pods that bypass the queue to the team whose namespace they are in. None is ever evicted.
+
+They take the team's plain count first, and then whole cells, the narrowest first, since a cell with one
+such GPU missing can't be had. What the quota doesn't cover counts against the team's borrowLimit.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.journal import count_caps
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.seen_pods import SeenPod
+    from gpuyard.engine.cluster.state import State
+
+
+def count(state: State, seen: SeenPod, sign: int) -> None:
+    host = seen.host
+    assert host is not None
+    held = [(host.members[name].pool, gpus) for name, gpus in seen.requests if name in host.members]
+    if not held:
+        return
+    if sign > 0:
+        state.outside[seen] = None
+    else:
+        del state.outside[seen]
+    team = state.team(seen.payer)
+    count_caps(team, "", seen.requests, (), sign)
+    for pool, gpus in held:
+        account = team.account(pool)
+        _charge(account, -1)
+        account.outside += sign * gpus
+        _charge(account, 1)
+        if sign > 0 and any(used > owned for used, owned in zip(account.used, account.promised, strict=True)):
+            state.overdrawn = True
+    state.note_freed(team, in_quota=True)
+    state.outside_changed = state.stamp
+
+
+def _charge(account: Account, sign: int) -> None:
+    left = account.outside
+    account.in_quota += sign * min(left, account.total)
+    account.stuck += sign * max(left - account.total, 0)
+    for level in reversed(range(len(account.promised))):
+        size = account.pool.size[level] or 1
+        taken = min(-(-max(left, 0) // size), account.promised[level])
+        account.used[level] += sign * taken
+        account.refresh(level)
+        left -= taken * size

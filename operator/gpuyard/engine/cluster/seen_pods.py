@@ -1,0 +1,198 @@
+"""Counting the pods that really exist, where no seat stands for them.
+
+Such a pod is either leaving (ours, and no longer wanted: its room can be promised but not yet used) or
+fixed (another scheduler's, or one of ours that won't exit: its room is simply gone).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster import outside
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.jobs import Job, Seat
+from gpuyard.engine.cluster.journal import count_caps
+from gpuyard.engine.model import Amounts, Pod, PodPhase
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.state import State
+    from gpuyard.engine.cluster.teams import TeamState
+
+DEFAULT_GRACE = 30.0
+
+
+class Role(Enum):
+    UNCOUNTED = auto()
+    LEAVING = auto()
+    FIXED = auto()
+
+
+@dataclass(slots=True, eq=False)
+class SeenPod:
+    pod: Pod
+    role: Role = Role.UNCOUNTED
+    host: Host | None = None
+    requests: Amounts = ()
+    devices: tuple[str, ...] = ()
+    unwanted_until: float = inf
+    """When its grace period would end, had it been deleted as soon as it lost its seat."""
+    borrowed: bool = False
+    """Its run was borrowing when it ended."""
+    cut_at: float = inf
+    """When its grace period is cut short, because somebody waits for its room."""
+    payer: str = ""
+    """The team that it was last counted against, if it is outside the queue."""
+    team_name: str = ""
+    user: str = ""
+    personal: Amounts = ()
+    resource: str = ""
+    gpus: int = 0
+    team: TeamState | None = None
+    account: Account | None = None
+    """The last two are set while it counts against its team's caps."""
+
+
+def finished(pod: Pod) -> bool:
+    return pod.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)
+
+
+def lost(state: State, host: Host | None) -> bool:
+    since = host.node.not_ready_since if host else -inf
+    return since is not None and state.now >= since + state.settings.node_lost_timeout
+
+
+def recount(state: State) -> None:
+    """Bring every pod that changed, or whose job did, up to date."""
+    seats: dict[Job, dict[tuple[int, str, int], Seat]] = {}
+    stale, state.stale_pods = state.stale_pods, {}
+    for seen in stale:
+        owner = seen.pod.owner
+        job = state.jobs.get(owner.job) if owner else None
+        if job and job not in seats:
+            runs = ((unit.run.serial, unit) for unit in job.units() if unit.run and unit.started)
+            seats[job] = {
+                (serial, seat.task, seat.replica): seat for serial, unit in runs for seat in unit.seats
+            }
+        seat = seats[job].get((owner.serial, owner.task, owner.replica)) if job and owner else None
+        _classify(state, seen, job, seat if seat and _sits(state, seen, seat) else None)
+
+
+def _sits(state: State, seen: SeenPod, seat: Seat) -> bool:
+    """A seat stands for one pod. Anyone who may create pods can make a second that claims it."""
+    pod = seen.pod
+    if seat.host.name != pod.node or pod.owner is None or finished(pod):
+        return False
+    first = state.seated.get(pod.owner)
+    if first is None or finished(first.pod):
+        first = state.seated[pod.owner] = seen
+    return first is seen
+
+
+def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -> None:
+    pod = seen.pod
+    host = state.host_named.get(pod.node)
+    if job and pod.owner and (shape := job.shapes.get(pod.owner.task)) and not seen.team_name:
+        seen.team_name, seen.user = job.record.team or job.spec.team, job.spec.user
+        seen.personal, seen.resource, seen.gpus = shape.personal, shape.resource, shape.gpus
+    requests = pod.requests
+    if seen.gpus and seen.resource not in dict(requests):  # an exact device is not in the pod's spec
+        requests = tuple(sorted((*requests, (seen.resource, seen.gpus))))
+    devices = pod.devices or (seat.devices if seat else seen.devices)
+    role = Role.FIXED
+    if seat or host is None or finished(pod):
+        role = Role.UNCOUNTED
+    elif pod.owner and pod.owner.job not in state.aside:
+        grace = job.spec.grace if job else DEFAULT_GRACE
+        seen.unwanted_until = min(seen.unwanted_until, state.now + grace)
+        deadline = seen.unwanted_until if pod.deleted_by is None else pod.deleted_by
+        stuck_at = min(deadline, seen.cut_at) + state.settings.stuck_margin
+        if state.now < stuck_at and not lost(state, host):
+            role = Role.LEAVING
+            state.recount_at = min(state.recount_at, stuck_at)
+        elif job and pod.deleted_by is None and seen.cut_at > state.now:  # nobody has even deleted it
+            seen.cut_at = state.now
+            state.plan.hurry.append(pod.name)
+        if host.node.not_ready_since is not None and not lost(state, host):
+            state.recount_at = min(
+                state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout
+            )
+    if seat and not finished(pod):
+        _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
+    capped = role is not Role.UNCOUNTED and bool(seen.team_name) and not lost(state, host)
+    ours = pod.owner and (job or pod.owner.job in state.aside or pod.deleted_by is not None)
+    payer = pod.team if role is Role.FIXED and not ours and not lost(state, host) else ""
+    capped = capped and not payer
+    if payer and host and host.node.not_ready_since is not None:
+        state.recount_at = min(state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout)
+    new = (role, host, requests, devices, capped, payer)
+    if new != (
+        seen.role,
+        seen.host,
+        seen.requests,
+        seen.devices,
+        seen.team is not None,
+        seen.payer,
+    ):
+        forget(state, seen)
+        seen.role, seen.host, seen.requests, seen.devices = new[:4]
+        seen.payer = payer
+        if capped and host:
+            seen.team = state.team(seen.team_name)
+            member = host.members.get(seen.resource)
+            seen.account = seen.team.account(member.pool) if member else None
+        _count(state, seen, 1)
+
+
+def _resize(state: State, seat: Seat, requests: Amounts) -> None:
+    """Admission plugins may have made the pod cost more, or less, than its template said."""
+    if requests != seat.requests and seat in seat.unit.seats:
+        state.overdrawn |= bool(seat.member) and dict(requests).get(seat.shape.resource, 0) > seat.gpus
+        state.journal.vacate(seat)
+        state.journal.occupy(replace(seat, requests=requests))
+        state.journal.commit()
+        state.note_freed(seat.unit.job.team, in_quota=True)
+
+
+def forget(state: State, seen: SeenPod) -> None:
+    _count(state, seen, -1)
+    seen.role, seen.team, seen.account = Role.UNCOUNTED, None, None
+
+
+def _count(state: State, seen: SeenPod, sign: int) -> None:
+    host, team = seen.host, seen.team
+    if host is None or seen.role is Role.UNCOUNTED:
+        return
+    places = [host.fixed] if seen.role is Role.FIXED else [host.leaving, state.leaving]
+    if seen.role is Role.FIXED:
+        for room in (host.base, host.unowned, host.free):
+            room.add(seen.requests, -sign)
+        if team:
+            team.stuck += sign
+            count_caps(team, seen.user, seen.requests, seen.personal, sign)
+        if seen.account:
+            seen.account.stuck += sign * seen.gpus
+        if seen.payer:
+            outside.count(state, seen, sign)
+        elif seen.pod.owner:
+            places.append(state.stuck)
+    elif team:
+        places.append(team.leaving)
+    for place in places:
+        if sign > 0:
+            place[seen] = None
+        else:
+            del place[seen]
+    if seen.role is Role.FIXED:
+        host.refresh()
+        gpus = any(name in host.members for name, _ in seen.requests)
+        state.with_fixed_gpus |= host.bit if gpus else 0
+        if sign < 0 or seen.pod.owner:
+            cells = [host.cell] if host.cell else host.subcells
+            for affected in (team, *(cell.account.team for cell in cells)):
+                state.note_freed(affected, in_quota=True)
+        if gpus:
+            state.note_any_change()

@@ -1,0 +1,47 @@
+"""Nodes on which one job after another fails. Every job tries them last, but none is kept off them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.model import Suspicion
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+JOBS = 3
+"""How many different jobs must have failed on a node, with no success there between."""
+REMEMBERED = 3600.0
+"""For how many seconds a failure counts, and a node stays suspect after the last one."""
+
+
+def note_failure(state: State, job: Job, node: str) -> None:
+    if node not in state.nodes:
+        return
+    who = job.spec.family or job.spec.uid
+    earlier = state.failures_on.get(node, {}).items()
+    recent = [(key, at) for key, at in earlier if key != who and state.now < at + REMEMBERED]
+    failures = state.failures_on[node] = dict([*recent, (who, state.now)][-JOBS:])
+    known = state.suspects.get(node)
+    if known or len(failures) == JOBS:
+        state.suspects[node] = Suspicion(node, known.since if known else state.now, state.now + REMEMBERED)
+
+
+def note_success(state: State, node: str) -> None:
+    state.failures_on.pop(node, None)
+    state.suspects.pop(node, None)
+
+
+def expire(state: State) -> None:
+    for node in [node for node, suspicion in state.suspects.items() if suspicion.until <= state.now]:
+        del state.suspects[node]
+
+
+def last_resorts(state: State, job: Job) -> list[int]:
+    """The sets of hosts to keep off in one try after another; the last is empty."""
+    if not state.suspects and not job.record.avoid:
+        return [0]
+    named, own = state.host_named, job.record.avoid
+    tiers = ({*own, *state.suspects}, own, own[-1:], ())
+    return list(dict.fromkeys(sum(named[node].bit for node in set(tier) if node in named) for tier in tiers))

@@ -1,0 +1,1 @@
+"""What statuses and messages say. It reads the state between cycles, and decides nothing."""

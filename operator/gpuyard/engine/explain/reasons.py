@@ -1,0 +1,214 @@
+"""Putting into words why each job waits.
+
+The cause is the one that the failed attempt recorded; only the numbers are read here. This is apart from
+the cycle so that a long queue never delays a start.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.explain import ahead
+from gpuyard.engine.explain.shortage import nodes_text
+from gpuyard.engine.faults import naming_the_job
+from gpuyard.engine.placing.placement import place, request_for
+from gpuyard.engine.record import Phase, Reason
+from gpuyard.engine.timeline import holds
+from gpuyard.engine.wording import (
+    admitted_message,
+    amount,
+    claim_text,
+    count,
+    person_text,
+    quantity,
+    quota_text,
+)
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+_REWORDED = 32
+_REASONS = {
+    Cause.INVALID: Reason.INVALID_SPEC,
+    Cause.NEVER: Reason.NEVER_FITS,
+    Cause.PERSON: Reason.USER_AT_LIMIT,
+    Cause.LIMIT: Reason.WAITING_FOR_QUOTA,
+    Cause.BORROW_LIMIT: Reason.WAITING_FOR_QUOTA,
+    Cause.QUOTA: Reason.WAITING_FOR_QUOTA,
+    Cause.CELLS: Reason.WAITING_FOR_QUOTA,
+    Cause.NODES: Reason.WAITING_FOR_NODES,
+    Cause.CLAIM: Reason.RESERVED,
+}
+
+
+@naming_the_job()
+def explain(state: State, now: float, limit: int | None = None) -> list[str]:
+    """Refresh up to `limit` waiting jobs' reasons, new jobs first. Returns the UIDs of those that changed.
+
+    Call it after a cycle, and again after the next if it returns `limit` jobs.
+    """
+    state.now = max(now, state.now)
+    if state.stale_layout or state.new_specs or state.removed:
+        return []
+    retried, state.retried = state.retried | _outdated(state), {}
+    for line in retried:
+        if line.units and (text := _line_text(state, line)) != line.text:
+            line.text = text
+            state.restated.update((unit.job, None) for unit in line.units)
+        if line.units and line.team.first is line.head:
+            state.restated[line.head.job] = None
+    for team in state.team_states.values():
+        if team.first and (team.first.job.record.expected_start or inf) <= state.now:
+            state.restated[team.first.job] = None
+    ahead.refresh(state, retried)
+    changed: list[str] = []
+    for jobs in (state.unexplained, state.restated):
+        while jobs and len(changed) != limit:
+            for job in list(islice(jobs, None if limit is None else limit - len(changed))):
+                del jobs[job]
+                if _restate(state, job):
+                    changed.append(job.spec.uid)
+    return changed
+
+
+def _outdated(state: State) -> dict[EqualJobs, None]:
+    """A few of the lines whose refusal stands, but whose numbers admissions may have changed."""
+    if state.reworded < state.placed and not state.to_reword:
+        state.reworded = state.placed
+        state.to_reword = [line for team in state.team_states.values() for line in team.lines.values()]
+    few = _REWORDED if len(state.to_reword) <= _REWORDED else _REWORDED // 8
+    lines, state.to_reword[-few:] = state.to_reword[-few:], []
+    return dict.fromkeys(lines)
+
+
+def _restate(state: State, job: Job) -> bool:
+    record, unit = job.record, job.gang
+    hold = job.team.hold
+    fields: dict[str, object] = {"held": hold.nodes if hold and hold.unit is unit else ()}
+    if unit.started:
+        _note_extras(state, job)
+        fields["message"] = admitted_message(job)
+    elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
+        pass
+    elif unit.line is None:
+        message = job.spec.invalid or "spec.tasks: the job has no pods"
+        why = Reason.WAITING_FOR_PODS if job.spec.incomplete else Reason.INVALID_SPEC
+        fields |= {"reason": why, "message": message, "expected_start": None}
+    elif text := unit.line.text or _line_text(state, unit.line):
+        reason, message = unit.line.text = text
+        message += ahead.text(unit)
+        if record.stop and record.stop.reason in (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST):
+            message += f". Attempt {record.attempt} ended: {record.stop.message}"
+        fields |= {"reason": reason, "message": message, "expected_start": _expected_start(state, unit)}
+    if all(getattr(record, name) == value for name, value in fields.items()):
+        return False
+    job.update(**fields)
+    return True
+
+
+def _expected_start(state: State, unit: Unit) -> float | None:
+    never = unit.line.never if unit.line else None
+    return never.claim.start if never and never.claim else holds.expected_start(state, unit)
+
+
+def _note_extras(state: State, job: Job) -> None:
+    waiting = [unit for unit in job.extras.values() if unit.line]
+    if job.extras_paused(state.now):
+        return
+    if not waiting:
+        job.notes.pop("lost", None)
+    running = sum(unit.started for unit in job.extras.values())
+    notes = [f"{count(running, 'replica')} above the minimum"] if running else []
+    if waiting and waiting[0].line and (text := _line_text(state, waiting[0].line)):
+        notes.append(f"{count(len(waiting), 'more replica')} waiting: {text[1]}")
+    job.notes["extras"] = "; ".join(notes)
+
+
+def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
+    quota, borrow = line.never or line.quota_miss, None if line.never else line.borrow_miss
+    if quota is None:
+        return None
+    if quota.cause is Cause.QUOTA and not line.may_own:
+        return (_reason(borrow), f"it only borrows: {_text(state, line, borrow, False)}") if borrow else None
+    reason, message = _reason(quota), _text(state, line, quota, True)
+    if borrow and quota.cause in (Cause.QUOTA, Cause.CELLS, Cause.CLAIM):
+        if borrow.cause is not Cause.CLAIM or borrow.claim is not quota.claim:
+            message += f"; it can't borrow: {_text(state, line, borrow, False)}"
+        if borrow.claim and borrow.claim.reservation:
+            reason = Reason.RESERVED
+    elif not line.may_borrow and line.gpus and not line.never and _fits(state, line.head, None):
+        message += "; as a Flexible job it would borrow and start now"
+    if not line.never and (other := _other_flavor(state, line)):
+        message += f"; {other} would start now"
+    return reason, message
+
+
+def _reason(miss: Miss) -> Reason:
+    return Reason.WAITING_FOR_QUOTA if miss.claim and miss.claim.holder else _REASONS[miss.cause]
+
+
+def _fits(state: State, unit: Unit, flavor: str | None, in_quota: bool = False) -> bool:
+    request = request_for(state, unit, in_quota)
+    if flavor:
+        shapes = unit.job.shapes
+        request.pools = {task: state.pools[flavor] if shapes[task].gpus else None for task, _ in unit.parts}
+    miss = unit.line.quota_miss if unit.line else None
+    with state.journal.trial():
+        return not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None
+
+
+def _other_flavor(state: State, line: EqualJobs) -> str:
+    """A flavor that the team may use and the job did not ask for."""
+    resources = {shape.resource for shape, _ in line.kind if shape.gpus}
+    for name, account in line.team.accounts.items():
+        unasked = account.quota and account.pool not in line.pools and resources == {account.pool.resource}
+        if unasked and account.headroom >= line.gpus and _fits(state, line.head, name, not line.may_borrow):
+            return name
+    return ""
+
+
+def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
+    unit, team = line.head, line.team
+    pool = miss.pool or next(iter(line.pools), None)
+    if miss.text:
+        return miss.text
+    if miss.cause is Cause.PERSON:
+        return person_text(unit, miss.resource)
+    if miss.cause is Cause.LIMIT:
+        name = miss.resource
+        used = f"{quantity(name, team.used[name])} of the {quantity(name, team.limits[name])}"
+        needs = f"needs {amount(name, unit.demand()[name])}"
+        return f"{needs}, but team {team.name} uses {used} in limits.{name}"
+    if miss.claim:
+        waits = miss.claim.start > state.now and not line.never
+        return claim_text(miss.claim) + (
+            "; a timeLimit that ends before then would let it in" if waits else ""
+        )
+    if miss.cause is Cause.NODES or pool is None:
+        return nodes_text(state, unit, miss, in_quota)
+    account = team.account(pool)
+    needs = f"needs {count(line.gpus, pool.name + ' GPU')}"
+    if miss.cause is Cause.BORROW_LIMIT and account.quota:
+        running = account.in_quota + account.borrowed + account.stuck
+        return (
+            f"team {team.name} runs {count(running, 'GPU')}, with a quota of {account.total} "
+            f"and a borrowLimit of {account.quota.borrow_limit}"
+        )
+    if miss.cause is Cause.CELLS:
+        most = max((cell.room for cell in account.cells.values()), default=0)
+        free = account.total - account.in_quota
+        return (
+            f"{needs}; team {team.name}'s own jobs leave {free} in its {quota_text(account)}, "
+            f"but at most {most} in one cell"
+        )
+    if unit.extra and not unit.job.gang.in_quota:
+        return "the gang itself is borrowing"
+    if len(line.pools) == 1 and line.gpus > account.total:
+        return f"{needs}, more than team {team.name}'s whole quota of {quota_text(account)}"
+    text = f"{needs}, but team {team.name} uses {account.in_quota} of its quota of {quota_text(account)}"
+    return text + (f"; its pods outside the queue hold {account.outside}" if account.outside else "")

@@ -1,0 +1,172 @@
+"""What the statuses of flavors, teams and reservations say. Read it after a cycle."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.model import Node
+from gpuyard.engine.plan import FlavorReport, QuotaReport, ReservationReport, TeamReport
+from gpuyard.engine.timeline import windows
+from gpuyard.engine.timeline.reservation_costs import gpus_in
+from gpuyard.engine.wording import count, level_text, some
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Outsider:
+    """The GPUs of one flavor that a pod outside the queue holds."""
+
+    pod: str
+    team: str
+    node: str
+    flavor: str
+    resource: str
+    gpus: int
+    in_quota: bool
+
+
+def outsiders(state: State) -> list[Outsider]:
+    found, used = [], Counter[Account]()
+    for seen in sorted(state.outside, key=lambda seen: seen.pod.name):
+        pod, members = seen.pod, seen.host.members if seen.host else {}
+        for resource, gpus in (entry for entry in seen.requests if entry[0] in members):
+            account = state.team(seen.payer).account(members[resource].pool)
+            used[account] += gpus
+            where = pod.node, account.pool.name, resource
+            found.append(Outsider(pod.name, seen.payer, *where, gpus, used[account] <= account.total))
+    return found
+
+
+def flavor_report(state: State, name: str) -> FlavorReport:
+    pool = state.pools[name]
+    capacity = sum(member.full for member in pool.members)
+    healthy = sum(_outside_maintenance(member, state.now) for member in pool.members if member.sound)
+    promised = sum(_promised(account) for account in pool.accounts.values())
+    used = sum(a.in_quota + a.borrowed + a.reserved + _uncovered(a) for a in pool.accounts.values())
+    problems = [f"{promised} GPUs are promised but only {capacity} exist"] if promised > capacity else []
+    problems += [f"short of {level_text(pool, level, n)}" for level, n in _deficits(pool).items()]
+    problems += _untileable(pool)
+    problems += [problem for account in pool.accounts.values() for problem in _unshaped(account)]
+    problems += [f"node {node.name} is out of use: {node.problem}" for node in _doubtful(state, pool)][:5]
+    short = max((n * pool.size[level] for level, n in _deficits(pool).items()), default=0)
+    short += sum(_damaged(account) + _promised(account) - account.total for account in pool.accounts.values())
+    nodes = [member.host.node for member in pool.members]
+    broken = tuple(f"node {node.name} takes no new work: {node.broken}" for node in nodes if node.broken)
+    suspects = tuple(state.suspects[node.name] for node in nodes if node.name in state.suspects)
+    counts = len(pool.members), capacity, healthy, promised, used, short
+    return FlavorReport(*counts, tuple(problems), broken, suspects)
+
+
+def _outside_maintenance(member: NodeInFlavor, now: float) -> int:
+    open_now = (c for c in member.host.claims if c.reservation and not c.team and c.start <= now)
+    return max(member.gpus - sum(gpus_in(claim, member.host, member.pool) for claim in open_now), 0)
+
+
+def _doubtful(state: State, pool: Pool) -> list[Node]:
+    return [
+        node for node in state.nodes.values() if node.problem and set(node.labels) >= set(pool.flavor.labels)
+    ]
+
+
+def _promised(account: Account) -> int:
+    return account.total + sum(shape * n for shape, n in account.unshaped if isinstance(shape, int))
+
+
+def _uncovered(account: Account) -> int:
+    return max(account.outside - account.total, 0)
+
+
+def _deficits(pool: Pool) -> dict[int, int]:
+    """The levels at which something is promised that the healthy hardware can't give."""
+    levels = [level for level in range(len(pool.levels)) if pool.unbound[level]]
+    return {level: min(-pool.slack(level), pool.unbound[level]) for level in levels if pool.slack(level) < 0}
+
+
+def _damaged(account: Account) -> int:
+    """GPUs of its bound cells that are on hardware which is out of use."""
+    pool, short = account.pool, 0
+    for cell in account.cells.values():
+        good = sum(member.gpus for member in cell.members if member.sound)
+        short += max(pool.size[cell.level] - good, 0)
+    return short
+
+
+def _untileable(pool: Pool) -> list[str]:
+    problems = []
+    node = pool.size[pool.node_level]
+    for wide, narrow in pairwise(pool.size[pool.node_level : -1]):
+        if wide % narrow:
+            problems.append(
+                f"cells of {narrow} GPUs don't divide {'the node' if wide == node else 'cells'} of {wide}"
+            )
+    for level in range(pool.guarded[0], pool.node_level + 1) if pool.guarded else ():
+        sizes = sorted(
+            {sum(member.full for member in domain.members) for domain in pool.domains[level].values()}
+        )
+        if len(sizes) > 1 and (level in pool.guarded or level == pool.node_level):
+            problems.append(
+                f"{pool.levels[level]}s are not uniform: "
+                f"they have {some([str(size) for size in sizes], 5)} GPUs, and a cell is {pool.size[level]}"
+            )
+    return problems
+
+
+def _unshaped(account: Account) -> list[str]:
+    pool, team = account.pool, account.team.name
+    levels = ", ".join(str(level) for level in pool.levels[: pool.node_level + 1])
+    return [
+        f"team {team}'s cells of {shape} GPUs don't fit {pool.name} nodes of {pool.size[pool.node_level]}"
+        if isinstance(shape, int)
+        else f"team {team}'s cells name the level {shape}, but {pool.name} has only {levels}"
+        for shape, _ in account.unshaped
+    ]
+
+
+def team_report(state: State, name: str) -> TeamReport:
+    team = state.team(name)
+    quotas, problems = [], []
+    for quota in team.spec.quotas:
+        pool = state.pools.get(quota.flavor)
+        if pool is None:
+            quotas.append(QuotaReport(quota.flavor, quota.gpus, 0, 0, quota.gpus))
+            problems.append(f"there is no flavor {quota.flavor}")
+            continue
+        account = team.account(pool)
+        lacking = {level: min(n, account.unbound(level)) for level, n in _deficits(pool).items()}
+        problems += [
+            f"{pool.name} is short of {level_text(pool, lv, n)} of its own" for lv, n in lacking.items() if n
+        ]
+        if damaged := _damaged(account):
+            problems.append(f"{count(damaged, 'GPU')} of its {pool.name} cells are out of use")
+        problems += _unshaped(account)
+        short = sum(n * pool.size[level] for level, n in lacking.items()) + damaged
+        short += _promised(account) - account.total
+        in_quota = account.in_quota + account.reserved
+        borrowed = account.borrowed + _uncovered(account)
+        quotas.append(QuotaReport(pool.name, _promised(account), in_quota, borrowed, short, account.outside))
+    gangs = [unit for unit in (*team.owners, *team.borrowers) if not unit.extra]
+    running = sum(unit.started for unit in gangs)
+    waiting = (
+        sum(len(line.units) for line in team.lines.values() if not line.head.extra) + len(gangs) - running
+    )
+    return TeamReport(tuple(quotas), running, waiting, tuple(problems))
+
+
+def reservation_report(state: State, name: str) -> ReservationReport:
+    verdict, claim = state.verdicts[name], state.claims.get(name)
+    if claim is None:
+        return verdict
+    units = (unit for unit in windows.intruders(claim) if unit.in_quota)
+    stuck = (u for u in units if not u.job.spec.portability or u.extra or state.now >= claim.due(u.job.spec))
+    blockers = sorted({unit.job.spec.name for unit in stuck})
+    if not blockers:
+        return verdict
+    message = f"{verdict.message}; in-quota work that can't be moved is in the way: {some(blockers, 10)}"
+    return replace(verdict, blockers=tuple(blockers), message=message)

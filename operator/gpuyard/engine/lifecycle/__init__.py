@@ -1,0 +1,1 @@
+"""How a run begins and ends, and what its pods say of it. Only `runs` changes a run."""

@@ -1,0 +1,106 @@
+"""Jobs whose pods another controller makes, replaces and judges.
+
+Their pods' fates seldom end the run: an empty spot is only unready, and waits for the next pod. The caller
+says when a spot is no longer needed (`State.release`), and when the run or the job is over (`requeue`,
+`finish`).
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster import seen_pods, suspects
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.lifecycle import blame, health, runs, setbacks
+from gpuyard.engine.lifecycle.health import Trouble
+from gpuyard.engine.model import Disruption, Pod, PodPhase
+from gpuyard.engine.placing import candidates
+from gpuyard.engine.record import Phase, Reason, Stop
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
+    """`ended` are the pods that have finished since the last look."""
+    outcome, recall, removed = job.outcome, job.recall, job.pod_removed
+    job.outcome = job.recall = None
+    job.pod_removed = False
+    if job.record.phase.finished:
+        return
+    if run := job.gang.run:
+        ended = [pod for pod in ended if pod.owner and pod.owner.serial == run.serial]
+        outside = (pod.disruption not in (None, Disruption.OWN_USE) for pod in ended)
+        if job.spec.counts_failures and job.gang.started and (removed or any(outside)):
+            runs.save(state, job, disrupted_at=state.now)
+        if recall and recall[0] == run.serial and not outcome:
+            _requeue(state, job, Stop(recall[1], recall[2], state.now), pods)
+        elif job.gang.started:
+            _note_ends(state, job, ended, pods)
+    if job.retry_asked:
+        job.retry_asked = job.retry_unplaced = False
+        state.changed[job.spec.uid] = None
+        if job.gang.started and job.first_failure:
+            _after_failure(state, job, job.first_failure, pods)
+    if outcome:
+        ending = (Phase.SUCCEEDED, Reason.COMPLETED) if outcome[0] else (Phase.FAILED, Reason.POD_FAILED)
+        setbacks.finish(state, job, *ending, outcome[1])
+
+
+def _note_ends(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
+    for pod in sorted(ended, key=lambda pod: pod.ended_at):
+        if pod.disruption is Disruption.OWN_USE and not job.spec.counts_failures:
+            setbacks.disrupted(state, job, health.disruption(job, pod))
+            return
+        if pod.phase is PodPhase.SUCCEEDED and not pod.disruption:
+            # Short pods that come in waves are never all Ready at once, so a success starts the clock anew.
+            suspects.note_success(state, pod.node)
+            runs.save(state, job, phase=Phase.RUNNING, reason=Reason.PODS_READY, unready_since=None)
+            setbacks.forget(state, job)
+            job.first_failure = None
+        elif job.first_failure is None and _failed_by_itself(pod):
+            job.first_failure = pod
+            suspects.note_failure(state, job, pod.node)
+    if ended and job.first_failure and job.spec.counts_failures:  # there may be no retry left
+        job.retry_unplaced = True
+    elif ended and job.first_failure:
+        _after_failure(state, job, job.first_failure, pods)
+
+
+def _failed_by_itself(pod: Pod) -> bool:
+    return pod.disruption in (None, Disruption.OWN_USE) and pod.refused_since is None
+
+
+def _after_failure(state: State, job: Job, failed: Pod, pods: health.Pods) -> None:
+    """Its replacement would get the same node. If no work is lost by it, the run is placed anew instead."""
+    assert job.gang.run is not None
+    alive = [
+        pod for key, pod in pods.items() if key[0] == job.gang.run.serial and not seen_pods.finished(pod)
+    ]
+    trouble = health.failure(job, failed)
+    if not alive and _room_elsewhere(state, job, failed.node):
+        setbacks.requeue(state, job, Stop(trouble.reason, trouble.message, state.now), 0, failed.node)
+
+
+def _room_elsewhere(state: State, job: Job, node: str) -> bool:
+    seat = next((seat for seat in job.gang.seats if seat.host.name == node), None)
+    if seat is None:
+        return False
+    pool = seat.member.pool if seat.member else None
+    hosts = candidates.accepting(state, seat.shape, pool) & ~seat.host.bit
+    return bool(hosts & pool.by_free.at_least(seat.gpus) if pool else hosts)
+
+
+def _requeue(state: State, job: Job, cause: Stop, pods: health.Pods) -> None:
+    if cause.reason is Reason.POD_FAILED:
+        failed = job.first_failure
+        message = cause.message + (f"; {health.failure(job, failed).message}" if failed else "")
+        blame.accuse(state, job, Trouble(cause.reason, message, ""), pods)
+    elif cause.reason is Reason.INVALID_SPEC:
+        n = job.record.refusals + 1
+        again = state.now + setbacks.backoff(*setbacks.REFUSAL_BACKOFF, n)
+        runs.stop(state, job.gang, cause, refusals=n, requeue_at=again)
+    elif cause.reason is Reason.SUSPENDED:
+        runs.stop(state, job.gang, cause, queued=(state.now, job.record.queued[1]))
+    else:
+        runs.stop(state, job.gang, cause)

@@ -1,0 +1,233 @@
+"""What happens to a job by itself: it gets ready, finishes, fails, times out, is suspended or requeued."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster import seen_pods, suspects
+from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.lifecycle import adopted, blame, elastic, health, readiness, runs, setbacks, time_limits
+from gpuyard.engine.lifecycle.health import Health
+from gpuyard.engine.model import Pod, PodPhase
+from gpuyard.engine.record import Phase, Reason, Stage, Stop
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+_TAKEN_AWAY = (Reason.NODE_LOST, Reason.POD_DELETED, Reason.POD_EVICTED)
+
+
+def ring_timers(state: State) -> None:
+    timers, now = state.timers, state.now
+    while timers and (timers[0][0] <= now or not _live(state, timers[0])):
+        at, uid = timer = heapq.heappop(timers)
+        if at <= now and _live(state, timer):
+            state.jobs[uid].wake_at = inf
+            state.stale_jobs[state.jobs[uid]] = None
+    if len(timers) > 2 * len(state.jobs) + 1000:
+        timers[:] = sorted(timer for timer in timers if _live(state, timer))
+    if now >= state.recount_at:
+        state.recount_at = inf
+        state.stale_pods.update(state.leaving | state.stuck | state.outside)
+    if now >= state.retry_at:
+        state.retry_at = inf
+        state.note_any_change()
+        for account in state.putting_off:
+            account.put_off.clear()
+    for account in state.putting_off:
+        if now >= account.put_off.due:
+            account.put_off.due = inf
+            account.team.freed = account.team.touched = state.tick()
+
+
+def _live(state: State, timer: tuple[float, str]) -> bool:
+    job = state.jobs.get(timer[1])
+    return job is not None and job.wake_at == timer[0]
+
+
+def advance(state: State) -> None:
+    seen_pods.recount(state)
+    while state.stale_jobs:
+        stale, state.stale_jobs = state.stale_jobs, {}
+        for job in stale:
+            if state.jobs.get(job.spec.uid) is job:
+                _advance(state, job)
+        seen_pods.recount(state)
+
+
+def _advance(state: State, job: Job) -> None:
+    ended = list(job.ended.values())
+    pods = health.pods_of(state, job)
+    if job.spec.adopted:
+        adopted.heed(state, job, ended, pods)
+    refusal, job.refusal = job.refusal, ""
+    if _outran_eviction(job, pods):
+        message = "all the pods that it needed succeeded before they could be evicted"
+        setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
+    elif job.gang.started:
+        _supervise(state, job, pods)
+    elif job.record.failure:
+        blame.judge(state, job, pods)
+    job.created.clear()
+    job.spare.clear()
+    if job.record.phase.finished:
+        job.wake_at = inf
+        return
+    if refusal and job.record.phase in (Phase.PENDING, Phase.ADMITTED, Phase.RUNNING):
+        setbacks.refused_by_api(state, job, refusal)
+    if job.spec.retry_token not in ("", job.record.retry_token):
+        setbacks.forgive(state, job)
+    if job.record.phase is Phase.DEACTIVATED:
+        return
+    if job.spec.suspend:
+        if job.record.phase is not Phase.SUSPENDED:
+            runs.stop(
+                state,
+                job.gang,
+                Stop(Reason.SUSPENDED, "spec.suspend is true", state.now),
+                phase=Phase.SUSPENDED,
+                expected_start=None,
+            )
+    elif job.gang.run is None:
+        _wait(state, job)
+    elif job.gang.started:
+        elastic.enlist(state, job)
+
+
+def _wait(state: State, job: Job) -> None:
+    if job.record.phase is not Phase.PENDING:
+        runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
+    if job.record.failure:
+        state.stale_jobs.update({job: None} if job.record.reason is None else {})
+        return
+    at = job.record.requeue_at
+    if at is not None and at > state.now:
+        if job.record.reason is None:
+            setbacks.remind(state, job, at)
+        state.wake(job, at)
+        return
+    if at is not None:
+        runs.save(
+            state, job, requeue_at=None, queued=min(job.record.queued, (state.now, job.record.queued[1]))
+        )
+    if job.spec.invalid or not job.gang.parts:
+        state.unexplained[job] = None
+    elif job.gang.line is None:
+        runs.join_queue(state, job.gang)
+    else:
+        job.team.touched = state.tick()
+
+
+def _supervise(state: State, job: Job, pods: health.Pods) -> None:
+    found: dict[Unit, Health] = {}
+    for unit in job.units():
+        if unit.run and unit.started:
+            if unit.run.stage is Stage.STARTING and unit.run.serial in job.created:
+                unit.run = replace(unit.run, stage=Stage.CREATED)
+                runs.save(state, job)
+            found[unit] = health.examine(state, unit, pods)
+    succeeded = [pod for one in found.values() for pod in one.succeeded]
+    _note_successes(state, job, succeeded + _late_extras(job, pods))
+    gang = found.pop(job.gang)
+    if job.spec.collective and found:
+        elastic.drop_latecomers(state, job, found, pods)
+    if not job.spec.adopted and _complete(job):
+        message = "all the pods that it needed succeeded"
+        setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
+    elif time_limits.run_out(state, job) or _end_for_trouble(state, job, gang, list(found.values()), pods):
+        return
+    elif readiness.in_time(state, job, gang):
+        for unit, one in found.items():
+            elastic.supervise(state, unit, one)
+        state.wake(job, gang.look_at)
+
+
+def _end_for_trouble(state: State, job: Job, gang: Health, extras: list[Health], pods: health.Pods) -> bool:
+    """Any trouble in the gang ends the attempt. Of a replica above the minimum, only a failure does."""
+    if gang.trouble and not gang.failed:
+        if gang.trouble.reason is Reason.POD_DELETED and readiness.overdue(state, job, gang):
+            return False
+        if gang.trouble.reason is Reason.POD_REFUSED and gang.trouble.by_kubelet:
+            suspects.note_failure(state, job, gang.trouble.node)
+        setbacks.disrupted(state, job, gang.trouble)
+        return True
+    everyone = [gang, *extras]
+    failures = [one.trouble for one in everyone if one.trouble and one.failed]
+    crashed = max((one.crashed for one in everyone if one.crashed), key=lambda pod: pod.crashes, default=None)
+    failure = min(failures, key=lambda one: one.at) if failures else blame.count_restarts(state, job, crashed)
+    if failure is None and gang.unreachable and job.first_failure:
+        failure = health.failure(job, job.first_failure)
+    if failure is None:
+        return False
+    taken = (one.trouble for one in extras if one.trouble and one.trouble.reason in _TAKEN_AWAY)
+    if excuse := next(taken, None):
+        setbacks.disrupted(state, job, excuse)
+    else:
+        blame.accuse(state, job, failure, pods)
+    return True
+
+
+def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) -> None:
+    if not succeeded:
+        return
+    lingering = any(seen.pod.outcome for seen in state.pods_of.get(job.spec.uid, ()))
+    done = job.record.succeeded.union(succeeded)
+    runs.save(state, job, succeeded=done)
+    for unit in job.units():
+        for seat in [seat for seat in unit.seats if (seat.task, seat.replica) in done]:
+            state.journal.vacate(seat)
+            if not job.spec.adopted:
+                suspects.note_success(state, seat.host.name)
+            state.note_freed(job.team, seat.in_quota)
+    state.journal.commit()
+    state.stale_pods.update(state.pods_of.get(job.spec.uid, {}) if lingering else {})
+
+
+def _complete(job: Job) -> bool:
+    """Whether the deciding tasks' replicas have all succeeded; in a collective job, all that ran."""
+    pods = [
+        (spot.task, spot.replica)
+        for unit in job.units()
+        if unit.run and unit.started
+        for spot in unit.run.spots
+    ]
+    if not job.spec.collective:
+        pods += [(task.name, n) for task in job.spec.tasks for n in range(task.min_replicas, task.replicas)]
+    deciding = [pod for pod in pods if pod[0] in job.spec.success_tasks] or pods
+    return job.record.succeeded.issuperset(deciding)
+
+
+def _ran_to_its_end(pod: Pod) -> bool:
+    return pod.phase is PodPhase.SUCCEEDED and pod.deleted_by is None and not pod.disruption
+
+
+def _late_extras(job: Job, pods: health.Pods) -> list[tuple[str, int]]:
+    """This attempt's replicas above the minimum that succeeded, even if their eviction was under way."""
+    gang = job.gang.run
+    if gang is None or gang.serial == job.record.serial or job.spec.adopted:
+        return []
+    done = (key[1:] for key, pod in pods.items() if key[0] > gang.serial and _ran_to_its_end(pod))
+    return [replica for replica in done if replica not in job.record.succeeded]
+
+
+def _outran_eviction(job: Job, pods: health.Pods) -> bool:
+    """Whether a gang that was to be evicted or moved did all its work before it was told to stop."""
+    spec, stop = job.spec, job.record.stop
+    evicted = stop and stop.reason in (Reason.PREEMPTED, Reason.MOVED)
+    if not evicted or spec.adopted or job.record.phase.finished:
+        return False
+    current = job.gang.run.serial if job.gang.run else inf
+    done = {key for key, pod in pods.items() if key[0] < current and _ran_to_its_end(pod)}
+    if not done:
+        return False
+    tasks = [task for task in spec.tasks if task.name in spec.success_tasks] or spec.tasks
+    gang = [(task.name, n) for task in tasks for n in range(task.min_replicas)]
+    extras = {(task.name, n) for task in tasks for n in range(task.min_replicas, task.replicas)}
+    return (
+        bool(gang)
+        and (spec.collective or extras <= {key[1:] for key in done})
+        and any(all((serial, *pod) in done for pod in gang) for serial in {key[0] for key in done})
+    )

@@ -1,0 +1,196 @@
+"""Turning a kept what-if into records and decisions: the only code that begins, changes or ends a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from gpuyard.engine.cluster import seen_pods
+from gpuyard.engine.cluster.jobs import Job, Seat, Unit
+from gpuyard.engine.plan import Action, Decision
+from gpuyard.engine.record import Entitlement, Phase, Reason, Run, Spot, Stage, Stop
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def enact(
+    state: State, why: str = "", by: Unit | None = None, reservation: str = "", to_borrowers: str = ""
+) -> None:
+    """Keep the current what-if. `why` is told to whoever is stopped, moved or demoted by it.
+
+    Those who were borrowing already are told `to_borrowers` instead, if that is given.
+    """
+    before = state.journal.before()
+    state.journal.commit()
+    uid, name = (by.job.spec.uid, by.job.spec.name) if by else ("", reservation)
+    for unit in sorted(before, key=lambda unit: (unit.run is not None, unit.extra)):
+        old, run = before[unit], unit.run
+        told = to_borrowers if to_borrowers and old and not old[0].in_quota else why
+        if run is None:
+            if unit.seats:
+                _claim(state, unit)
+        elif not unit.seats or (
+            not unit.started and not unit.in_quota and run.entitlement is Entitlement.IN_QUOTA
+        ):
+            stop(state, unit, Stop(Reason.PREEMPTED, told, state.now, name), Action.EVICT, uid)
+        elif _places(old) != _places(list(unit.seats)):
+            seats = state.journal.lift(unit)
+            stop(state, unit, Stop(Reason.MOVED, told, state.now, name), Action.MOVE, uid)
+            for seat in seats:
+                state.journal.occupy(seat)
+            state.journal.commit()
+            _claim(state, unit)
+        else:
+            _keep_numbers(old, unit)
+            recharged(state, unit, why, uid)
+    state.placed = state.tick()
+    seen_pods.recount(state)
+
+
+def _places(seats: list[Seat]) -> Counter[tuple[str, str, tuple[str, ...]]]:
+    return Counter((seat.task, seat.host.name, seat.devices) for seat in seats)
+
+
+def moved(old: list[Seat], unit: Unit) -> bool:
+    return bool(unit.seats) and _places(old) != _places(list(unit.seats))
+
+
+def _keep_numbers(old: list[Seat], unit: Unit) -> None:
+    numbers: dict[tuple[str, str, tuple[str, ...]], list[int]] = {}
+    for seat in old:
+        numbers.setdefault((seat.task, seat.host.name, seat.devices), []).append(seat.replica)
+    if any(seat.replica < 0 for seat in unit.seats):
+        for seat in unit.seats:
+            seat.replica = numbers[seat.task, seat.host.name, seat.devices].pop()
+
+
+def _entitlement(unit: Unit) -> Entitlement:
+    return Entitlement.IN_QUOTA if unit.in_quota else Entitlement.BORROWED
+
+
+def _claim(state: State, unit: Unit) -> None:
+    """Record a new placement, with neighbouring replica numbers on neighbouring nodes."""
+    job = unit.job
+    numbers: Counter[str] = Counter()
+    spots = []
+    for seat in sorted(unit.seats, key=lambda seat: (seat.task, seat.host.index)):
+        seat.replica = numbers[seat.task] if unit.replica is None else unit.replica
+        numbers[seat.task] += 1
+        spots.append(seat.spot(_named_flavor(state, seat)))
+    leave_queue(state, unit)
+    serial = job.record.serial + 1
+    unit.run = Run(serial, _entitlement(unit), Stage.CLAIMED, state.now, tuple(spots), unit.extra)
+    save(state, job, serial=serial, team=job.team.name, expected_start=None, held=())
+    join_queue(state, unit)
+    state.claimed[unit] = None
+    state.plan.decisions.append(Decision(Action.CLAIM, job.spec.uid, unit.run))
+
+
+def _named_flavor(state: State, seat: Seat) -> str:
+    """A pod without GPUs has a flavor, and so its tolerations, only if its task asks for one."""
+    pools = (state.pools.get(name) for name in seat.shape.task.flavors)
+    return next((pool.name for pool in pools if pool and pool.mask & seat.host.bit), "")
+
+
+def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
+    """Record what a unit that stayed where it is is now charged to."""
+    run, job = unit.run, unit.job
+    assert run is not None
+    seats = {(seat.task, seat.replica): seat for seat in unit.seats}
+
+    def current(spot: Spot) -> Spot:
+        seat = seats.get((spot.task, spot.replica))
+        if seat is None:
+            return spot if unit.in_quota else replace(spot, charge="")
+        return seat.spot("" if seat.gpus else spot.flavor)
+
+    new = replace(run, entitlement=_entitlement(unit), spots=tuple(map(current, run.spots)))
+    if new == run:
+        return
+    job.team.delist(unit)
+    unit.run = new
+    join_queue(state, unit)
+    save(state, job)
+    state.note_freed(job.team, in_quota=run.entitlement is Entitlement.IN_QUOTA)
+    if new.entitlement is not run.entitlement:
+        action, message = (
+            (Action.PROMOTE, "its team's quota covers it") if unit.in_quota else (Action.DEMOTE, why)
+        )
+        state.plan.decisions.append(Decision(action, job.spec.uid, new, message=message, by=by))
+
+
+def stop(
+    state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "", **fields: Any
+) -> None:
+    """End a run and put the unit back in line, unless `fields` of the record say otherwise."""
+    job, had_pods, borrowed = unit.job, unit.started, set[int]()
+    for other in [unit] if unit.extra else list(job.units()):
+        leave_queue(state, other)
+        state.journal.lift(other)
+        if run := other.run:
+            done = action if other.started else Action.RELEASE
+            done = Action.EVICT if other is not unit and done is Action.MOVE else done
+            state.plan.decisions.append(Decision(done, job.spec.uid, run, cause.reason, cause.message, by))
+            state.note_freed(job.team, in_quota=run.entitlement is Entitlement.IN_QUOTA)
+            state.claimed.pop(other, None)
+            if run.entitlement is Entitlement.BORROWED:
+                borrowed.add(run.serial)
+            other.run = other.ready_until = None
+            other.tried = -1
+    state.journal.commit()
+    for seen in state.pods_of.get(job.spec.uid, ()):
+        state.stale_pods[seen] = None
+        seen.borrowed |= seen.pod.owner is not None and seen.pod.owner.serial in borrowed
+    if unit.extra:
+        if had_pods and action is Action.EVICT:
+            job.notes["lost"] = f"{unit.parts[0][0]}-{unit.replica} was evicted: {cause.message}"
+        save(state, job)
+        state.stale_jobs[job] = None
+        return
+    job.extras.clear()
+    job.notes.clear()
+    state.extending.pop(job, None)
+    ended: dict[str, Any] = {
+        "phase": Phase.PENDING,
+        "reason": cause.reason,
+        "message": cause.message,
+        "unready_since": None,
+    }
+    ended |= {"succeeded": frozenset(), "time_limit": None, "stop": cause if had_pods else job.record.stop}
+    save(state, job, **(ended | fields))
+    state.stale_jobs[job] = None
+
+
+def save(state: State, job: Job, **fields: Any) -> None:
+    job.update(**fields)
+    state.changed[job.spec.uid] = None
+
+
+def join_queue(state: State, unit: Unit) -> None:
+    job = unit.job
+    if unit.run is None:
+        if not unit.extra:
+            job.team = state.team(job.spec.team)
+        state.unexplained[job] = None
+    job.team.enlist(unit)
+    hold = job.team.hold
+    takes = hold and unit.run and (unit.in_quota or job.team.limits) and unit.order < hold.unit.order
+    if hold and takes and state.now < hold.start < unit.end(state.now):
+        hold.stamp = -1  # Whoever is ahead may take what is held, so the start must be worked out again.
+    if hold and unit.run and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user:
+        job.team.freed = state.tick()  # The holder's person may be at a limit now, and then holds nothing.
+    job.team.touched = state.tick()
+
+
+def leave_queue(state: State, unit: Unit) -> None:
+    team = unit.job.team
+    team.delist(unit)
+    if team.first is unit:
+        team.first = None
+        team.touched = state.tick()
+    if team.hold and team.hold.unit is unit:
+        team.hold.lift()
+        team.hold = state.restated[unit.job] = None
+        state.note_freed(team, in_quota=True)

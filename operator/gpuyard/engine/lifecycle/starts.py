@@ -1,0 +1,157 @@
+"""Runs whose room is claimed: started once it is really empty, or planned again if it never will be."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.seen_pods import Role, SeenPod
+from gpuyard.engine.lifecycle import runs, time_limits
+from gpuyard.engine.placing import candidates, caps, devices
+from gpuyard.engine.plan import Action, Decision
+from gpuyard.engine.record import Phase, Reason, Run, Stage, Stop
+from gpuyard.engine.wording import admitted_message, count, some
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def drop_hopeless(state: State) -> None:
+    for unit in reversed(list(state.claimed)):
+        if unit.run and not _achievable(state, unit):
+            _replan(state, unit)
+
+
+def _replan(state: State, unit: Unit) -> None:
+    runs.stop(
+        state, unit, Stop(Reason.WAITING_FOR_NODES, "the room held for it is no longer to be had", state.now)
+    )
+
+
+def _achievable(state: State, unit: Unit) -> bool:
+    job = unit.job
+    assert unit.run is not None
+    if job.spec.invalid or len(unit.seats) != sum(pods for _, pods in unit.parts):
+        return False
+    if not unit.extra and job.spec.team != job.team.name:
+        return False
+    flavors = {(spot.task, spot.replica): spot.flavor for spot in unit.run.spots}
+    for seat in unit.seats:
+        pool, host = state.pools.get(flavors[seat.task, seat.replica]), seat.host
+        if seat.shape is not job.shapes.get(seat.task) or (
+            seat.gpus and not (seat.account and seat.account.quota)
+        ):
+            return False
+        if not candidates.accepting(state, seat.shape, pool) & host.bit:
+            return False
+        if any(host.free[name] < 0 for name, _ in seat.requests):
+            return False
+        if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
+            return False
+    return not caps.beyond(unit)
+
+
+def start_ready(state: State) -> None:
+    for unit in list(state.claimed):
+        job = unit.job
+        if not unit.run:
+            continue
+        if blockers := _blockers(state, unit):
+            _hurry(state, unit, blockers)
+            names = sorted(seen.pod.name for seen in blockers)
+            message = f"its place is held for the exit of {count(len(names), 'pod')}: {some(names)}"
+            if not unit.extra and (
+                job.record.reason is not Reason.WAITING_FOR_VICTIMS or not job.record.message
+            ):
+                runs.save(state, job, reason=Reason.WAITING_FOR_VICTIMS, message=message)
+        elif not unit.extra and _overruns(state, unit):
+            _replan(state, unit)
+        else:
+            _start(state, unit)
+
+
+def _hurry(state: State, unit: Unit, blockers: list[SeenPod]) -> None:
+    """Bound the grace of borrowers, and of whatever keeps another team, or person, from its own share."""
+    assert unit.run is not None
+    spec, by = unit.job.spec, unit.run.since + state.settings.max_borrower_grace
+    for seen in blockers:
+        own = seen.pod.owner is not None and seen.pod.owner.job == spec.uid
+        stranger = seen.team_name != spec.team or (bool(spec.user_limits) and seen.user != spec.user)
+        if by < seen.cut_at and not own and (seen.borrowed or (unit.in_quota and stranger)):
+            seen.cut_at = by
+            state.recount_at = min(state.recount_at, by + state.settings.stuck_margin)
+            state.plan.hurry.append(seen.pod.name)
+
+
+def _overruns(state: State, unit: Unit) -> bool:
+    """A run that starts later than it was placed also ends later, which a hold or reservation may forbid."""
+    end = unit.end(state.now)
+    if all(seat.end == end for seat in unit.seats):
+        return False
+    if time_limits.retime(state, unit.job, end, check=True):
+        return True
+    team = unit.job.team
+    if (hold := team.hold) and unit.order < hold.unit.order and state.now < hold.start < end:
+        hold.stamp, team.touched = -1, state.tick()  # It is ahead of the holder, whose start it may delay.
+    return False
+
+
+def _blockers(state: State, unit: Unit) -> list[SeenPod]:
+    """The leaving pods that it has to wait for: its own earlier ones, or those whose room it takes."""
+    if not state.leaving:
+        return []
+    job = unit.job
+    own = [seen for seen in state.pods_of.get(job.spec.uid, ()) if seen.role is Role.LEAVING]
+    if unit.extra:
+        mine = (unit.parts[0][0], unit.replica)
+        own = [r for r in own if r.pod.owner and (r.pod.owner.task, r.pod.owner.replica) == mine]
+    hosts: dict[Host, list[Seat]] = {}
+    for seat in unit.seats:
+        if seat.host.leaving:
+            hosts.setdefault(seat.host, []).append(seat)
+    found = [seen for host, seats in hosts.items() if not _empty(host, seats) for seen in host.leaving]
+    if not found and job.team.leaving and caps.beyond_for_now(state, unit):
+        found = list(job.team.leaving)
+    return list(dict.fromkeys([*found, *own]))
+
+
+def _empty(host: Host, seats: list[Seat]) -> bool:
+    room = host.empty_now()
+    for seat in seats:
+        if not room.fits(seat.requests):
+            return False
+        room.add(seat.requests, -1)
+    for member in host.members.values():
+        uuids = tuple(uuid for seat in seats if seat.member is member for uuid in seat.devices)
+        if uuids and devices.oversubscribed(member, uuids, now=True):
+            return False
+    return True
+
+
+def _start(state: State, unit: Unit) -> None:
+    job, old = unit.job, unit.run
+    assert old is not None
+    unit.run = Run(old.serial, old.entitlement, Stage.STARTING, state.now, old.spots, old.extra)
+    del state.claimed[unit]
+    spec = job.spec
+    fields: dict[str, object] = {}
+    if not unit.extra:
+        job.vetted_until = float("-inf")
+        fields = {"phase": Phase.ADMITTED, "reason": Reason.ADMITTED, "attempt": job.record.attempt + 1}
+        fields |= {"time_limit": spec.time_limit, "restarts": 0}
+        job.first_failure, job.ready_by = None, 0
+        state.wake(job, state.now + min(spec.readiness.timeout, spec.time_limit or float("inf")))
+        if any(task.replicas > task.min_replicas for task in spec.tasks):
+            state.stale_jobs[job] = None
+    runs.save(state, job, **fields)
+    if (first := job.team.first) and first.job.record.expected_start is not None and unit.in_quota:
+        state.restated[first.job] = None
+    if unit.extra:
+        state.restated[job] = None
+        state.wake(job, state.now + spec.readiness.timeout)
+    else:
+        job.update(message=admitted_message(job))
+    state.plan.decisions.append(
+        Decision(Action.START, spec.uid, unit.run, Reason.ADMITTED, job.record.message)
+    )

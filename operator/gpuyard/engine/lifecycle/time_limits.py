@@ -1,0 +1,105 @@
+"""Ending a job at its time limit, and granting a changed one where no hold or reservation suffers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.lifecycle import runs, setbacks
+from gpuyard.engine.placing import caps, seating
+from gpuyard.engine.placing.request import Request
+from gpuyard.engine.record import Phase, Reason
+from gpuyard.engine.wording import admitted_message, claim_text, duration
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+class _Extension(Request):
+    """More time for a running job, whose place in the queue is spent: every hold binds it."""
+
+    def meets(self, claim: Claim) -> bool:
+        return claim.start < self.end and self.start < claim.end
+
+
+def run_out(state: State, job: Job) -> bool:
+    """End the job if its time is up, and say whether it was.
+
+    A longer limit is judged later in the cycle, when the holds that a restart has lost are laid again.
+    """
+    wanted, granted = job.spec.time_limit, job.record.time_limit
+    longer = granted is not None and (wanted is None or wanted > granted)
+    if longer and not job.spec.invalid:
+        state.extending[job] = None
+        state.tick()
+        return False
+    if wanted != granted and not longer and not job.spec.inherits_time_limit:
+        _grant(state, job, check=False)
+    state.extending.pop(job, None)
+    job.notes["limit"] = ""
+    return _expire(state, job)
+
+
+def retry_extensions(state: State) -> None:
+    undecided = state.vetting or any(frame.in_quota for frame in state.asked.values())
+    for job in list(state.extending):
+        granted = job.record.time_limit
+        assert granted is not None
+        if not undecided or state.now >= _deadline(job):
+            claim = _grant(state, job, check=True)
+            if claim is None:
+                continue
+            job.notes["limit"] = f"its time limit stays at {duration(granted)}: {claim_text(claim)}"
+        if not _expire(state, job) and (message := admitted_message(job)) != job.record.message:
+            runs.save(state, job, message=message)
+
+
+def _deadline(job: Job) -> float:
+    assert job.gang.run is not None
+    return inf if job.record.time_limit is None else job.gang.run.since + job.record.time_limit
+
+
+def _expire(state: State, job: Job) -> bool:
+    if state.now < _deadline(job):
+        state.wake(job, _deadline(job))
+        return False
+    refused = "".join(f"; {note}" for note in (job.notes.get("limit"), job.spec.invalid) if note)
+    message = f"it reached its time limit of {duration(job.record.time_limit or 0)}{refused}"
+    setbacks.finish(state, job, Phase.FAILED, Reason.TIME_LIMIT, message)
+    return True
+
+
+def _grant(state: State, job: Job, check: bool) -> Claim | None:
+    assert job.gang.run is not None
+    wanted = job.spec.time_limit
+    end = job.end_from(job.gang.run.since, wanted)
+    if claim := caps.outstays(state, job, end) or retime(state, job, end, check, _Extension):
+        return claim
+    state.extending.pop(job, None)
+    runs.save(state, job, time_limit=wanted)
+    state.note_freed(job.team, in_quota=True)
+    state.stale_jobs[job] = None
+    return None
+
+
+def retime(state: State, job: Job, end: float, check: bool, kind: type[Request] = Request) -> Claim | None:
+    """Give the job's seats another end; with `check`, unless a claim forbids it, which is then returned."""
+    journal = state.journal
+    with journal.trial():
+        for unit in job.units():
+            request = kind(unit, unit.in_quota, state.now, end)
+            for old in journal.lift(unit):
+                seat, account = replace(old, end=end), old.account
+                covered = True
+                if check and seat.cell:
+                    covered = request.affords(seat.cell.account, seat.cell.level, 1, seat.cell.key)
+                elif check and seat.in_quota and account and not seat.claim:
+                    covered = request.affords(account, account.pool.count_level, seat.gpus)
+                journal.occupy(seat)
+                if check and not (covered and seating.respects_claims(request, seat)) and request.claim:
+                    return request.claim
+        journal.commit()
+    return None

@@ -1,0 +1,1 @@
+"""Finding seats for one unit in the what-if. Nothing here changes a record."""

@@ -1,0 +1,160 @@
+"""In what order hosts and topology domains are tried for a task's pods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.cells import Domain, Pool
+from gpuyard.engine.cluster.hosts import Classes, hosts_in, mask_of
+from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.matching import selects, untolerated
+from gpuyard.engine.placing import charging
+from gpuyard.engine.placing.request import Part, Request
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+DOMAINS_SEEN = 32
+"""How many domains are compared where closeness is only a wish."""
+
+
+def accepting(state: State, shape: Shape, pool: Pool | None) -> int:
+    """The healthy hosts whose labels and taints suit the pod."""
+    if shape.stamp != state.nodes_changed:
+        shape.masks.clear()
+        shape.stamp = state.nodes_changed
+    name = pool.name if pool else ""
+    mask = shape.masks.get(name)
+    if mask is None:
+        mask = selected(state, shape, pool) & state.healthy
+        tolerations = shape.task.tolerations + (pool.flavor.tolerations if pool else ())
+        for taints, hosts in state.tainted.items():
+            if untolerated(taints, tolerations):
+                mask &= ~hosts
+        shape.masks[name] = mask
+    return mask
+
+
+def selected(state: State, shape: Shape, pool: Pool | None) -> int:
+    mask = pool.mask if pool else (1 << len(state.hosts)) - 1
+    if terms := shape.task.affinity:
+        hosts = hosts_in(state.hosts, mask)
+        return mask_of(host for host in hosts if any(selects(term, host.labels) for term in terms))
+    return mask
+
+
+def room_classes(request: Request, pool: Pool) -> Classes:
+    """Hosts by how many GPUs the request could have there at best."""
+    if request.rule is None:
+        return pool.by_free
+    return pool.by_size if request.rule.moves_owners else pool.by_unowned
+
+
+def payable(request: Request, part: Part, source: int) -> int:
+    """Where the team has that kind of quota left: anywhere (-1), nowhere, or only where its claims are."""
+    if source < 0 or part.pool is None:
+        return -1
+    account = request.unit.job.team.account(part.pool)
+    if source == part.pool.count_level:
+        return -1 if request.affords(account, source, part.shape.gpus) else 0
+    if request.affords(account, source, 1):
+        return -1
+    return mask_of(host for claim in account.claims for host in claim.shares)
+
+
+def _reach(state: State, request: Request, part: Part, source: int) -> int:
+    hosts = charging.reach(state, request, part, source)
+    return hosts and hosts & payable(request, part, source)
+
+
+def usable(state: State, request: Request, part: Part, within: int) -> int:
+    """The hosts of `within` on which some source might pay for the pod."""
+    if not request.in_quota or (request.rule and request.rule.moves_owners):
+        return within
+    hosts = 0
+    for source in charging.sources(state, request, part):
+        hosts |= _reach(state, request, part, source)
+    return hosts & within
+
+
+def tiers(state: State, request: Request, part: Part, source: int, within: int, wanted: int) -> Iterator[int]:
+    """Sets of equally good hosts, best first, for `wanted` more pods paid for by the source."""
+    pool, gpus = part.pool, part.shape.gpus
+    if not (request.rule and request.rule.moves_owners):
+        within &= _reach(state, request, part, source)
+    if not within:
+        return
+    if pool is None or not gpus:
+        yield within & ~state.with_gpus
+        yield within & state.with_gpus
+        return
+    within &= room_classes(request, pool).at_least(gpus)
+    binds = request.in_quota and 0 <= source <= pool.node_level
+    if request.rule or binds:
+        sizes = sorted(pool.by_free, reverse=True)
+    else:
+        fit = (size for size in pool.by_free if size >= gpus)
+        sizes = sorted(fit, key=lambda size: (-min(size // gpus, wanted), size))
+    for area in _emptiest(state, pool, source, within) if binds else (within,):
+        for size in sizes:
+            if hosts := area & pool.by_free.get(size, 0):
+                area ^= hosts
+                yield from _broken_first(pool, hosts)
+        if request.rule:
+            yield from _broken_first(pool, area)
+
+
+def _emptiest(state: State, pool: Pool, level: int, within: int) -> Iterator[int]:
+    """Where to bind a new cell: whole hardware before damaged, and the fewest borrowers first."""
+    whole = within & pool.whole_mask[level]
+    if level < pool.node_level:
+        found = [
+            domain
+            for domain, _ in zip(domains_in(state, pool, level, whole), range(DOMAINS_SEEN), strict=False)
+        ]
+        for domain in sorted(found, key=lambda domain: -pool.by_free.pods(1, domain.mask)):
+            yield whole & domain.mask
+            whole &= ~domain.mask
+    yield whole
+    yield within & ~pool.whole_mask[level]
+
+
+def _broken_first(pool: Pool, hosts: int) -> Iterator[int]:
+    """Use up what is already split before splitting a whole node, and that before a whole rack."""
+    for whole in reversed(pool.whole_mask):
+        if not hosts:
+            return
+        if broken := hosts & ~whole:
+            yield broken
+            hosts ^= broken
+    if hosts:
+        yield hosts
+
+
+def domains_in(state: State, pool: Pool, level: int, hosts: int) -> Iterator[Domain]:
+    hosts &= pool.mask
+    while hosts:
+        host = state.hosts[(hosts & -hosts).bit_length() - 1]
+        domain = host.members[pool.resource].domains[level]
+        hosts &= ~(domain.mask if domain else host.bit)
+        if domain:
+            yield domain
+
+
+def ranked_domains(
+    state: State, request: Request, part: Part, level: int, within: int, wanted: int, every: bool = False
+) -> list[tuple[Domain, int]]:
+    """Domains with how many pods each could take: the tightest that takes all first, then the largest."""
+    pool, gpus = part.pool, part.shape.gpus
+    assert pool is not None
+    classes = room_classes(request, pool)
+    within = usable(state, request, part, within) & classes.at_least(gpus)
+    found: list[tuple[Domain, int]] = []
+    for domain in domains_in(state, pool, level, within):
+        found.append((domain, classes.pods(gpus, domain.mask & within)))
+        if not every and len(found) >= DOMAINS_SEEN:
+            break
+    if request.rule:
+        return sorted(found, key=lambda entry: -pool.by_free.pods(1, entry[0].mask))
+    return sorted(found, key=lambda entry: (entry[1] < wanted, abs(entry[1] - wanted)))

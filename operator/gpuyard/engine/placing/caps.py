@@ -1,0 +1,106 @@
+"""Caps that hold whatever the hardware: a team's limits, its borrow limits and each person's limits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.claims import Claim, Hold
+from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def over_cap(state: State, unit: Unit) -> Miss | None:
+    """The limit of its person or its team that a waiting unit would pass."""
+    spec, team = unit.job.spec, unit.job.team
+    if spec.user_limits:
+        used, demand = team.people.get(spec.user, Counter()), unit.demand(personal=True)
+        for name, limit in spec.user_limits:
+            if demand.get(name) and used[name] + demand[name] > limit:
+                return Miss(Cause.PERSON, resource=name)
+    if team.limits:
+        demand = unit.demand()
+        for name, limit in team.limits.items():
+            if demand.get(name) and team.used[name] + demand[name] > limit:
+                return Miss(Cause.LIMIT, resource=name)
+    return _held(state, unit) if team.limits or spec.user_limits else None
+
+
+def _held(state: State, unit: Unit) -> Miss | None:
+    """A hold keeps room under limits too. Borrowers are no exception: none is evicted for it."""
+    team, spec = unit.job.team, unit.job.spec
+    hold = team.hold
+    if hold is None or not hold.claims or unit.order <= hold.unit.order:
+        return None
+    holder, held = hold.unit, Miss(Cause.CLAIM, claim=hold.claims[0])
+    if spec.user_limits and spec.user == holder.job.spec.user:
+        # Not even briefly: a job whose person is at the limit holds nothing.
+        person = Counter(holder.demand(personal=True)) + team.people.get(spec.user, Counter())
+        if _passes(person, unit.demand(personal=True), dict(holder.job.spec.user_limits)):
+            return held
+    if not team.limits or unit.end(state.now) <= hold.start:
+        return None
+    return held if _passes(_used_at_start(state, hold), unit.demand(), team.limits) else None
+
+
+def outstays(state: State, job: Job, end: float) -> Claim | None:
+    """The hold whose room under the team's limits a running job would take by ending only then."""
+    hold, limits = job.team.hold, job.team.limits
+    if not (hold and hold.claims and limits and job.gang.end(state.now) <= hold.start < end):
+        return None
+    demand = sum((Counter(unit.demand()) for unit in job.units() if unit.run), Counter[str]())
+    return hold.claims[0] if _passes(_used_at_start(state, hold), demand, limits) else None
+
+
+def _used_at_start(state: State, hold: Hold) -> Counter[str]:
+    team = hold.unit.job.team
+    used = team.used + Counter(hold.unit.demand())
+    for other in (*team.owners, *team.borrowers):
+        for seat in other.seats if other.end(state.now) <= hold.start else ():
+            used.subtract(dict(seat.requests))
+    return used
+
+
+def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) -> bool:
+    return any(demand.get(name) and used[name] + demand[name] > limit for name, limit in limits.items())
+
+
+def beyond(unit: Unit) -> bool:
+    """Whether a seated unit is over a cap, so that it could not be admitted where it is."""
+    job, team = unit.job, unit.job.team
+    if any(seat.account and not seat.claim and seat.account.headroom < 0 for seat in unit.seats):
+        return True
+    capped = team.limits or job.spec.user_limits
+    return bool(capped) and _over(unit, team.used, team.people.get(job.spec.user, Counter()))
+
+
+def beyond_for_now(state: State, unit: Unit) -> bool:
+    """Whether a claimed unit would be over a cap if it started beside its team's pods that are leaving."""
+    job, team = unit.job, unit.job.team
+    used, person = Counter(team.used), Counter(team.people.get(job.spec.user, {}))
+    headroom = {seat.account: seat.account.headroom for seat in unit.seats if seat.account and not seat.claim}
+    for seen in team.leaving:
+        used.update(dict(seen.requests))
+        if seen.user == job.spec.user:
+            person.update(dict(seen.personal))
+        if seen.account in headroom:
+            headroom[seen.account] -= seen.gpus
+    for other in state.claimed:
+        if other is not unit and other.job.team is team:
+            used.subtract(other.demand())
+            if other.job.spec.user == job.spec.user:
+                person.subtract(other.demand(personal=True))
+            for seat in other.seats:
+                if seat.account in headroom and not seat.claim:
+                    headroom[seat.account] += seat.gpus
+    return any(room < 0 for room in headroom.values()) or _over(unit, used, person)
+
+
+def _over(unit: Unit, used: Counter[str], person: Counter[str]) -> bool:
+    demand, personal = unit.demand(), unit.demand(personal=True)
+    return any(
+        demand.get(name) and used[name] > limit for name, limit in unit.job.team.limits.items()
+    ) or any(personal.get(name) and person[name] > limit for name, limit in unit.job.spec.user_limits)

@@ -1,0 +1,155 @@
+"""What can pay for an in-quota pod: a reservation, a bound cell, an unbound cell, the plain count.
+
+A source is one of those, in that order of preference: a level of the pool, or one of the constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
+from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.placing.request import Part, Request
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+RESERVED = -1
+BOUND = -2
+NOTHING = -3
+"""For a borrower, and for a pod that no flavor counts."""
+
+Charge = tuple[Cell | None, Claim | None]
+
+
+def reservations_for(state: State, request: Request, shape: Shape) -> list[Claim]:
+    """The open reservations that such a pod may run in."""
+    spec, named = request.unit.job.spec, shape.task.reservation
+    return [c for c in state.claims.values() if c.start <= request.start < c.end and c.serves(spec, named)]
+
+
+def sources(state: State, request: Request, part: Part, runs_on: Host | None = None) -> list[int]:
+    """A pod that `runs_on` a host which its reservation has given up is paid for like any other."""
+    if not request.in_quota:
+        return [NOTHING]
+    found = []
+    if state.claims and (claims := reservations_for(state, request, part.shape)):
+        found.append(RESERVED)
+        if part.shape.task.reservation and (runs_on is None or claims[0].mask & runs_on.bit):
+            return found
+    job = request.unit.job
+    if part.pool is None or not part.shape.gpus:
+        rides = not part.shape.gpus and any(shape.gpus for shape in job.shapes.values())
+        return [*found, BOUND, NOTHING] if rides else [*found, NOTHING]
+    pool, account = part.pool, job.team.account(part.pool)
+    levels = [lv for lv in pool.guarded if account.promised[lv] and pool.size[lv] >= part.shape.gpus]
+    if levels:
+        found.append(BOUND)
+    if not request.bound_only:
+        found.extend(levels if request.wide_first else reversed(levels))
+        if account.promised[-1]:
+            found.append(pool.count_level)
+    return found
+
+
+def reach(state: State, request: Request, part: Part, source: int) -> int:
+    """The hosts where the source might pay for the pod; `charges` has the last word."""
+    team, hosts = request.unit.job.team, 0
+    if source == RESERVED:
+        for claim in reservations_for(state, request, part.shape):
+            hosts |= claim.mask
+        return hosts
+    if source == NOTHING:
+        return ~state.journal.in_cells if request.in_quota else -1
+    if part.pool is None or not part.shape.gpus:
+        for account in team.accounts.values():
+            hosts |= account.cell_mask
+        return hosts
+    return account_reach(state, team.account(part.pool), source, part.shape.gpus)
+
+
+def account_reach(state: State, account: Account, source: int, gpus: int) -> int:
+    pool = account.pool
+    if source == BOUND:
+        return account.cell_mask
+    if account.promised[source] - account.used[source] < (gpus if source == pool.count_level else 1):
+        return 0
+    hosts = pool.mask & ~state.journal.in_cells
+    if source <= pool.node_level:
+        damaged_too = state.claims or pool.slack(source) < 0
+        hosts = pool.vacant if damaged_too else pool.whole_mask[source]
+    return hosts & ~pool.needed_whole(source)
+
+
+def charges(state: State, request: Request, part: Part, host: Host, source: int) -> Iterator[Charge]:
+    shape, team = part.shape, request.unit.job.team
+    if source == RESERVED:
+        for claim in reservations_for(state, request, shape):
+            share = claim.shares.get(host)
+            if share and (share.whole or 0 < shape.gpus <= share.idle(shape.resource)):
+                yield None, claim
+    elif source == NOTHING:
+        if not request.in_quota or host.cell is None or shape.gpus:
+            yield None, None
+    elif source == BOUND:
+        for cell in [host.cell] if host.cell else sorted(host.subcells, key=lambda cell: cell.room):
+            account = cell.account
+            fits = not shape.gpus or (account.pool is part.pool and cell.room >= shape.gpus)
+            if account.team is team and fits and request.affords(account, cell.level, 1, cell.key):
+                yield cell, None
+    elif part.pool and host.cell is None:
+        account = team.account(part.pool)
+        if source == part.pool.count_level:
+            if request.affords(account, source, shape.gpus):
+                yield None, None
+            return
+        for cell in new_cells(account, host.members[shape.resource], source):
+            if _sound(cell, request) and request.affords(account, source, 1, cell.key):
+                yield cell, None
+
+
+def new_cells(account: Account, member: NodeInFlavor, level: int, slot: int | None = None) -> Iterator[Cell]:
+    """The cells of a level that could be bound around a host; of a sub-node size, only `slot` if given."""
+    pool, host = account.pool, member.host
+    if level <= pool.node_level:
+        domain = member.domains[level]
+        if domain and domain.mask & pool.vacant == domain.mask:
+            yield Cell(account, level, (level, domain.key), domain.members, str(pool.levels[level]))
+        return
+    size = pool.size[level]
+    labels = {cell.label for cell in host.subcells if cell.account.pool is pool}
+    if blocks := member.blocks(size):
+        owed = member.owed_devices()
+        borrowed = {uuid for seat in host.seats for uuid in seat.devices}
+        free = [at for at, block in enumerate(blocks) if owed.isdisjoint(block) and slot in (None, at)]
+        slots = sorted(free, key=lambda at: len(borrowed.intersection(blocks[at])))
+    else:
+        slots = [
+            next(n for n in range(len(labels) + 1) if f"{size}/{n}" not in labels) if slot is None else slot
+        ]
+    for at in slots:
+        if (label := f"{size}/{at}") not in labels:
+            yield Cell(account, level, (host.name, label), [member], label, blocks[at] if blocks else ())
+
+
+def _sound(cell: Cell, request: Request) -> bool:
+    """A team gets damaged hardware for a cell only when there is too little that is whole."""
+    pool = cell.account.pool
+    if cell.level > pool.node_level:
+        return True
+    domain = cell.members[0].domains[cell.level]
+    if (domain and domain.whole) or pool.slack(cell.level) < 0:
+        return True
+    size = pool.size[pool.node_level]
+    for member in cell.members:
+        for claim in member.host.claims:
+            own = claim.account is cell.account and cell.key in claim.cells
+            if claim.reservation and request.meets(claim) and not own:
+                request.claim = claim
+                return False
+    intact = sum(m.gpus >= size and m.sound and not m.shared for m in cell.members)
+    return intact >= pool.nodes_in[cell.level]

@@ -1,0 +1,84 @@
+"""Which of a node's devices a pod gets, on flavors that assign exact ones."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from gpuyard.engine.cluster.cells import NodeInFlavor
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.model import Device
+from gpuyard.engine.placing.request import Request
+
+
+def choose(
+    request: Request, member: NodeInFlavor, gpus: int, to_come: int, allowed: Collection[str]
+) -> tuple[tuple[str, ...], list[Unit]] | None:
+    """Devices for one pod, and whoever has to leave them; `to_come` GPUs of the gang are still unplaced.
+
+    An empty device comes before a shared one, then the one whose highest priority is lowest, then one
+    that the job's own priority shares. Among equals the gang stays inside one group.
+    """
+    host, job = member.host, request.unit.job
+    users: dict[str, list[Unit]] = {device.uuid: [] for device in member.devices}
+    for seat in host.seats:
+        for uuid in seat.devices:
+            users.get(uuid, []).append(seat.unit)
+    fixed = Counter(uuid for seen in host.fixed for uuid in seen.devices)
+    leaving = Counter(uuid for seen in host.leaving for uuid in seen.devices)
+    limit = member.pool.flavor.pods_per_device
+
+    victims: dict[str, Unit | None] = {}
+    for uuid, units in users.items():
+        load = len(units) + fixed[uuid] + (leaving[uuid] if request.prompt else 0)
+        if uuid not in allowed:
+            continue
+        if load < limit:
+            victims[uuid] = None
+        elif load == limit and (rule := request.rule):
+            victim = min((unit for unit in units if rule.allows(unit, ())), key=rule.rank, default=None)
+            if victim:
+                victims[uuid] = victim
+    if len(victims) < gpus:
+        return None
+
+    needed = _needed_whole(member) if request.in_quota else set()
+    open_in = Counter(device.group for device in member.devices if victims.get(device.uuid, True) is None)
+    own = {device.group for device in member.devices if any(unit.job is job for unit in users[device.uuid])}
+
+    def preference(device: Device) -> tuple[object, ...]:
+        priorities = [unit.job.spec.priority for unit in users[device.uuid]]
+        victim, room = victims[device.uuid], open_in[device.group]
+        return (
+            device.uuid in needed,
+            victim.gpus if victim else 0,
+            bool(priorities or fixed[device.uuid]),
+            max(priorities, default=0),
+            job.spec.priority not in priorities,
+            room < gpus,
+            device.group not in own,
+            (0, room) if room >= to_come else (1, -room),
+            leaving[device.uuid],
+        )
+
+    chosen = sorted((device for device in member.devices if device.uuid in victims), key=preference)[:gpus]
+    return tuple(device.uuid for device in chosen), [unit for d in chosen if (unit := victims[d.uuid])]
+
+
+def _needed_whole(member: NodeInFlavor) -> set[str]:
+    """Devices in untouched blocks that the unbound sub-node cells can't spare."""
+    pool, owed = member.pool, member.owed_devices()
+    tight = (level for level in range(pool.node_level + 1, pool.count_level) if pool.slack(level) <= 0)
+    blocks = (block for level in tight for block in member.blocks(pool.size[level]))
+    return {uuid for block in blocks if owed.isdisjoint(block) for uuid in block}
+
+
+def oversubscribed(member: NodeInFlavor, uuids: tuple[str, ...], now: bool = False) -> bool:
+    """Whether one of the devices has too many pods: in the end or, with `now`, if they started at once."""
+    host = member.host
+    load = Counter(uuid for seen in host.fixed for uuid in seen.devices)
+    if now:
+        load.update(uuids)
+        load.update(uuid for seen in host.leaving for uuid in seen.devices)
+    load.update(uuid for seat in host.seats if not now or seat.unit.started for uuid in seat.devices)
+    return any(load[uuid] > member.pool.flavor.pods_per_device for uuid in uuids)

@@ -1,0 +1,200 @@
+"""What the configuration alone says about a waiting job: whether it can ever run, and ever in quota."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.hosts import Host, hosts_in
+from gpuyard.engine.cluster.jobs import Shape, Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.model import PORT
+from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
+from gpuyard.engine.placing.request import Part
+from gpuyard.engine.plan import ReservationPhase
+from gpuyard.engine.wording import amount, count, quota_text
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def survey(state: State, line: EqualJobs) -> None:
+    if line.surveyed >= state.nodes_changed:
+        return
+    unit = line.head
+    line.surveyed, line.eligible = state.stamp, False
+    found = (pool for task, _ in unit.parts for pool in pools_for(state, unit.job, unit.job.shapes[task]))
+    line.pools = list(dict.fromkeys(pool for pool in found if pool))
+    line.never = _unknown(state, unit) or _beyond_caps(unit)
+    state.retried[line] = None
+    if line.never:
+        return
+    verdicts = []
+    for parts in choices(state, request_for(state, unit, True)):
+        verdict, eligible = _too_big(state, unit, parts), _within_quota(state, unit, parts)
+        line.eligible |= line.may_own and eligible and not verdict
+        verdicts.append(verdict or _beyond_quota(line, parts, eligible))
+    if all(verdicts):
+        line.never = Miss(Cause.NEVER, text="; ".join(dict.fromkeys(verdicts[:3])))
+
+
+def _unknown(state: State, unit: Unit) -> Miss | None:
+    job, team = unit.job, unit.job.team
+    if not team.exists:
+        return Miss(Cause.INVALID, text=f"spec.virtualCluster: there is no team {team.name}")
+    for task, _ in unit.parts:
+        shape = job.shapes[task]
+        if name := shape.task.reservation:
+            verdict, claim = state.verdicts.get(name), state.claims.get(name)
+            if verdict is None:
+                return Miss(Cause.INVALID, text=f"task {task}: there is no reservation {name}")
+            if verdict.phase is ReservationPhase.CONFLICT:
+                return Miss(Cause.CLAIM, text=f"its reservation {name} is in conflict: {verdict.message}")
+            if claim and not claim.serves(job.spec, name):
+                return Miss(
+                    Cause.INVALID, text=f"task {task}: reservation {name} is not for this team and user"
+                )
+            if (
+                claim
+                and claim.account
+                and shape.gpus
+                and claim.account.pool not in pools_for(state, job, shape)
+            ):
+                flavor = claim.account.pool.name
+                text = f"task {task}: reservation {name} is of the flavor {flavor}, which the task can't use"
+                return Miss(Cause.INVALID, text=text)
+            if claim and claim.start > state.now:
+                return Miss(Cause.CLAIM, claim=claim)
+        if not pools_for(state, job, shape):
+            wanted = " or ".join(shape.task.flavors) or f"a flavor of {shape.resource}"
+            level = f" with the level {job.spec.required_level}" if job.spec.required_level else ""
+            allowed = ", ".join(quota.flavor for quota in team.spec.quotas) or "no flavor"
+            return Miss(
+                Cause.NEVER, text=f"task {task} needs {wanted}{level}; team {team.name} may use {allowed}"
+            )
+    return None
+
+
+def _beyond_caps(unit: Unit) -> Miss | None:
+    team, demand, personal = unit.job.team, unit.demand(), unit.demand(personal=True)
+    for name, limit in unit.job.spec.user_limits:
+        if personal.get(name, 0) > limit:
+            return Miss(Cause.PERSON, resource=name)
+    for name, limit in team.limits.items():
+        if demand.get(name, 0) > limit:
+            text = (
+                f"needs {amount(name, demand[name])}, but team {team.name}'s limit is {amount(name, limit)}"
+            )
+            return Miss(Cause.NEVER, text=text)
+    return None
+
+
+def _kinds(state: State, pool: Pool | None) -> list[tuple[Host, int]]:
+    """One host of each size, with how many there are."""
+    name = pool.name if pool else ""
+    if name not in state.node_kinds:
+        kinds: dict[object, list[Host]] = {}
+        for host in [member.host for member in pool.members] if pool else state.hosts:
+            kinds.setdefault((host.node.capacity, *host.capacity.items()), []).append(host)
+        state.node_kinds[name] = [(hosts[0], len(hosts)) for hosts in kinds.values()]
+    return state.node_kinds[name]
+
+
+def _has(host: Host, resource: str) -> int:
+    """With nothing broken."""
+    member = host.members.get(resource)
+    return member.full if member else host.capacity[resource]
+
+
+def _holds(host: Host, shape: Shape) -> int:
+    member = host.members.get(shape.resource)
+    if member and member.devices and len(member.devices) < shape.gpus:
+        return 0
+    return min((_has(host, name) // wanted for name, wanted in shape.requests), default=1_000_000)
+
+
+def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
+    for part in parts:
+        kinds, flavor = _kinds(state, part.pool), f"{part.pool.name} " if part.pool else ""
+        room = sum(_holds(host, part.shape) * nodes for host, nodes in kinds)
+        if kinds and not room:
+            largest = max(
+                (host for host, _ in kinds), key=lambda h: (_has(h, part.shape.resource), h.capacity["cpu"])
+            )
+            name, wanted = next(
+                ((n, a) for n, a in part.shape.requests if a > _has(largest, n) and not n.startswith(PORT)),
+                (part.shape.resource, part.shape.gpus),
+            )
+            member = largest.members.get(name)
+            has = len(member.devices) if member and member.devices else _has(largest, name)
+            return (
+                f"a pod of task {part.task} needs {amount(name, wanted)}, but the largest {flavor}node, "
+                f"{largest.name}, has {amount(name, has)}; ask for less in each pod"
+            )
+        if kinds and room < part.count:
+            pods = count(part.count, "pod")
+            return f"task {part.task} needs {pods} at once, but all {flavor}nodes hold only {room}"
+        if claim := state.claims.get(name := part.shape.task.reservation):
+            room = sum(_holds(host, part.shape) for host in hosts_in(state.hosts, claim.mask))
+            if room < part.count:
+                pods = count(part.count, "pod")
+                return f"task {part.task} needs {pods} at once, but reservation {name} holds only {room}"
+    level_name = unit.job.spec.required_level
+    for pool, gpus in _gpus_by_pool(parts).items():
+        level = level_named(pool, level_name)
+        groups = [pool.members] if level is None else [d.members for d in pool.domains[level].values()]
+        most = max((sum(member.full for member in members) for members in groups), default=0)
+        if pool.members and most < gpus:
+            place = f"the largest {level_name} of" if level is not None else "all of"
+            return f"needs {count(gpus, 'GPU')} at once, but {place} {pool.name} has {most}"
+    return ""
+
+
+def _gpus_by_pool(parts: list[Part]) -> dict[Pool, int]:
+    gpus: dict[Pool, int] = {}
+    for part in parts:
+        if part.pool and part.shape.gpus:
+            gpus[part.pool] = gpus.get(part.pool, 0) + part.shape.gpus * part.count
+    return gpus
+
+
+def _unreserved(state: State, unit: Unit, parts: list[Part]) -> list[Part]:
+    claims, spec = state.claims.values(), unit.job.spec
+    return [part for part in parts if not any(c.serves(spec, part.shape.task.reservation) for c in claims)]
+
+
+def _pods_in_quota(account: Account, gpus: int) -> int:
+    pool = account.pool
+    node = pool.size[pool.node_level]
+    per_cell = [nodes * (node // gpus) for nodes in pool.nodes_in]
+    per_cell += [size // gpus for size in pool.size[pool.node_level + 1 : -1]]
+    return (
+        sum(n * pods for n, pods in zip(account.promised, per_cell, strict=False))
+        + account.promised[-1] // gpus
+    )
+
+
+def _within_quota(state: State, unit: Unit, parts: list[Part]) -> bool:
+    account, parts = unit.job.team.account, _unreserved(state, unit, parts)
+    return all(gpus <= account(pool).total for pool, gpus in _gpus_by_pool(parts).items()) and all(
+        part.count <= _pods_in_quota(account(part.pool), part.shape.gpus)
+        for part in parts
+        if part.pool and part.shape.gpus
+    )
+
+
+def _beyond_quota(line: EqualJobs, parts: list[Part], eligible: bool) -> str:
+    for pool, gpus in () if eligible and line.may_own else _gpus_by_pool(parts).items():
+        account = line.team.account(pool)
+        limit = account.quota.borrow_limit if account.quota else None
+        needs = f"needs {count(gpus, pool.name + ' GPU')}"
+        start = f"{needs}, but team {line.team.name}'s whole quota is {quota_text(account)}"
+        if not pool.members:
+            continue
+        if not line.may_borrow:
+            return f"{start}, and a Guaranteed job never borrows; ask for less, or make it Flexible"
+        if limit is not None and gpus > account.total + limit:
+            return f"{start} and its borrowLimit is {limit}"
+    return ""

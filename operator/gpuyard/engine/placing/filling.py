@@ -1,0 +1,170 @@
+"""Seating all of a unit's pods inside one region, as close together as the room allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.placing import candidates, charging, seating
+from gpuyard.engine.placing.request import Part, Request
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+HOSTS_PRICED = 16
+"""How many hosts' victims are compared before the cheapest are taken."""
+
+
+def fill(state: State, request: Request, parts: list[Part], region: int) -> Part | None:
+    """Seat every part in the region, or return the one that did not fit (leaving the rest seated)."""
+    for part in parts:
+        within = allowed(state, request, part) & region
+        filler = _Filler(state, request, part)
+        if request.rule is None or request.near:
+            for near in _neighbourhoods(request):
+                filler.spread(within & near, 0)
+        filler.spread(within, 0)
+        if filler.left:
+            return part
+    return None
+
+
+def allowed(state: State, request: Request, part: Part) -> int:
+    hosts = candidates.accepting(state, part.shape, part.pool) & request.within
+    claim = state.claims.get(part.shape.task.reservation)
+    return hosts & claim.mask if claim and request.start < claim.end else hosts
+
+
+def _neighbourhoods(request: Request) -> Iterator[int]:
+    """The hosts that the job already has, then their racks, and so on outwards."""
+    if request.near:
+        yield request.near
+    unit = request.unit
+    seats = [*unit.seats, *(unit.job.gang.seats if unit.extra else ())]
+    if not seats or request.rule:
+        return
+    members = {seat.member for seat in seats if seat.member}
+    yield unit.mask | unit.job.gang.mask
+    for level in reversed(range(max((member.pool.node_level for member in members), default=0))):
+        near = 0
+        for member in members:
+            if level < member.pool.node_level and (domain := member.domains[level]):
+                near |= domain.reach
+        yield near
+
+
+class _Filler:
+    def __init__(self, state: State, request: Request, part: Part) -> None:
+        self.state, self.request, self.part = state, request, part
+        self.left = part.count
+        self.sources = charging.sources(state, request, part)
+        self.banned = 0
+        for label, task in part.shape.task.apart:
+            for unit in request.unit.job.units():
+                for seat in unit.seats:
+                    if seat.task == task:
+                        self.banned |= state.alike(seat.host, label)
+
+    def spread(self, within: int, level: int) -> None:
+        """Fill one domain of the level after another, so that few are used."""
+        pool = self.part.pool
+        if (
+            self.left > 1
+            and pool
+            and self.part.shape.gpus
+            and level < pool.node_level
+            and not self.request.rule
+        ):
+            ranked = candidates.ranked_domains(self.state, self.request, self.part, level, within, self.left)
+            while ranked and self.left:
+                domain, _ = entry = min(ranked, key=lambda e: (e[1] < self.left, abs(e[1] - self.left)))
+                ranked.remove(entry)
+                self.spread(within & domain.mask, level + 1)
+        for source in self.sources:
+            tried = 0
+            while self.left and (host := self._next(source, within & ~tried)):
+                self._pack(host, source)
+                tried |= host.bit if self.request.rule is None else 0
+                if pool and 0 <= source < pool.count_level:
+                    self._use_up_cell(host, within)
+
+    def _use_up_cell(self, host: Host, within: int) -> None:
+        """The cell that was just bound there is filled, at victims' cost if need be, before another is."""
+        hosts = within & (mask_of(member.host for member in host.cell.members) if host.cell else host.bit)
+        while self.left and (other := self._next(charging.BOUND, hosts)):
+            self._pack(other, charging.BOUND)
+
+    def _next(self, source: int, within: int) -> Host | None:
+        """Seat one pod on the best host that takes it."""
+        for host in self._by_price(source, within) if self.request.rule else self._by_fit(source, within):
+            if self._seat(host, [source]):
+                return host
+        return None
+
+    def _pack(self, host: Host, source: int) -> None:
+        """Go on with the same host while that displaces nobody."""
+        shape = self.part.shape
+        sources = [charging.BOUND, source] if source >= 0 and charging.BOUND in self.sources else [source]
+        while self.left and not self.banned & host.bit and host.free.fits(shape.requests):
+            if not self._seat(host, sources):
+                break
+
+    def _seat(self, host: Host, sources: list[int]) -> bool:
+        request = self.request
+        if request.rule and request.rule.moves_owners:
+            sources = self.sources
+        if not seating.seat(self.state, request, self.part, host, sources, self.left):
+            return False
+        self.left -= 1
+        for label, task in self.part.shape.task.apart:
+            if task == self.part.task:
+                self.banned |= self.state.alike(host, label)
+        return True
+
+    def _by_fit(self, source: int, within: int) -> Iterator[Host]:
+        state = self.state
+        for tier in candidates.tiers(
+            state, self.request, self.part, source, within & ~self.banned, self.left
+        ):
+            yield from hosts_in(state.hosts, tier)
+
+    def _by_price(self, source: int, within: int) -> Iterator[Host]:
+        rule, shape, pool = self.request.rule, self.part.shape, self.part.pool
+        assert rule is not None
+        if pool and shape.gpus:
+            within &= rule.hosts | pool.by_free.at_least(shape.gpus)
+        priced: list[tuple[tuple[float, int, float], int, Host]] = []
+        for seen, host in enumerate(self._by_fit(source, within), 1):
+            if priced and self._least_price(host) > min(priced)[0][0]:
+                yield from (entry[2] for entry in sorted(priced))  # the hosts after it are fuller still
+                priced.clear()
+            victims = rule.clearing(host, shape.requests)
+            if victims == []:
+                yield host
+            elif victims:
+                priced.append((self._price(host, victims), seen, host))
+            if len(priced) >= HOSTS_PRICED or (not rule.thorough and seen >= HOSTS_PRICED):
+                yield from (entry[2] for entry in sorted(priced))
+                priced.clear()
+                if not rule.thorough:
+                    return
+        yield from (entry[2] for entry in sorted(priced))
+
+    def _least_price(self, host: Host) -> float:
+        shape = self.part.shape
+        if not shape.gpus or self.state.settings.weight != "gpus":
+            return 0
+        pods = min(self.left, max(host.capacity[shape.resource] // shape.gpus, 1))
+        return (shape.gpus - host.free[shape.resource]) / pods
+
+    def _price(self, host: Host, victims: list[Unit]) -> tuple[float, int, float]:
+        """Per pod that the victims make room for."""
+        rule, shape = self.request.rule, self.part.shape
+        assert rule is not None
+        cost, priority, age = rule.price(victims, self.left)
+        if self.left > 1 and shape.gpus:
+            freed = sum(seat.gpus for seat in host.seats if seat.unit in victims)
+            cost /= min(self.left, max((host.free[shape.resource] + freed) // shape.gpus, 1))
+        return cost, priority, age

@@ -1,0 +1,238 @@
+"""Finding a complete placement for one unit: which flavors, which region, and then its pods one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster import suspects
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.hosts import hosts_in, mask_of
+from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.model import NODE
+from gpuyard.engine.placing import candidates, charging
+from gpuyard.engine.placing.filling import allowed, fill
+from gpuyard.engine.placing.request import Part, Request
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+CHOICES = 32
+"""How many combinations of flavors are tried for a gang of several tasks."""
+TRIES = 4
+"""How many domains of a level are tried where closeness is only a wish, or compared for their victims."""
+
+
+def request_for(state: State, unit: Unit, in_quota: bool) -> Request:
+    return Request(unit, in_quota, state.now, unit.end(state.now))
+
+
+def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
+    """The flavors that a pod may use, in order of preference."""
+    listed = [quota.flavor for quota in job.team.spec.quotas]
+    if not shape.gpus and not shape.task.flavors:
+        return [None]
+    pools = (state.pools.get(name) for name in shape.task.flavors or listed if name in listed)
+    level = job.spec.required_level
+    return [
+        pool
+        for pool in pools
+        if pool
+        and shape.resource in ("", pool.resource)
+        and (not level or level_named(pool, level) is not None)
+    ]
+
+
+def level_named(pool: Pool, name: str) -> int | None:
+    names = pool.levels[: pool.node_level + 1]
+    return names.index(name) if name in names else None
+
+
+def choices(state: State, request: Request) -> Iterator[list[Part]]:
+    unit, job = request.unit, request.unit.job
+    options = [
+        [request.pools[task]] if request.pools else pools_for(state, job, job.shapes[task])
+        for task, _ in unit.parts
+    ]
+    for pools in islice(product(*options), CHOICES):
+        yield [
+            Part(task, job.shapes[task], n, pool) for (task, n), pool in zip(unit.parts, pools, strict=True)
+        ]
+
+
+def place(state: State, request: Request) -> Miss | None:
+    """Seat the unit in the current what-if, or change nothing and say why not."""
+    unit, miss = request.unit, None
+    limit = request.within
+    for avoided in suspects.last_resorts(state, unit.job):
+        request.within = limit & ~avoided
+        for parts in choices(state, request):
+            request.claim = None
+            found = _affordable(state, request, parts) or _place_parts(state, request, parts)
+            if found is None:
+                return None
+            if (
+                miss is None
+                or miss.cause is Cause.QUOTA is not found.cause
+                or (found.outside and not miss.outside)
+            ):
+                miss = found
+    return miss or Miss(Cause.NEVER)
+
+
+def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
+    """Place a unit with no victims: where it can start at once, else where pods are already leaving."""
+    request = request_for(state, unit, in_quota)
+    request.prompt = bool(state.leaving)
+    miss = place(state, request)
+    if miss and request.prompt and (miss.outside or miss.cause is Cause.CELLS):
+        miss = place(state, request_for(state, unit, in_quota))
+    return miss
+
+
+def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | None:
+    wanted: dict[Pool, int] = {}
+    for part in parts:
+        reserved = request.in_quota and state.claims and charging.reservations_for(state, request, part.shape)
+        if part.pool and part.shape.gpus and not reserved:
+            wanted[part.pool] = wanted.get(part.pool, 0) + part.shape.gpus * part.count
+    for pool, gpus in wanted.items():
+        account = request.unit.job.team.account(pool)
+        if request.in_quota and gpus > account.total - account.in_quota:
+            return Miss(Cause.QUOTA, pool)
+        on_count = request.in_quota and account.claims and account.total == account.promised[-1]
+        if on_count and not request.affords(account, pool.count_level, gpus):
+            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True)
+        if gpus > account.headroom and not request.pools and not (request.in_quota and request.rule):
+            return Miss(Cause.BORROW_LIMIT, pool)
+    return None
+
+
+def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
+    stuck = next((part for part in parts if not _roomy(state, request, part)), None)
+    if stuck is None:
+        for strategy in _strategies(request, parts):
+            request.bound_only, request.wide_first = strategy
+            for ordered in (parts, parts[::-1]) if len(parts) > 1 else (parts,):
+                stuck = _search(state, request, ordered, parts[0])
+                if stuck is None:
+                    return None
+    assert stuck is not None
+    request.bound_only = request.wide_first = False
+    confined = request.in_quota and _confined(state, request, stuck)
+    if request.claim:
+        return Miss(Cause.CLAIM, stuck.pool, stuck.task, request.claim, own=confined)
+    if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
+        return Miss(Cause.CELLS, stuck.pool, stuck.task)
+    return Miss(Cause.NODES, stuck.pool, stuck.task)
+
+
+def _confined(state: State, request: Request, part: Part) -> bool:
+    """Whether nothing can pay for the pod but cells that are bound already."""
+    if part.pool is None or not part.shape.gpus or state.claims:
+        return False
+    sources = (source for source in charging.sources(state, request, part) if source != charging.BOUND)
+    return all(candidates.payable(request, part, source) != -1 for source in sources)
+
+
+def _roomy(state: State, request: Request, part: Part) -> bool:
+    """A quick count, by GPUs alone, that spares most hopeless searches."""
+    hosts = allowed(state, request, part)
+    if part.pool is None or not part.shape.gpus:
+        return bool(hosts)
+    if len(request.unit.parts) == 1:
+        hosts = candidates.usable(state, request, part, hosts)
+    return candidates.room_classes(request, part.pool).pods(part.shape.gpus, hosts) >= part.count
+
+
+def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, bool]]:
+    """Whether to keep to bound cells, and whether to bind the widest cell first rather than the narrowest."""
+    lead, spec = parts[0], request.unit.job.spec
+    if not request.in_quota or lead.pool is None or (len(parts) == 1 and lead.count == 1):
+        yield False, False
+        return
+    account = request.unit.job.team.account(lead.pool)
+    if account.cells and not (request.rule or spec.required_level or spec.preferred_level):
+        yield True, False
+    yield False, False
+    if sum(bool(count) for count in account.promised[:-1]) > 1:
+        yield False, True
+
+
+def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Part | None:
+    """Take the first region that fits or, if it costs victims, the cheapest of the first few."""
+    journal, stuck = state.journal, lead
+    for regions in _regions(state, request, parts, lead):
+        plans: list[tuple[tuple[float, int, float], int, list[tuple[Seat, int]]]] = []
+        for region in regions:
+            with journal.trial() as trial:
+                failed = fill(state, request, parts, region)
+                if trial.keep(failed is None and request.rule is None):
+                    return None
+                entries = trial.entries
+            if failed:
+                stuck = failed
+            elif request.rule:
+                victims = list({seat.unit: None for seat, sign in entries if sign < 0})
+                plans.append((request.rule.price(victims), len(plans), entries))
+                if len(plans) >= 2 * TRIES:
+                    break
+        if plans:
+            journal.redo(min(plans)[2])
+            return None
+    return stuck
+
+
+def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> Iterator[Iterator[int]]:
+    """For each level from the node outwards, the domains that might hold the whole unit; then anywhere."""
+    unit, spec = request.unit, request.unit.job.spec
+    named = spec.required_level or spec.preferred_level
+    pool = lead.pool or next(
+        (p for p in state.pools.values() if named and level_named(p, named) is not None), None
+    )
+    level = level_named(pool, named) if pool else None
+    if unit.extra:
+        yield iter([_gang_domain(state, unit.job, pool) if spec.required_level else -1])
+        return
+    if pool and (named or (lead.shape.gpus and (len(parts) > 1 or lead.count > 1))):
+        widest = level if level is not None and spec.required_level else 0
+        for at in range(pool.node_level, widest - 1, -1):
+            if at == level or (request.rule is None and lead.shape.gpus):
+                yield _domains(state, request, parts, lead, pool, at, every=at == level)
+    if not spec.required_level:
+        yield iter([-1])
+    elif pool is None and named == NODE:
+        yield (host.bit for host in state.hosts)
+
+
+def _domains(
+    state: State, request: Request, parts: list[Part], lead: Part, pool: Pool, level: int, every: bool
+) -> Iterator[int]:
+    within = allowed(state, request, lead)
+    if not lead.shape.gpus:
+        if level == pool.node_level:
+            return (host.bit for host in hosts_in(state.hosts, within))
+        return (domain.reach for domain in pool.domains[level].values() if domain.reach & within)
+    gpus = sum(part.shape.gpus * part.count for part in parts if part.pool is pool)
+    wanted = max(lead.count, gpus // lead.shape.gpus)
+    if level == pool.node_level:
+        within &= candidates.room_classes(request, pool).at_least(gpus)
+        sources = charging.sources(state, request, lead) if within else []
+        tiers = (tier for s in sources for tier in candidates.tiers(state, request, lead, s, within, wanted))
+        found = (host.bit for tier in tiers for host in hosts_in(state.hosts, tier))
+    else:
+        ranked = candidates.ranked_domains(state, request, lead, level, within, wanted, every)
+        found = (domain.reach for domain, room in ranked if room >= lead.count)
+    return found if every else islice(found, TRIES)
+
+
+def _gang_domain(state: State, job: Job, pool: Pool | None) -> int:
+    """Where the gang is, at the level that the job requires."""
+    level = level_named(pool, job.spec.required_level) if pool else None
+    spots = job.gang.run.spots if job.gang.run else ()
+    hosts = mask_of(host for spot in spots if (host := state.host_named.get(spot.node)))
+    if pool is None or level is None or level == pool.node_level:
+        return hosts
+    return next((domain.reach for domain in pool.domains[level].values() if domain.reach & hosts), 0)

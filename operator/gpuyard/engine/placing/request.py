@@ -1,0 +1,69 @@
+"""One try at placing one unit."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.jobs import Shape, Unit
+
+if TYPE_CHECKING:
+    from gpuyard.engine.placing.victims import Rule
+
+
+@dataclass(slots=True)
+class Part:
+    """A task's pods, with the flavor that is being tried for them."""
+
+    task: str
+    shape: Shape
+    count: int
+    pool: Pool | None
+
+
+@dataclass(slots=True)
+class Request:
+    unit: Unit
+    in_quota: bool
+    """In quota, or else as a borrower."""
+    start: float
+    end: float
+    rule: Rule | None = None
+    """Who may be displaced for it."""
+    prompt: bool = False
+    """Use only room that is empty now, not room that pods are still leaving."""
+    within: int = -1
+    near: int = 0
+    """Hosts to try first."""
+    pools: dict[str, Pool | None] | None = None
+    """Each task's flavor, if that is already settled."""
+    bound_only: bool = False
+    wide_first: bool = False
+    ignore_holds: bool = False
+    claim: Claim | None = None
+    """The last claim that stood in its way."""
+
+    def meets(self, claim: Claim) -> bool:
+        """Whether in-quota work of this unit has to leave room for the claim."""
+        if self.end <= claim.start or claim.end <= self.start:
+            return False
+        if holder := claim.holder:
+            ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
+            # A promotion or a move is no turn in the queue, so age gives it no right of way.
+            ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
+            return not ahead and not self.ignore_holds
+        return True
+
+    def affords(self, account: Account, level: int, amount: int, key: Hashable = None) -> bool:
+        """Whether the quota covers that much more, or the cell `key`, for as long as the unit would run."""
+        if not account.has_left(level, amount, key):
+            return False
+        if not account.claims:
+            return True
+        claim = account.in_the_way(level, amount, key, self.start, list(filter(self.meets, account.claims)))
+        self.claim = claim or self.claim
+        return claim is None

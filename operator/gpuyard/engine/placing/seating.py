@@ -1,0 +1,183 @@
+"""Seating one pod on one given host, with every check that an admission, a move or a promotion must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor
+from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
+from gpuyard.engine.cluster.hosts import Host, Room
+from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.placing import charging, devices
+from gpuyard.engine.placing.charging import Charge
+from gpuyard.engine.placing.request import Part, Request
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def seat(
+    state: State, request: Request, part: Part, host: Host, sources: Sequence[int], to_come: int
+) -> bool:
+    """Seat a new pod, unseating whoever the request's rule allows if it has to."""
+    journal, shape = state.journal, part.shape
+    with journal.trial() as trial:
+        if not host.free.fits(shape.requests):
+            victims = request.rule.clearing(host, shape.requests) if request.rule else None
+            if victims is None:
+                return False
+            for victim in victims:
+                journal.lift_whole(victim)
+        if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(shape.requests):
+            return False
+        return trial.keep(_charge(state, request, part, host, sources, to_come, None))
+
+
+def reseat(state: State, request: Request) -> bool:
+    """Charge a placed unit afresh, where it is. If that fails, it is left as it was."""
+    for wide_first in (False, True)[: 1 + (len(request.unit.seats) > 1)]:
+        request.wide_first = wide_first
+        with state.journal.trial() as trial:
+            seats = sorted(state.journal.lift(request.unit), key=lambda seat: -seat.gpus)
+            if trial.keep(all(_recharge(state, request, old) for old in seats)):
+                return True
+    return False
+
+
+def _recharge(state: State, request: Request, old: Seat) -> bool:
+    part = Part(old.task, old.shape, 1, old.member.pool if old.member else None)
+    sources = charging.sources(state, request, part, old.host if request.unit.started else None)
+    return _charge(state, request, part, old.host, sources, 1, old)
+
+
+def _empty_now(host: Host, unit: Unit) -> Room:
+    room = host.empty_now()
+    for other in host.seats:
+        if other.unit is unit:
+            room.add(other.requests, -1)
+    return room
+
+
+def _charge(
+    state: State,
+    request: Request,
+    part: Part,
+    host: Host,
+    sources: Sequence[int],
+    to_come: int,
+    old: Seat | None,
+) -> bool:
+    shape = part.shape
+    member = host.members.get(shape.resource)
+    account = request.unit.job.team.account(member.pool) if member else None
+    requests = old.requests if old else shape.requests
+    for source in sources:
+        for charge in charging.charges(state, request, part, host, source):
+            with state.journal.trial() as trial:
+                uuids: tuple[str, ...] | None = ()
+                if member and member.devices:
+                    uuids = _devices(state, request, part, member, charge, to_come, old)
+                if uuids is None:
+                    continue
+                new = Seat(
+                    request.unit, part.task, old.replica if old else -1, shape, host, member, account,
+                    requests, shape.gpus, request.in_quota, request.end, *charge, uuids,
+                )  # fmt: skip
+                if trial.keep(_occupy(state, request, new)):
+                    return True
+    return False
+
+
+def _occupy(state: State, request: Request, new: Seat) -> bool:
+    host = new.host
+    guarded = [m.pool for m in host.members.values() if m.pool.guarded] if new.in_quota else []
+    slacks = [pool.slacks() for pool in guarded]
+    owing = _owing(host) if guarded else 0
+    state.journal.occupy(new)
+    if guarded and (any(p.deepens(s) for p, s in zip(guarded, slacks, strict=True)) or _owing(host) > owing):
+        return False
+    return respects_claims(request, new)
+
+
+def _owing(host: Host) -> int:
+    """By how much the host's bound sub-node cells can't have what they are owed."""
+    if not host.subcells:
+        return 0
+    return sum(max(-host.unowed(resource), 0) for resource in (*host.members, *SHARED))
+
+
+def _devices(
+    state: State,
+    request: Request,
+    part: Part,
+    member: NodeInFlavor,
+    charge: Charge,
+    to_come: int,
+    old: Seat | None,
+) -> tuple[str, ...] | None:
+    host, (cell, claim) = member.host, charge
+    allowed = {device.uuid for device in member.devices}
+    if cell and cell.devices:
+        allowed &= set(cell.devices)
+    elif request.in_quota:
+        allowed -= {uuid for other in host.subcells for uuid in other.devices}
+    for other, share in host.claims.items():
+        if share.devices and other is claim:
+            allowed &= share.devices
+        elif share.devices and _keeps_out(request, part, other, claim):
+            allowed -= share.devices
+            request.claim = other
+    if old:
+        return old.devices if allowed.issuperset(old.devices) else None
+    chosen = devices.choose(request, member, part.shape.gpus, to_come * part.shape.gpus, allowed)
+    if chosen is None:
+        return None
+    for victim in chosen[1]:
+        state.journal.lift_whole(victim)
+    return chosen[0]
+
+
+def _keeps_out(request: Request, part: Part | Seat, claim: Claim, charged: Claim | None) -> bool:
+    if claim is charged or not request.meets(claim):
+        return False
+    if request.in_quota:
+        return True
+    job, spec = request.unit.job.spec, claim.reservation
+    if spec is None or (spec.team and spec.lend_idle) or claim.serves(job, part.shape.task.reservation):
+        return False
+    return request.start >= claim.due(job)
+
+
+def respects_claims(request: Request, new: Seat) -> bool:
+    """Whether a seat that has been taken leaves every hold and reservation on its host what it needs."""
+    cell, team = new.cell, new.unit.job.team.name
+    for member in cell.members if cell and cell is new.host.cell else ():
+        for claim, share in member.host.claims.items():
+            if claim.holder and claim.team != team and not share.team_only and request.meets(claim):
+                request.claim = claim  # the cell would shut the holder out, whatever room it left
+                return False
+    for claim, share in new.host.claims.items():
+        if _keeps_out(request, new, claim, new.claim) and not _leaves_room(request, new, claim, share):
+            request.claim = claim
+            return False
+    return True
+
+
+def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) -> bool:
+    host, own = new.host, claim.team == new.unit.job.team.name
+    if share.team_only and not own:
+        return True
+    if share.whole or (share.exclusive and new.in_quota and not own):
+        return False
+    if share.devices:
+        return share.devices.isdisjoint(new.devices)
+    at = max(claim.start, request.start)
+    room = Room(host.unowned if new.in_quota else host.free)
+    for other in host.seats:
+        if other.end <= at and (other.in_quota or not new.in_quota):
+            room.add(other.requests, 1)
+    for other_claim, other_share in host.claims.items():
+        if other_claim.start <= at and _keeps_out(request, new, other_claim, new.claim):
+            room.add(tuple((name, other_share.idle(name)) for name in other_share.amounts), -1)
+    return all(room[name] >= 0 for name, _ in new.requests if name in share.amounts)

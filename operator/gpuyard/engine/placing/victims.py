@@ -1,0 +1,133 @@
+"""Choosing whom to unseat on a host. Evicting them is a separate matter (`runs.enact`)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.model import Amounts, SchedulingClass, Settings, WithinTeam
+
+Rank = tuple[float, bool, int, float]
+
+
+def weight(settings: Settings, gpus: int) -> float:
+    """What a unit of that many GPUs is worth while it runs. Work without GPUs is worth a little."""
+    return 1 if settings.weight == "jobs" else gpus or 0.01
+
+
+@dataclass(slots=True)
+class Rule:
+    """Who may be displaced for one unit, and at what price."""
+
+    settings: Settings
+    allows: Callable[[Unit, Sequence[Unit]], bool]
+    """Whether this one may go, as well as those."""
+    hosts: int = -1
+    """Where any such victims are."""
+    moves_owners: bool = False
+    thorough: bool = True
+    """Look at every host rather than give up after the likeliest."""
+    _ranks: dict[Unit, Rank] = field(default_factory=dict)
+
+    def rank(self, unit: Unit) -> Rank:
+        """Lowest goes first: the cheapest, then its team's lowest priority, then the youngest run."""
+        rank = self._ranks.get(unit)
+        if rank is None:
+            job = unit.job
+            cost = weight(self.settings, unit.gpus)
+            if job.extras and not unit.extra:
+                cost += sum(weight(self.settings, extra.gpus) for extra in job.running_extras())
+            lower = sum(priority < job.spec.priority for priority in job.team.borrowed_priorities)
+            since = unit.run.since if unit.run and unit.started else float("inf")
+            rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)
+        return rank
+
+    def price(self, victims: Sequence[Unit], spread: int = 1) -> tuple[float, int, float]:
+        """A victim on several nodes costs less a node, if as many as `spread` nodes are wanted."""
+        ranks = [self.rank(unit) for unit in victims]
+        cost = sum(rank[0] / min(spread, len(unit.seats)) for rank, unit in zip(ranks, victims, strict=True))
+        return cost, max((rank[2] for rank in ranks), default=0), max((rank[3] for rank in ranks), default=0)
+
+    def clearing(self, host: Host, requests: Amounts) -> list[Unit] | None:
+        """A cheap set of units without which the pod fits."""
+        short = {name: amount - host.free[name] for name, amount in requests if amount > host.free[name]}
+        if not short:
+            return []
+        frees: dict[Unit, dict[str, int]] = {}
+        for seat in host.seats:
+            for name, amount in seat.requests:
+                if name in short:
+                    freed = frees.setdefault(seat.unit, {})
+                    freed[name] = freed.get(name, 0) + amount
+        units = [unit for unit in frees if self.allows(unit, ())]
+        if not _covers(units, frees, short):
+            return None
+        if _needs_all(units, frees, short):
+            return units if all(self.allows(u, units[:at]) for at, u in enumerate(units) if at) else None
+        units.sort(key=lambda unit: (self.rank(unit), _youngest_first(unit)))
+        alone = next(([unit] for unit in units if _covers([unit], frees, short)), None)
+        if alone and alone[0] is units[0]:
+            return alone
+        found = [option for option in (alone, self._gather(units, frees, short)) if option]
+        return min(found, key=self.price, default=None)
+
+    def _gather(
+        self, units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]
+    ) -> list[Unit] | None:
+        """Take whoever frees the most for the price until it is enough, then spare whom it can."""
+        chosen: list[Unit] = []
+        left, rest = dict(short), list(units)
+
+        def price(unit: Unit) -> float:
+            gives = sum(min(amount, left.get(name, 0)) / short[name] for name, amount in frees[unit].items())
+            return round(self.rank(unit)[0] / gives, 9) if gives else float("inf")
+
+        while left:
+            best = min(rest, key=price, default=None)
+            if best is None:
+                return None
+            rest.remove(best)
+            if not chosen or self.allows(best, chosen):
+                chosen.append(best)
+                left = {name: gap for name, n in left.items() if (gap := n - frees[best].get(name, 0)) > 0}
+        for unit in sorted(chosen[:-1], key=self.rank, reverse=True):
+            if _covers(fewer := [other for other in chosen if other is not unit], frees, short):
+                chosen = fewer
+        return chosen
+
+
+def borrowers(settings: Settings, entitled: Unit) -> Rule:
+    """The rule for an entitled job."""
+    return Rule(settings, lambda unit, _: gives_way(unit, entitled))
+
+
+def gives_way(unit: Unit, entitled: Unit) -> bool:
+    """Any borrower does, but for a teammate of higher priority, which would only take the quota in turn."""
+    if unit.in_quota or unit.run is None:
+        return False
+    job, team = unit.job, entitled.job.team
+    if job.team is not team or job.spec.priority <= entitled.job.spec.priority or unit.extra:
+        return True
+    takes = team.spec.within_team is not WithinTeam.NEVER
+    owns = job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+    fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
+    return not (takes and owns and fits)
+
+
+def _youngest_first(unit: Unit) -> tuple[float, int, int]:
+    return -unit.order.queued, -unit.order.sequence, -unit.order.replica
+
+
+def _covers(units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]) -> bool:
+    return all(sum(frees[unit].get(name, 0) for unit in units) >= amount for name, amount in short.items())
+
+
+def _needs_all(units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]) -> bool:
+    """Whether nobody can be spared, as when a pod wants the whole node. There is nothing to choose then."""
+    for name, amount in short.items():
+        gives = [frees[unit].get(name, 0) for unit in units]
+        if sum(gives) - min(gives) < amount:
+            return True
+    return False

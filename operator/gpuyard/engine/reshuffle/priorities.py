@@ -1,0 +1,91 @@
+"""A higher priority taking its team's quota from lower ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.model import WithinTeam
+from gpuyard.engine.placing import seating
+from gpuyard.engine.placing.placement import pools_for, request_for
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def lowest_owner(team: TeamState) -> float:
+    """The place in the order, by priority alone, of the last in-quota work that quota may be taken from."""
+    allowed = team.spec.within_team is not WithinTeam.NEVER
+    return team.owners[-1].order.rank if allowed and team.owners else -inf
+
+
+def outranked(unit: Unit) -> bool:
+    """Whether the unit's team has in-quota work that it may take quota from."""
+    return unit.order.rank < lowest_owner(unit.job.team)
+
+
+def why(unit: Unit) -> str:
+    return f"{unit.job.spec.name}, of priority {unit.job.spec.priority}, took its quota"
+
+
+def lower_owners(state: State, unit: Unit) -> list[Unit]:
+    """Those that hold quota which the unit could use and may take."""
+    if not outranked(unit):
+        return []
+    job = unit.job
+    pools = {pool for task, _ in unit.parts for pool in pools_for(state, job, job.shapes[task])}
+    found = []
+    for other in reversed(job.team.owners):
+        if other.order.rank <= unit.order.rank:
+            break
+        if any(seat.member and seat.member.pool in pools for seat in other.seats):
+            found.append(other)
+    return found
+
+
+def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
+    """Demote lower priorities in the what-if until `attempt` succeeds, then give back what it did not need.
+
+    The lowest priority goes first even if it is the larger, since a higher one would only take its quota
+    in turn. Within one priority, the fewest GPUs that are enough, then the youngest run.
+    """
+    lower = lower_owners(state, unit) if unit.gpus else []
+    accounts = {seat.account for other in lower for seat in other.seats if seat.account}
+    short = unit.gpus - sum(account.total - account.in_quota for account in accounts)
+    if not lower or (sum(other.gpus for other in lower) < short and len(unit.parts) == 1):
+        return False
+    lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.gpus < short, abs(u.gpus - short), _youth(u)))
+    taken = 0
+    with state.journal.trial() as trial:
+        while taken < len(lower):
+            enough = max(2 * taken, 1)
+            while taken < len(lower) and (taken < enough or short > 0):
+                short -= lower[taken].gpus
+                state.journal.demote(lower[taken])
+                taken += 1
+            if attempt():
+                return trial.keep()
+    return False
+
+
+def give_back(state: State) -> list[Unit]:
+    """Return their quota to those demoted in the what-if that can have it; the others are returned."""
+    before = state.journal.before()
+    demoted = [
+        unit for unit, old in before.items() if old and old[0].in_quota and unit.seats and not unit.in_quota
+    ]
+    demoted.sort(key=lambda unit: (unit.order.rank, unit.extra, -unit.gpus, -_youth(unit)))
+    left = []
+    for unit in demoted:
+        request = request_for(state, unit, True)
+        request.ignore_holds = True
+        if (unit.extra and not unit.job.gang.in_quota) or not seating.reseat(state, request):
+            left.append(unit)
+    return left
+
+
+def _youth(unit: Unit) -> float:
+    return -unit.run.since if unit.run else 0

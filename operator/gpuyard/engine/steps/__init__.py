@@ -1,0 +1,1 @@
+"""The steps of a cycle, each of which goes through the teams that something has changed for."""

@@ -1,0 +1,80 @@
+"""Taking in new, edited and deleted jobs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.model import JobSpec
+from gpuyard.engine.record import Reason, Record, Stage, Stop
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def take_in(state: State) -> None:
+    removed, state.removed = state.removed, []
+    for job in removed:
+        runs.stop(state, job.gang, Stop(Reason.DELETED, "the job was deleted", state.now))
+        for pending in (state.stale_jobs, state.unexplained, state.restated, state.judging):
+            pending.pop(job, None)
+        state.changed.pop(job.spec.uid, None)
+        if state.vetting.pop(job, None):
+            job.team.touched = state.tick()
+    specs, state.new_specs = state.new_specs, {}
+    for job, (spec, record) in specs.items():
+        _respecify(state, job, spec, record)
+
+
+def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> None:
+    old, first_sight = job.spec, not job.shapes
+    for unit in job.units():
+        runs.leave_queue(state, unit)
+    if record or first_sight:
+        _restore(state, job, record or job.record)
+    elif spec.tasks != old.tasks and job.record.refusals:
+        runs.save(state, job, requeue_at=None, avoid=())
+    if job.gang.seats and _terms(spec) != _terms(old):
+        state.stale_layout = True
+    job.spec = spec
+    job.shapes = {task.name: state.shape(task) for task in spec.tasks}
+    largest = sorted(spec.tasks, key=lambda task: (-task.gpus, -dict(task.requests).get("cpu", 0)))
+    job.gang.parts = tuple((task.name, task.min_replicas) for task in largest if task.min_replicas)
+    job.extras = {key: unit for key, unit in job.extras.items() if unit.run}
+    for unit in job.units():
+        if unit.run:
+            runs.join_queue(state, unit)
+    if spec.priority != old.priority:
+        state.note_freed(job.team, in_quota=False)
+    if job.gang.run and (spec.portability, spec.priority) != (old.portability, old.priority):
+        state.note_any_change()
+    state.most_portable = max(state.most_portable, spec.portability)
+    state.stale_jobs[job] = None
+
+
+def _terms(spec: JobSpec) -> tuple[object, ...]:
+    """What a job's seats were counted by."""
+    return spec.user, spec.grace, spec.scheduling_class
+
+
+def _restore(state: State, job: Job, record: Record) -> None:
+    """Believe a stored record. Its runs get their seats when the layout is rebuilt."""
+    if record.runs or job.gang.run:
+        state.stale_layout = True
+    for unit in job.units():
+        state.claimed.pop(unit, None)
+    queued = record.queued if record.queued != (0, 0) else job.record.queued
+    job.record, job.gang, job.extras = record, Unit(job, ()), {}
+    job.update(queued=queued)
+    has_gang = record.runs and record.runs[0].spots and not record.runs[0].extra
+    for run in record.runs if has_gang and not record.phase.finished else ():
+        unit = job.gang
+        if run.extra and run.spots:
+            spot = run.spots[0]
+            unit = job.extras[spot.task, spot.replica] = Unit(job, ((spot.task, 1),), spot.replica)
+        unit.run = unit.run or run
+        if run.stage is Stage.CLAIMED:
+            state.claimed[unit] = None
+    job.team = state.team(record.team if job.gang.run else job.spec.team)
+    state.stale_pods.update(state.pods_of.get(job.spec.uid, {}))

@@ -1,0 +1,1 @@
+"""Hardware and quota that are set aside for later: holds and reservations."""

@@ -1,0 +1,116 @@
+"""What a reservation is paid with: its team's quota first, then hardware that nobody is promised."""
+
+from __future__ import annotations
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.wording import count, level_text
+
+
+def gpus_in(claim: Claim, host: Host, pool: Pool) -> int:
+    share = claim.shares[host]
+    return host.members[pool.resource].full if share.whole else share.amounts.get(pool.resource, 0)
+
+
+def pay(claim: Claim, rivals: list[Claim]) -> str:
+    """Fill in what the claim takes from its account. Returns what is lacking, if that breaks a promise."""
+    account = claim.account
+    assert account is not None
+    pool = account.pool
+    moments = sorted({claim.start, *(rival.start for rival in rivals if rival.start > claim.start)})
+    together = [[rival for rival in rivals if rival.start <= at < rival.end] for at in moments]
+    left = [min(levels) for levels in zip(*(_unclaimed(account, claims) for claims in together), strict=True)]
+    shared = {key for rival in rivals if rival.account is account for key in rival.cells}
+    for host in list(claim.shares):
+        _pay_for(claim, account, host.members[pool.resource], left, shared)
+    for claims in together:
+        for level, (then, now) in enumerate(
+            zip(_slacks(pool, claims), _slacks(pool, [*claims, claim]), strict=True)
+        ):
+            if now < min(then, 0):
+                others = ", ".join(c.reservation.name for c in claims if c.reservation and c.mask & pool.mask)
+                lacking = level_text(pool, level, min(then, 0) - now)
+                return (
+                    f"team {account.team.name}'s quota of {count(account.total, pool.name + ' GPU')} "
+                    f"and the unpromised hardware don't cover it: other promises would lack {lacking}"
+                    + (f"; the older {others} also stand then" if others else "")
+                )
+    return ""
+
+
+def _pay_for(
+    claim: Claim, account: Account, member: NodeInFlavor, left: list[int], shared: set[object]
+) -> None:
+    pool, host = account.pool, member.host
+    node, gpus = pool.node_level, gpus_in(claim, host, pool)
+    keys = [(level, domain.key) if domain else None for level, domain in enumerate(member.domains)]
+    narrow = sum(left[level] * pool.size[level] for level in range(node + 1, len(left)))
+    level = next((at for at, key in enumerate(keys) if key in claim.cells or key in shared), None)
+    if level is None and (narrow < gpus or (claim.shares[host].whole and left[node] > 0)):
+        level = next((at for at in range(node, -1, -1) if left[at] > 0 and keys[at]), None)
+        if level is not None:
+            left[level] -= 1
+    if level is not None and (domain := member.domains[level]):
+        claim.cells[keys[level]] = level
+        for other in domain.members:
+            claim.shares.setdefault(other.host, ClaimOnNode()).exclusive = True
+        return
+    for level in (pool.count_level, *range(node + 1, pool.count_level)):
+        taken = min(max(left[level], 0), -(-max(gpus, 0) // pool.size[level]))
+        if taken:
+            left[level] -= taken
+            gpus -= taken * pool.size[level]
+            claim.amounts[level] = claim.amounts.get(level, 0) + taken
+
+
+def _taken(account: Account, claims: list[Claim]) -> list[int]:
+    own = [claim for claim in claims if claim.account is account and claim.reservation]
+    levels = list({key: level for claim in own for key, level in claim.cells.items()}.values())
+    return [levels.count(at) + sum(c.amounts.get(at, 0) for c in own) for at in range(len(account.promised))]
+
+
+def _unclaimed(account: Account, claims: list[Claim]) -> list[int]:
+    return [
+        promised - taken for promised, taken in zip(account.promised, _taken(account, claims), strict=True)
+    ]
+
+
+def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
+    """The cell invariant on an empty, healthy cluster from which those reservations are cut out."""
+    spare: dict[NodeInFlavor, int] = {member: member.full for member in pool.members}
+    for claim in claims:
+        for host, share in claim.shares.items() if claim.team else ():
+            if (member := host.members.get(pool.resource)) in spare and member:
+                cut = member.full if share.whole or share.exclusive else share.amounts.get(pool.resource, 0)
+                spare[member] -= cut
+    node = pool.size[pool.node_level]
+    whole = [
+        sum(
+            sum(spare[m] >= node for m in domain.members) >= pool.nodes_in[level]
+            for domain in domains.values()
+        )
+        for level, domains in enumerate(pool.domains)
+    ]
+    whole += [
+        sum(max(gpus, 0) // size for gpus in spare.values()) for size in pool.size[pool.node_level + 1 :]
+    ]
+    unbound = [0] * len(whole)
+    for account in pool.accounts.values():
+        unbound = [
+            total + max(left, 0) for total, left in zip(unbound, _unclaimed(account, claims), strict=True)
+        ]
+    return [whole[level] - pool.need(level, unbound) for level in range(len(whole))]
+
+
+def deduct(claim: Claim, now: float) -> None:
+    """Tell the account that a claim has been laid: the pool no longer has to keep what pays for it."""
+    account = claim.account
+    if account is None:
+        return
+    account.set_aside = _taken(account, account.claims)
+    active = _taken(account, [other for other in account.claims if other.start <= now])
+    account.paid = sum(taken * size for taken, size in zip(active, account.pool.size, strict=True))
+    for level in range(len(active)):
+        account.refresh(level)

@@ -1,0 +1,95 @@
+"""Clearing reserved hardware in time for its window: borrowers are evicted, in-quota work is moved."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
+from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.model import SchedulingClass
+from gpuyard.engine.placing import seating
+from gpuyard.engine.placing.placement import request_for
+from gpuyard.engine.reshuffle import greedy
+from gpuyard.engine.wording import claim_text
+
+if TYPE_CHECKING:
+    from gpuyard.engine.cluster.state import State
+
+
+def enforce(state: State) -> None:
+    if state.enforced == state.stamp:
+        return
+    for name, claim in state.claims.items():
+        if claim.start <= state.now:
+            _welcome_owners(state, claim)
+        for unit in intruders(claim):
+            due = claim.due(unit.job.spec)
+            if state.now < due:
+                state.retry_at = min(state.retry_at, due)
+            elif unit.seats and _clear(state, unit):
+                runs.enact(state, claim_text(claim), reservation=name)
+    state.enforced = state.stamp
+
+
+def _welcome_owners(state: State, claim: Claim) -> None:
+    """Its owners' jobs that were already there become its own, and give their quota back."""
+    seats = [seat for host in claim.shares for seat in host.seats if not seat.claim and claim.mask & host.bit]
+    for unit in dict.fromkeys(
+        s.unit for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)
+    ):
+        if unit.job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC or (
+            unit.extra and not unit.job.gang.in_quota
+        ):
+            continue
+        inside = sum(bool(seat.claim) for seat in unit.seats)
+        with state.journal.trial():
+            charged = seating.reseat(state, request_for(state, unit, True))
+            if charged and sum(bool(seat.claim) for seat in unit.seats) > inside:
+                runs.enact(state)
+
+
+def _clear(state: State, unit: Unit) -> bool:
+    if not unit.in_quota:
+        state.journal.lift_whole(unit)
+        return True
+    if not greedy.movable(state, unit):
+        return False
+    with state.journal.trial() as trial:
+        old = state.journal.lift(unit)
+        return trial.keep(greedy.relocate(state, unit, old) and greedy.settle(state, unit))
+
+
+def intruders(claim: Claim) -> list[Unit]:
+    """The work that would still be on the reserved hardware at its start, and has no right to be."""
+    found = (_intruders(claim, host, share) for host, share in claim.shares.items() if claim.mask & host.bit)
+    return list(dict.fromkeys(unit for units in found for unit in units))
+
+
+def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
+    assert claim.reservation is not None
+    lent = bool(claim.team) and claim.reservation.lend_idle
+    staying = [seat for seat in host.seats if seat.claim is not claim and seat.end > claim.start]
+    seats = [seat for seat in staying if not claim.serves(seat.unit.job.spec, seat.shape.task.reservation)]
+    seats = [seat for seat in seats if not seat.claim and (seat.in_quota or not lent)]
+    if share.whole or share.devices:
+        return [seat.unit for seat in seats if share.whole or not share.devices.isdisjoint(seat.devices)]
+    found = []
+    for resource, gpus in share.amounts.items():
+        there = [seat for seat in seats if seat.shape.resource == resource]
+        others = (
+            s
+            for c, s in host.claims.items()
+            if c.reservation and c is not claim and c.start <= claim.start < c.end
+        )
+        excess = sum(seat.gpus for seat in there) + gpus + sum(s.amounts.get(resource, 0) for s in others)
+        excess -= host.base[resource]
+        for seat in sorted(
+            there,
+            key=lambda seat: (seat.in_quota, not seat.unit.job.spec.portability, -seat.unit.order.queued),
+        ):
+            if excess > 0:
+                found.append(seat.unit)
+                excess -= seat.gpus
+    return found
