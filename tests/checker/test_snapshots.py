@@ -70,7 +70,14 @@ SETTLED = {
     ),
     "not owed two nodes": (scene(FULL, waiting("w", "b", task(2, 3))), None),
     "opportunistic is owed nothing": (scene(FULL, waiting("w", "a", **OPPORTUNISTIC)), None),
-    "another job's hold": (scene(FULL, SMALL, waiting("x", "b", task(9, 4)), holds=True), None),
+    "an old job that holds nothing": (
+        scene(FULL, SMALL, waiting("x", "b", task(9, 4)), holds=True),
+        "entitled",
+    ),
+    "another job's hold": (
+        scene(FULL, SMALL, with_record(waiting("x", "b", task(9, 4)), held=("n0", "n1")), holds=True),
+        None,
+    ),
     "would break a promised node": (
         scene(running("j", "a", 1, "n0", charge="count"), waiting("w", "a", task(on="n1"), **GUARANTEED)),
         None,
@@ -94,4 +101,9 @@ def test_what_must_always_hold(case):
 @pytest.mark.parametrize("case", SETTLED)
 def test_what_must_hold_when_quiet(case):
     snapshot, rule = SETTLED[case]
-    assert rules(check_settled(snapshot)) == {rule} - {None}
+    assert rules(check_settled(snapshot)) - {"not promoted"} == {rule} - {None}
+
+
+def test_a_borrower_is_owed_its_teams_free_quota():
+    assert rules(check_settled(scene(running("j", "a", 1, "n0")))) == {"not promoted"}
+    assert rules(check_settled(scene(running("j", "a", 1, "n0", **OPPORTUNISTIC)))) == set()

@@ -35,6 +35,7 @@ def cycle(state: State, now: float) -> Plan:
     starts.drop_hopeless(state)
     busy = not state.settings.observe_only and all(_round(state) for _ in range(ROUNDS))
     state.answers.clear()
+    holds.record(state)
     plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
     wake_at = min(
         state.timers[0][0] if state.timers else inf,

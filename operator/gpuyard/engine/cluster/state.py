@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.claims import Claim, Hold
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Shape, Unit
 from gpuyard.engine.cluster.journal import Journal
@@ -115,6 +115,8 @@ class State:
         self.overdrawn = False
         """A pod holds GPUs that quota was not charged for, so all must be counted again."""
         self.extending: dict[Job, None] = {}
+        self.holders: dict[Job, Hold | None] = {}
+        """The jobs whose records name held nodes, with the hold that those are from."""
         self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}
         self.vetting: dict[Job, Unit] = {}

@@ -88,13 +88,12 @@ def _outdated(state: State) -> dict[EqualJobs, None]:
 
 def _restate(state: State, job: Job) -> bool:
     record, unit = job.record, job.gang
-    hold = job.team.hold
-    fields: dict[str, object] = {"held": hold.nodes if hold and hold.unit is unit else ()}
+    fields: dict[str, object] = {}
     if unit.started:
         _note_extras(state, job)
         fields["message"] = admitted_message(job)
     elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
-        pass
+        return False
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
         why = Reason.WAITING_FOR_PODS if job.spec.incomplete else Reason.INVALID_SPEC

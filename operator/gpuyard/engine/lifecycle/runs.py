@@ -192,5 +192,5 @@ def leave_queue(state: State, unit: Unit) -> None:
         team.touched = state.tick()
     if team.hold and team.hold.unit is unit:
         team.hold.lift()
-        team.hold = state.restated[unit.job] = None
+        team.hold = None
         state.note_freed(team, in_quota=True)

@@ -157,7 +157,7 @@ def _build_accounts(state: State) -> None:
     for name, team in state.team_states.items():
         team.configure(state.teams.get(name), bool(state.reservations))
         team.hold, team.leaving = None, {}
-    state.restated.update((job, None) for job in state.jobs.values() if job.record.held)
+    state.holders = {job: None for job in state.jobs.values() if job.record.held}
     for pool in state.pools.values():
         quotas = [(t, q) for t in state.team_states.values() for q in t.spec.quotas if q.flavor == pool.name]
         pool.shape_levels(

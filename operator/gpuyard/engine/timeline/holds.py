@@ -16,6 +16,7 @@ from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
+from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps, victims
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
@@ -142,6 +143,18 @@ def _refusal(state: State, unit: Unit, within: int) -> Miss | None:
         return caps.over_cap(state, unit) or place(state, request)
 
 
+def record(state: State) -> None:
+    """Store each hold's nodes, from which it is laid again after a restart."""
+    before = state.holders
+    state.holders = {team.hold.unit.job: team.hold for team in state.team_states.values() if team.hold}
+    for job in before | state.holders:
+        hold = state.holders.get(job)
+        if hold is None or hold is not before.get(job):
+            nodes = hold.nodes if hold else ()
+            if nodes != job.record.held:
+                runs.save(state, job, held=nodes)
+
+
 def put_first(state: State, team: TeamState, unit: Unit | None) -> None:
     """Only a team's first job and its holder have an expected start."""
     for other in (team.first, unit, team.hold and team.hold.unit) if team.first is not unit else ():
@@ -154,7 +167,6 @@ def release(state: State, team: TeamState) -> None:
     put_first(state, team, None)
     if team.hold:
         team.hold.lift()
-        state.restated[team.hold.unit.job] = None
         team.hold = None
         state.note_freed(team, in_quota=True)
 
