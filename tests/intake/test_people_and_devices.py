@@ -10,6 +10,7 @@ from gpuyard.engine.model import Device, Settings
 from gpuyard.engine.record import Entitlement, Run, Spot, Stage
 from gpuyard.intake import dra
 from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.device_classes import DeviceClass
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.inventory import read_inventory
 from gpuyard.intake.people import workspace_name
@@ -139,7 +140,7 @@ def test_a_class_and_a_resource_pick_their_devices_from_the_newest_slices():
     cards = Cards("n", 1, ("1g.10gb", "2g.20gb"))
     stale, new = Cards("n", 3, ("2g.20gb",)).resource_slice(1), cards.resource_slice(2)
     published = dra.current(map(dra.read_slice, (new, stale)))
-    whole, mig = map(dra.read_class, device_classes())
+    whole, mig = map(DeviceClass, device_classes())
     wanted = Device(cards.uuid(0, 1), SLICE, "0", cards.uuid(0), "pci0000:00")
     assert list(dra.offered(published, mig, SLICE)) == [wanted]
     assert list(dra.offered(published, mig, "nvidia.com/gpu"))[1:] == [
@@ -148,7 +149,33 @@ def test_a_class_and_a_resource_pick_their_devices_from_the_newest_slices():
     assert not list(dra.offered(published, whole, "nvidia.com/gpu"))
 
 
-def test_a_class_that_cannot_be_evaluated_is_not_guessed_at():
-    either = {"cel": {"expression": "device.driver == 'a' || device.driver == 'b'"}}
+def selected(expression):
+    published = dra.current([dra.read_slice(Cards("n", 1, ("1g.10gb", "2g.20gb")).resource_slice(1))])
+    class_ = DeviceClass({"spec": {"selectors": [{"cel": {"expression": expression}}]}})
+    return len(list(dra.offered(published, class_, "nvidia.com/gpu")))
+
+
+@pytest.mark.parametrize(
+    ("expression", "devices"),
+    [
+        ("(device.driver == 'other') || (device.attributes['gpu.nvidia.com'].type == 'mig')", 2),
+        ("device.attributes['gpu.nvidia.com'].profile.startsWith('2g')", 1),
+        ("device.attributes['example.com'].kind == 'nic'", 0),
+    ],
+)
+def test_a_class_is_any_cel(expression, devices):
+    assert selected(expression) == devices
+
+
+def test_a_class_can_ask_for_a_capacity():
+    large = "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0"
+    class_ = DeviceClass({"spec": {"selectors": [{"cel": {"expression": large}}]}})
+    devices = [{"name": size, "capacity": {"memory": {"value": size}}} for size in ("24Gi", "80Gi")]
+    read = dra.read_slice({"spec": {"driver": "gpu.nvidia.com", "devices": devices}})
+    assert [class_.selects(device.facts) for device in read.devices] == [False, True]
+
+
+@pytest.mark.parametrize("expression", ["1 +", "semver('1.0.0').isLessThan(semver('2.0.0'))"])
+def test_a_class_that_cannot_be_evaluated_is_not_guessed_at(expression):
     with pytest.raises(Invalid, match="can't evaluate"):
-        dra.read_class({"spec": {"selectors": [either]}})
+        selected(expression)

@@ -19,6 +19,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
 from gpuyard.intake import dra
 from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.device_classes import DeviceClass
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.inventory import read_inventory
 from gpuyard.intake.nodes import diagnosed, in_flavor, read_node, true_conditions
@@ -52,7 +53,7 @@ class Hardware:
         self._slices: dict[str, dict[str, dra.Slice]] = {}
         self._node_of_slice: dict[str, str] = {}
         self._node_of_pool: dict[tuple[str, str], str] = {}
-        self._classes: dict[str, tuple[tuple[str, str], ...] | Invalid] = {}
+        self._classes: dict[str, DeviceClass | Invalid] = {}
         self._claims: dict[str, tuple[dra.Address, ...]] = {}
         self._claimants: dict[dra.Address, set[str]] = {}
         self.nodes = Feed(resources.NODES, self._node)
@@ -120,8 +121,8 @@ class Hardware:
             return f"spec.devices.assignment: {missing}"
         if name not in self._classes:
             return f"spec.devices.deviceClassName: there is no DeviceClass {name}"
-        demands = self._classes[name]
-        return f"DeviceClass {name}: {demands}" if isinstance(demands, Invalid) else ""
+        class_ = self._classes[name]
+        return f"DeviceClass {name}: {class_}" if isinstance(class_, Invalid) else ""
 
     def _node(self, name: str, obj: Object | None) -> None:
         if obj is None:
@@ -157,10 +158,7 @@ class Hardware:
 
     def _class(self, name: str, obj: Object | None) -> None:
         self._classes.pop(name, None)
-        try:
-            self._classes |= {name: dra.read_class(obj)} if obj else {}
-        except Invalid as error:
-            self._classes[name] = error
+        self._classes |= {name: DeviceClass(obj)} if obj else {}
         self.review()
 
     def _claim(self, key: str, obj: Object | None) -> None:
@@ -192,9 +190,7 @@ class Hardware:
             if flavor.devices.assignment == "VisibleDevices":
                 found, problem = (d for d in machine.inventory if d.resource == resource), machine.fault
             elif flavor.devices.assignment == "DRA":
-                demands = self._classes.get(flavor.devices.device_class_name)
-                if isinstance(demands, tuple) and not self._obstacle(flavor):
-                    found = dra.offered(published, demands, resource)
+                found = self._offered(flavor, published)
             elif any(name == resource and n for name, n in (*node.allocatable, *node.capacity)):
                 owned.add(resource)
             for device in found:
@@ -208,6 +204,16 @@ class Hardware:
             machine.shown = node
             self._state.set_node(node)
         self._show_claims(machine, self._claimed(node.name, published, devices))
+
+    def _offered(self, flavor: FlavorSpec, published: list[dra.Published]) -> list[Device]:
+        name = flavor.devices.device_class_name
+        class_ = self._classes.get(name)
+        try:
+            if isinstance(class_, DeviceClass) and not self._obstacle(flavor):
+                return list(dra.offered(published, class_, flavor.resource_name))
+        except Invalid as error:
+            self._classes[name] = error
+        return []
 
     def _claimed(self, node: str, published: list[dra.Published], ours: dict[str, Device]) -> dict[str, Pod]:
         """Each of others' claims, as a pod that holds its devices. No real pod can have such a name."""

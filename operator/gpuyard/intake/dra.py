@@ -2,24 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from gpuyard.api import names
+from gpuyard.api.units import millis
 from gpuyard.engine.model import Device
-from gpuyard.intake.errors import Invalid
+from gpuyard.intake.device_classes import DeviceClass
 from gpuyard.intake.inventory import UUID
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 
 Address = tuple[str, str, str]
 """A driver, a pool and a device's name."""
 
-_DRIVER = "driver"
-_PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 _CARD = re.compile(r"gpu-(\d+)")
-_EQUALITY = re.compile(
-    r"""device\.(?:driver|attributes\[(['"])(?P<domain>[^'"]+)\1\]\.(?P<name>\w+))"""
-    r"""\s*==\s*(['"])(?P<value>[^'"\\]*)\4"""
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +23,14 @@ class Published:
     """A device of a ResourceSlice."""
 
     address: Address
-    facts: dict[str, str]
-    """Its driver, and its attributes by their full names."""
+    facts: Json
+    """What CEL knows as `device`."""
     tainted: bool
+    selected: dict[tuple[str, ...], bool] = field(default_factory=dict)
+    """The answers of the classes that have been asked, by their expressions."""
 
     def own(self, attribute: str) -> str:
-        return self.facts.get(f"{self.address[0]}/{attribute}", "")
+        return text(mapping(self.facts, "attributes", self.address[0]).get(attribute))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +46,8 @@ def read_slice(obj: Json) -> Slice:
     driver, pool = text(spec.get("driver")), text(mapping(spec, "pool").get("name"))
     devices = []
     for device in mappings(spec.get("devices")):
-        facts = {
-            name if "/" in name else f"{driver}/{name}": text(mapping(value).get("string"))
-            for name, value in mapping(device, "attributes").items()
-        }
         tainted = any(t.get("effect") in ("NoSchedule", "NoExecute") for t in mappings(device.get("taints")))
-        devices.append(
-            Published((driver, pool, text(device.get("name"))), facts | {_DRIVER: driver}, tainted)
-        )
+        devices.append(Published((driver, pool, text(device.get("name"))), _for_cel(driver, device), tainted))
     generation = mapping(spec, "pool").get("generation", 0)
     return Slice(text(spec.get("nodeName")), (driver, pool), generation, tuple(devices))
 
@@ -69,35 +61,33 @@ def current(slices: Iterable[Slice]) -> list[Published]:
     return sorted(usable, key=lambda device: (len(device.address[2]), device.address))
 
 
-def read_class(obj: Json) -> tuple[tuple[str, str], ...]:
-    """The facts that a DeviceClass demands. Raises Invalid for any CEL but equalities joined by `&&`."""
-    demands = []
-    for selector in mappings(mapping(obj, "spec").get("selectors")):
-        for term in text(mapping(selector, "cel").get("expression")).split("&&"):
-            match = _EQUALITY.fullmatch(term.strip())
-            if not match:
-                raise Invalid(
-                    f"gpuyard can't evaluate `{term.strip()[:120]}`; it reads only `device.driver == '...'` "
-                    "and `device.attributes['...'].name == '...'`, joined by &&"
-                )
-            demands.append(
-                (f"{match['domain']}/{match['name']}" if match["name"] else _DRIVER, match["value"])
-            )
-    return tuple(demands)
+def _for_cel(driver: str, device: Json) -> Json:
+    shown: Json = {"driver": driver, "attributes": {}, "capacity": {}}
+    for part, read in (("attributes", lambda value: value), ("capacity", millis)):
+        for name, typed in mapping(device, part).items():
+            domain, _, short = name.rpartition("/")
+            value = mapping(typed).get("value", next(iter(mapping(typed).values()), None))
+            with suppress(ValueError):
+                shown[part].setdefault(domain or driver, {})[short] = read(value)
+    return shown
 
 
-def offered(
-    published: Iterable[Published], demands: tuple[tuple[str, str], ...], resource: str
-) -> Iterator[Device]:
-    """The devices of a class, as units of a resource. A MIG resource takes only those of its profile."""
+def offered(published: Iterable[Published], class_: DeviceClass, resource: str) -> Iterator[Device]:
+    """The devices of a class, as units of a resource. Raises Invalid.
+
+    A MIG resource takes only those of its profile.
+    """
     _, is_mig, profile = resource.partition("/mig-")
     for device in published:
         if is_mig and mig_suffix(device.own("profile")) != profile:
             continue
-        if all(device.facts.get(name) == value for name, value in demands):
+        if class_.expressions not in device.selected:
+            device.selected[class_.expressions] = class_.selects(device.facts)
+        if device.selected[class_.expressions]:
             uuid, parent, card = device.own("uuid"), device.own("parentUUID"), _CARD.match(device.address[2])
             index = card[1] if card else parent or device.address[2]
-            yield Device(uuid, resource, index, parent or uuid, device.facts.get(_PCIE_ROOT, ""))
+            root = text(mapping(device.facts, "attributes", "resource.kubernetes.io").get("pcieRoot"))
+            yield Device(uuid, resource, index, parent or uuid, root)
 
 
 def mig_suffix(profile: str) -> str:
