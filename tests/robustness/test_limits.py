@@ -23,7 +23,12 @@ HEADER = "team,submit_s,gpus,duration_s,name\n"
 def test_the_page_states_the_limits_in_force():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     assert reference.refreshed(page) == page, "run: python -m gpuyard.api.reference docs/limits.md"
-    for limit in (f"{trace.MAX_BYTES // 2**20} MiB", f"{trace.MAX_LINE:,}", decoding.MAX_DEPTH):
+    for limit in (
+        f"{trace.MAX_BYTES // 2**20} MiB",
+        f"{trace.MAX_LINE:,}",
+        f"{trace.MAX_ROWS:,}",
+        decoding.MAX_DEPTH,
+    ):
         assert f"| {limit} |" in page
 
 
@@ -101,3 +106,10 @@ def test_of_a_deep_object_all_but_the_depths_is_read(text):
     read = decoding.decode(f'[{json.dumps(text)},{deep},{deep},"after"]'.encode())
     assert (read[0], read[3]) == (text, "after")
     assert read[1] == read[2] and json.dumps(read[1]).count("[") == decoding.MAX_DEPTH // 2
+
+
+def test_too_many_rows_or_documents_are_refused():
+    with pytest.raises(InputError, match="more than 500,000 rows"):
+        trace.parse_trace((HEADER + "a,0,1,1\n" * 4_000_000).encode())
+    with pytest.raises(ManifestError, match="more than 50,000 documents"):
+        parse_manifests(b"---\na: 1\n" * 1_000_000)

@@ -64,3 +64,8 @@ def test_no_job_is_silently_taken_for_a_comment():
 def test_one_person_has_one_name_however_accents_are_stored():
     rows = parse_trace(f"user,{HEADER}Jose\u0301,a,0,1,90 s\nJos\xe9,a,0,1,90".encode()).rows
     assert {(row.user, row.duration_s) for row in rows} == {("Jos\xe9", 90)}
+
+
+def test_a_stray_windows_byte_garbles_no_other_name():
+    data = "team,submit_s,gpus,duration_s,user\na,0,1,1,José\n".encode() + "a,0,1,1,René\n".encode("cp1252")
+    assert [row.user for row in parse_trace(data).rows] == ["José", "René"]

@@ -3,7 +3,6 @@
 It gives plain JSON values, as kubectl would send them, each object with the place where it was written.
 """
 
-import codecs
 import json
 import math
 import re
@@ -17,6 +16,7 @@ import yaml
 
 MAX_BYTES = 32 * 2**20
 """Of one file."""
+MAX_DOCUMENTS = 50_000
 MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000
 """Values that aliases may add to one file."""
@@ -24,12 +24,6 @@ ALIASED_TEXT = 32
 """Each so many characters of a text count as one more value."""
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _LETTERS = {"y": True, "Y": True, "n": False, "N": False}
@@ -112,7 +106,7 @@ def parse_manifests(
     text = _as_yaml(_decode(data, file))
     builder = _Builder(file)
     try:
-        _check_depth(text, file)
+        _check_size(text, file)
         roots = list(yaml.compose_all(text, _KubectlParser if for_kubectl else _Parser))
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
@@ -141,14 +135,11 @@ def _read_file(path: Path, bare: bool, for_kubectl: bool) -> list[Manifest]:
 
 
 def _decode(data: bytes, file: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ManifestError(file, line, f"is not valid {encoding.upper()}; save it as UTF-8") from None
+        raise ManifestError(file, line, f"is not valid {error.encoding.upper()}; save it as UTF-8") from None
     # Files that were joined with `cat` have a byte order mark at the start of each part.
     return re.sub("(?m)^\ufeff", "", re.sub("\r\n?", "\n", text))
 
@@ -168,10 +159,13 @@ def _as_yaml(text: str) -> str:
     return re.sub(r"(?i)\\ud[89ab]..\\ud[c-f]..|\\.", joined, text.replace("\t", " "))
 
 
-def _check_depth(text: str, file: str) -> None:
+def _check_size(text: str, file: str) -> None:
     """Comes first because the composer recurses, in C."""
-    depth = 0
+    depth = documents = 0
     for event in yaml.parse(text, _Parser):
+        documents += isinstance(event, yaml.DocumentStartEvent)
+        if documents > MAX_DOCUMENTS:
+            raise ManifestError(file, None, f"has more than {MAX_DOCUMENTS:,} documents; split it")
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else None

@@ -43,6 +43,7 @@ def _limits() -> str:
         ("Characters in the name of a job, team, flavor or reservation", f"{names.MAX_NAME}"),
         ("Characters in the name of a task", f"{names.MAX_TASK_NAME}"),
         ("Size of a manifest file", f"{manifests.MAX_BYTES // 2**20} MiB"),
+        ("YAML documents in a manifest file", f"{manifests.MAX_DOCUMENTS:,}"),
         ("Levels of nesting in a manifest file", f"{manifests.MAX_DEPTH}"),
         (
             f"Values that YAML aliases add to a manifest file, plus one per {manifests.ALIASED_TEXT} "

@@ -1,6 +1,5 @@
 """`gpuyard inventory`: from what `nvidia-smi -L` prints to the annotation that VisibleDevices reads."""
 
-import codecs
 import json
 import re
 import sys
@@ -95,8 +94,7 @@ def _read(file: Path) -> str:
         data = sys.stdin.buffer.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
         raise Invalid("is larger than 1 MiB, so it is not the output of nvidia-smi -L")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def _parse(listing: str) -> dict[int, _Card]:

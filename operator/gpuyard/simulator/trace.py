@@ -4,6 +4,7 @@ import codecs
 import csv
 import difflib
 import io
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from gpuyard.simulator import InputError
 REQUIRED = ("team", "submit_s", "gpus", "duration_s")
 MAX_BYTES = 64 * 2**20
 MAX_LINE = 10_000
+MAX_ROWS = 500_000
+_STRAY_BYTES = "gpuyard-windows-1252"
 _SEPARATORS = ",;\t|"
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
@@ -140,8 +143,10 @@ def parse_trace(data: bytes, file: str = "<trace>") -> Trace:
 def _lines(data: bytes, file: str) -> list[str]:
     if len(data) > MAX_BYTES:
         raise InputError(f"{file}: is larger than {MAX_BYTES // 2**20} MiB; replay a part of it")
-    lines = []
-    for number, line in enumerate(io.StringIO(_decode(data, file), newline=None), 1):
+    text, lines = _decode(data, file), []
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS + 1:
+        raise InputError(f"{file}: has more than {MAX_ROWS:,} rows; replay a part of it")
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if len(line.rstrip("\n")) > MAX_LINE:
             raise InputError(f"{file}:{number}: is longer than {MAX_LINE:,} characters; a row is one job")
         lines.append(unicodedata.normalize("NFC", line))
@@ -164,19 +169,21 @@ def _blank_comments(lines: list[str], start: int, separator: str, columns: list[
 def _decode(data: bytes, file: str) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{file}: is a workbook or an archive; save it as plain CSV")
-    encodings = ["utf-8", "cp1252"]
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[:2].count(0) == 1:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    for encoding in encodings:
-        try:
-            return re.sub("[\ufeff\u200b]", "", data.decode(encoding)).rstrip("\x1a\0")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{file}: is not text in a known encoding; save it as CSV UTF-8")
+    try:
+        text = data.decode(json.detect_encoding(data), _STRAY_BYTES)
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: is not text in a known encoding; save it as CSV UTF-8") from None
+    return re.sub("[\ufeff\u200b]", "", text).rstrip("\x1a\0")
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """charset-normalizer would guess one encoding for the file: it read a mixed one's `José` as `JosÃĐ`."""
+    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error(_STRAY_BYTES, _as_windows_1252)
 
 
 def _column(title: str) -> str:
