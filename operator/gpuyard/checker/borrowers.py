@@ -22,7 +22,13 @@ def _lone_borrowers(snapshot: Snapshot) -> list[Seat]:
         for seat in snapshot.seats
         if not seat.in_quota and seat.gpus and seat.flavor and pods[seat.job.uid] == 1 and not seat.run.extra
         if pools[seat.flavor].flavor.assignment is Assignment.COUNT and not snapshot.reserves(seat.flavor)
+        if _as_specified(snapshot, seat)
     ]
+
+
+def _as_specified(snapshot: Snapshot, seat: Seat) -> bool:
+    pod = snapshot.ours.get((seat.job.uid, seat.run.serial, seat.spot.task, seat.spot.replica))
+    return pod is None or pod.requests == seat.requests
 
 
 def missed_promotions(snapshot: Snapshot) -> Iterator[Violation]:
