@@ -68,7 +68,7 @@ def _wanted(snapshot: Snapshot, spec: JobSpec, record: Record) -> Iterator[Wante
         if record.phase is Phase.PENDING and may_start(snapshot, spec, record):
             yield tuple((task, task.min_replicas) for task in spec.tasks if task.min_replicas)
         return
-    for task in spec.tasks:
+    for task in spec.tasks if snapshot.now >= (record.extras_after or 0) else ():
         if task.replicas > task.min_replicas and record.entitlement and not spec.required_level:
             present = {spot.replica for run in record.runs for spot in run.spots if spot.task == task.name}
             if spec.collective and any(name == task.name for name, _ in record.succeeded):
