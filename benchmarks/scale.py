@@ -12,7 +12,7 @@ from benchmarks import gangs
 from benchmarks.figures import Figure, Options, show
 from benchmarks.gangs import gpu_job, task, template
 from benchmarks.rig import OPERATOR, Rig, cluster
-from gpuyard.controller.watches import AUDIT_SECONDS
+from gpuyard.controller.watching.watches import AUDIT_SECONDS
 from gpuyard.kube import Object, resources
 
 _TEAMS = 10

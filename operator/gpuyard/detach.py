@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import controller_of, gates_of
 from gpuyard.api import names
-from gpuyard.controller.lease import LASTS
+from gpuyard.controller.leading.lease import LASTS
 from gpuyard.intake.lenient import conditions, mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, Resource, resources
 

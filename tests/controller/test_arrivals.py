@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gpuyard.controller import jobs
+from gpuyard.controller.reading import jobs
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Settings
 from gpuyard.intake.catalog import Catalog

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.controller.feed import Feed, Rewound
+from gpuyard.controller.watching.feed import Feed, Rewound
 from gpuyard.kube import Listing, resources
 
 

@@ -1,6 +1,6 @@
 """Which flavor gets a node's GPUs, and what a moment without them changes."""
 
-from gpuyard.controller.hardware import Hardware
+from gpuyard.controller.reading.hardware import Hardware
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain.report import flavor_report

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from gpuyard.controller.optional import OptionalFeed
+from gpuyard.controller.watching.optional import OptionalFeed
 from gpuyard.kube import resources
 
 

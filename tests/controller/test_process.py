@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from gpuyard.cli.run import run
-from gpuyard.controller.leadership import LeaderClient, NotLeader
+from gpuyard.controller.leading.leadership import LeaderClient, NotLeader
 from gpuyard.controller.settings import OperatorSettings
 from gpuyard.kube import load_config, resources
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.controller.quotas import shortfall
+from gpuyard.controller.writing.resource_quotas import shortfall
 
 RESOURCES = {
     "requests": {"cpu": "500m", "nvidia.com/gpu": "2"},

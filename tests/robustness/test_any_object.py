@@ -16,8 +16,8 @@ from structlog.testing import capture_logs
 
 from gpuyard.api.job_status import JobStatus
 from gpuyard.api.units import format_time
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.surroundings import Surroundings
+from gpuyard.controller.reading.configuration import Surroundings
+from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain.reasons import explain

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuyard.controller.quarantine import Quarantine
+from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.faults import JobFault

@@ -29,7 +29,7 @@ def test_f5_a_bare_pod_is_counted_and_named(cluster, stage):
     cluster.create(pod("squatter", 8))
     cluster.wait(lambda: cluster.get("Pod", "squatter")["status"]["phase"] == "Running")
     stage.submit("blocked")
-    stage.waits("blocked", "WaitingForNodes", saying="default/squatter")
+    stage.waits("blocked", "WaitingForQuota", saying="default/squatter")
     cluster.delete("Pod", "squatter")
     stage.running("blocked")
 

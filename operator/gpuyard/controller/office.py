@@ -10,14 +10,14 @@ from collections.abc import Callable
 
 import structlog
 
-from gpuyard.controller import vitals
 from gpuyard.controller.hooks import Hooks, Timed
-from gpuyard.controller.leadership import LeaderClient, NotLeader
-from gpuyard.controller.lease import Lease
-from gpuyard.controller.observer import ObserverClient
-from gpuyard.controller.quarantine import Quarantine
+from gpuyard.controller.leading.leadership import LeaderClient, NotLeader
+from gpuyard.controller.leading.lease import Lease
+from gpuyard.controller.observe_only import ObserverClient
+from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.settings import OperatorSettings
 from gpuyard.controller.term import Term
+from gpuyard.controller.watching import liveness
 from gpuyard.engine.faults import JobFault
 from gpuyard.kube import ApiError, Client, KubeError
 
@@ -96,7 +96,7 @@ class Office:
                 self._failures = 0
             problem = "the last term does not end" if term.vitals.ended else term.vitals.problem()
             ailing = ailing + _TICK if problem and kube.in_touch and not running.done() else 0
-            if ailing >= vitals.GRACE:
+            if ailing >= liveness.GRACE:
                 self.close(problem)
 
     def _judge(self, failure: BaseException) -> None:

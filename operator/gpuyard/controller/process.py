@@ -13,7 +13,7 @@ from aiohttp import web
 from gpuyard.api import names
 from gpuyard.controller import access, signals
 from gpuyard.controller.hooks import Hooks
-from gpuyard.controller.lease import Lease
+from gpuyard.controller.leading.lease import Lease
 from gpuyard.controller.logs import log_as_json
 from gpuyard.controller.office import Office
 from gpuyard.controller.settings import OperatorSettings

@@ -13,28 +13,28 @@ from dataclasses import replace
 import structlog
 
 from gpuyard.controller import solver
-from gpuyard.controller.applier import Applier
-from gpuyard.controller.causes import Causes
-from gpuyard.controller.events import Events
-from gpuyard.controller.handover import Handover
+from gpuyard.controller.adopting.handover import Handover
+from gpuyard.controller.adopting.notes import Notes
+from gpuyard.controller.adopting.stand_ins import StandIns
 from gpuyard.controller.hooks import Decided, Hooks, Stored, Timed
-from gpuyard.controller.hurry import Hurry
-from gpuyard.controller.jobs import PATIENCE, Jobs
-from gpuyard.controller.leadership import LeaderClient
-from gpuyard.controller.notes import Notes
-from gpuyard.controller.observer import Observer
-from gpuyard.controller.orphans import Orphans
-from gpuyard.controller.outsiders import Outsiders
-from gpuyard.controller.pods import Pods
-from gpuyard.controller.quarantine import Quarantine
-from gpuyard.controller.reports import Reports
-from gpuyard.controller.stand_ins import StandIns
-from gpuyard.controller.store import Store
-from gpuyard.controller.surroundings import Surroundings
-from gpuyard.controller.vetting import Vetting
-from gpuyard.controller.vitals import Vitals
-from gpuyard.controller.watches import KopfWatches, audit, follow
+from gpuyard.controller.leading.leadership import LeaderClient
+from gpuyard.controller.observe_only import Observer
+from gpuyard.controller.reading.causes import Causes
+from gpuyard.controller.reading.configuration import Surroundings
+from gpuyard.controller.reading.jobs import PATIENCE, Jobs
+from gpuyard.controller.reading.outsiders import Outsiders
+from gpuyard.controller.reading.pods import Pods
+from gpuyard.controller.reading.quarantine import Quarantine
+from gpuyard.controller.watching.liveness import Vitals
+from gpuyard.controller.watching.watches import KopfWatches, audit, follow
 from gpuyard.controller.workqueue import namespace_in
+from gpuyard.controller.writing.applier import Applier
+from gpuyard.controller.writing.events import Events
+from gpuyard.controller.writing.hurry import Hurry
+from gpuyard.controller.writing.orphans import Orphans
+from gpuyard.controller.writing.reports import Reports
+from gpuyard.controller.writing.statuses import Store
+from gpuyard.controller.writing.vetting import Vetting
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain.reasons import explain

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuyard.api import names
-from gpuyard.controller.lease import LASTS
+from gpuyard.controller.leading.lease import LASTS
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.web.reaching import Denied, Unreached, Whereabouts, to_leader, to_url

@@ -273,7 +273,7 @@ class JobSpec:
     incomplete: bool = False
     """It is `invalid` only for want of pods that another controller has yet to make."""
     adopted: bool = False
-    """Another controller makes, replaces and judges its pods; see `engine.adopted`."""
+    """Another controller makes, replaces and judges its pods; see `lifecycle.adopted`."""
     counts_failures: bool = False
     """That controller has a limit of its own for failed pods, which disruptions must not use up."""
     family: str = ""

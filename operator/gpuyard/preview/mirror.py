@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import count
 
 from gpuyard.api import names
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.hardware import Hardware
+from gpuyard.controller.reading.hardware import Hardware
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import Solver, settle
 from gpuyard.engine.explain.reasons import explain

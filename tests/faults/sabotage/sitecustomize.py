@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from gpuyard.controller import signals, solver, term, vitals, watches
+from gpuyard.controller import signals, solver, term
+from gpuyard.controller.watching import liveness, watches
 from gpuyard.engine.lifecycle import health
 
 ORDERS = Path(os.environ["SABOTAGE"])
@@ -39,7 +40,7 @@ def pods_of(state, job, *rest):
 term.cycle, term.Term._rest, health.pods_of = cycle, rest, pods_of
 solver._PROGRAM = "breakable_solver"
 if (ORDERS / "be-impatient").exists():
-    watches.RENEW_SECONDS, vitals.WATCH_PATIENCE, vitals.LOOP_PATIENCE = 2, 6, 2
-    vitals.ASK_EVERY, vitals.REFUSAL_PATIENCE = 0.5, 2
+    watches.RENEW_SECONDS, liveness.WATCH_PATIENCE, liveness.LOOP_PATIENCE = 2, 6, 2
+    liveness.ASK_EVERY, liveness.REFUSAL_PATIENCE = 0.5, 2
 if (ORDERS / "give-way-soon").exists():
-    vitals.GRACE, signals.STOP_SECONDS = 1, 4
+    liveness.GRACE, signals.STOP_SECONDS = 1, 4

@@ -14,8 +14,8 @@ from pathlib import Path
 import structlog
 
 from gpuyard.api import names
-from gpuyard.controller.events import Notice, event
 from gpuyard.controller.hooks import Stored
+from gpuyard.controller.writing.events import Notice, event
 from gpuyard.engine.cluster.state import State
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.ledger.backlog import Backlog

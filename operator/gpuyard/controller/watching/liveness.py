@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.leadership import LeaderClient
+from gpuyard.controller.leading.leadership import LeaderClient
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.kube import ApiError
 
 LOOP_PATIENCE = 30

@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.hardware import Hardware
-from gpuyard.controller.identity import Identity
-from gpuyard.controller.jobs import Jobs
+from gpuyard.controller.reading.hardware import Hardware
+from gpuyard.controller.reading.identity import Identity
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
 from gpuyard.intake.catalog import Catalog

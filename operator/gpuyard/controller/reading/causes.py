@@ -7,7 +7,7 @@ they are read for a few pods of each job that is slow to be Ready, ever less oft
 import asyncio
 import time
 
-from gpuyard.controller.pods import Pods
+from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.intake.pod_events import read_cause
 from gpuyard.kube import ApiError, Client, resources

@@ -8,10 +8,10 @@ from gpuyard.adoption.members import digest
 from gpuyard.adoption.source import FIXED, GANG, IMMUTABLE, Source, differing
 from gpuyard.adoption.sources import is_stand_in
 from gpuyard.api import names
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.job import Job
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.notes import Notes
+from gpuyard.controller.adopting.notes import Notes
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.tracked import Job
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.workqueue import WorkQueue, namespace_in
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, Object, resources

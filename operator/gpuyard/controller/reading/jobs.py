@@ -9,10 +9,10 @@ import structlog
 from gpuyard.adoption.heritage import Heritage
 from gpuyard.adoption.sources import Sources, is_stand_in
 from gpuyard.api.job import FIXED_ONCE_PLACED
-from gpuyard.controller.dryrun import DryRuns
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.job import Job
-from gpuyard.controller.quarantine import Quarantine
+from gpuyard.controller.reading.dryrun import DryRuns
+from gpuyard.controller.reading.quarantine import Quarantine
+from gpuyard.controller.reading.tracked import Job
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gpuyard.controller.events import Events
-from gpuyard.controller.store import write_status
-from gpuyard.controller.surroundings import Configured, Surroundings
+from gpuyard.controller.reading.configuration import Configured, Surroundings
 from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.writing.events import Events
+from gpuyard.controller.writing.statuses import write_status
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.plan import FlavorReport, ReservationReport

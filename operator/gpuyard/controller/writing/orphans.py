@@ -9,12 +9,12 @@ import contextlib
 import time
 from math import inf
 
-from gpuyard.controller.applier import each
-from gpuyard.controller.job import Job
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.pods import Pods
-from gpuyard.controller.store import write_status
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.pods import Pods
+from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import WorkQueue, namespace_in
+from gpuyard.controller.writing.applier import each
+from gpuyard.controller.writing.statuses import write_status
 from gpuyard.engine.record import Reason
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.status import job_status

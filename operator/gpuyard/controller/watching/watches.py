@@ -14,7 +14,7 @@ import aiohttp
 import kopf
 import structlog
 
-from gpuyard.controller.feed import Feed
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.kube import ApiError, Client, KubeError, Listing, Object, watch
 from gpuyard.kube.decoding import ShallowLines
 

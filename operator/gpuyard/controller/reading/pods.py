@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from gpuyard.adoption.sources import workload_key
 from gpuyard.api import names
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.job import OwnPod
+from gpuyard.controller.reading.tracked import OwnPod
+from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.cluster.seen_pods import finished
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Pod

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from gpuyard.controller.lease import Lease
+from gpuyard.controller.leading.lease import Lease
 from gpuyard.kube import ApiError, Client, Config, KubeError, Object
 
 

@@ -3,7 +3,7 @@
 import hashlib
 
 from gpuyard.adoption.source import Source
-from gpuyard.controller.events import Events, Notice
+from gpuyard.controller.writing.events import Events, Notice
 
 
 class Notes:

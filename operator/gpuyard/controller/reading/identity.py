@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpuyard.api import names
-from gpuyard.controller.optional import OptionalFeed
+from gpuyard.controller.watching.optional import OptionalFeed
 from gpuyard.kube import Object, resources
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import structlog
 
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.watches import audit, follow
+from gpuyard.controller.watching.feed import Feed
+from gpuyard.controller.watching.watches import audit, follow
 from gpuyard.kube import ApiError, Client, Object, Resource
 
 _RETRY_SECONDS = 30

@@ -8,11 +8,11 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from gpuyard.controller.job import Job, OwnPod
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.pods import Pods
-from gpuyard.controller.store import Lag, Store, lag
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.pods import Pods
+from gpuyard.controller.reading.tracked import Job, OwnPod
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue
+from gpuyard.controller.writing.statuses import Lag, Store, lag
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import structlog
 
-from gpuyard.controller.job import Job
+from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.engine.model import Suspicion
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record

@@ -11,11 +11,11 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from gpuyard.controller.applier import each
-from gpuyard.controller.job import Job
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.quotas import shortfall
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue
+from gpuyard.controller.writing.applier import each
+from gpuyard.controller.writing.resource_quotas import shortfall
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
 from gpuyard.kube import ApiError, Client, Object, resources

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.lapses import BRIDGED_FOR, Lapses
-from gpuyard.controller.optional import OptionalFeed
+from gpuyard.controller.reading.lapses import BRIDGED_FOR, Lapses
+from gpuyard.controller.watching.feed import Feed
+from gpuyard.controller.watching.optional import OptionalFeed
 from gpuyard.engine.cluster.seen_pods import finished
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Device, Node, Pod, PodPhase

@@ -13,10 +13,10 @@ from typing import Any
 import structlog
 
 from gpuyard.adoption.observed import Observed
-from gpuyard.controller.job import Job
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.leadership import LeaderClient
-from gpuyard.controller.store import write_status
+from gpuyard.controller.leading.leadership import LeaderClient
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.tracked import Job
+from gpuyard.controller.writing.statuses import write_status
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle, settle
 from gpuyard.engine.explain.reasons import explain

@@ -13,12 +13,12 @@ from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import Member
 from gpuyard.adoption.source import Source
 from gpuyard.api import names
-from gpuyard.controller.applier import each
-from gpuyard.controller.feed import Feed
-from gpuyard.controller.job import Job
-from gpuyard.controller.jobs import Jobs
-from gpuyard.controller.notes import Notes
-from gpuyard.controller.pods import Pods
+from gpuyard.controller.adopting.notes import Notes
+from gpuyard.controller.reading.jobs import Jobs
+from gpuyard.controller.reading.pods import Pods
+from gpuyard.controller.reading.tracked import Job
+from gpuyard.controller.watching.feed import Feed
+from gpuyard.controller.writing.applier import each
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod, PodPhase
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage

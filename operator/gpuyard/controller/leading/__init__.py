@@ -1,0 +1,1 @@
+"""The Lease, and a client that stops acting when it is lost."""

@@ -1,0 +1,1 @@
+"""Showing the engine what the feeds bring: jobs, pods, hardware and configuration."""

@@ -1,0 +1,1 @@
+"""Keeping each kind's feed current, and noticing when one is not."""

@@ -1,0 +1,1 @@
+"""Making the cluster match the engine's records: statuses, pods and Events."""
