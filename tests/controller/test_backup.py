@@ -13,6 +13,7 @@ from gpuyard import shipped
 from gpuyard.api import names
 from gpuyard.kube import resources
 from tests.controller.yard import job, task
+from tests.scenarios.adopting import gated_pod, join, stand_in
 from tests.support.promises import promises_hold
 
 PAGE = Path(__file__).parents[2] / "docs" / "backup.md"
@@ -175,3 +176,16 @@ def test_nobody_claims_anothers_pods_or_gpus(yard, cluster):
     for pod in (abroad, labelled, taken):
         meta = cluster.get("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"])["metadata"]
         assert not meta.keys() & {"ownerReferences", "deletionTimestamp"}
+
+
+def test_a_restored_bare_pod_runs_on_and_is_charged(yard, cluster, operator):
+    yard.set_up(a=4)
+    yard.until(join(cluster, gated_pod("notebook", 2)), phase="Running")
+    saved = stripped(cluster.get("Pod", "notebook") | {"kind": "Pod", "apiVersion": "v1"})
+    with operator.down():
+        cluster.delete("Pod", "notebook", grace=0)
+        cluster.wait(lambda: not cluster.list("GpuJob"))
+        restored = cluster.create(saved)
+    yard.until(stand_in(cluster, restored), phase="Pending")
+    cluster.wait(lambda: cluster.get("VirtualCluster", "a")["status"]["quotas"][0].get("outsideQueue") == 2)
+    assert "deletionTimestamp" not in cluster.get("Pod", "notebook")["metadata"]

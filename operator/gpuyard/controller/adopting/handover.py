@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from gpuyard.adoption import batch, retries
-from gpuyard.adoption.members import Member
+from gpuyard.adoption.members import Member, controller_of
 from gpuyard.adoption.source import Source
 from gpuyard.api import names
 from gpuyard.controller.adopting.notes import Notes
@@ -166,7 +166,10 @@ class Handover:
         async def delete(pod: Member) -> None:
             await self._kube.delete(resources.PODS, pod.name, job.namespace, uid=pod.meta["uid"])
 
-        if unwanted := _unwanted(job, run, source):
+        def is_ours(pod: Member) -> bool:
+            return bool(controller_of(pod.meta) or (pod.seat and self._jobs.key_of(pod.seat.job)))
+
+        if unwanted := list(filter(is_ours, _unwanted(job, run, source))):
             self._tell_stop(source, record)
             await each(unwanted, delete)
         if run is None:

@@ -24,6 +24,7 @@ from gpuyard.workloads import Workload, workload_of
 
 PATIENCE = 1.0
 """For how many seconds a job whose dry run is slow keeps later arrivals of its namespace from passing it."""
+_REMEMBERED = 1000
 _QUEUED = (Reason.WAITING_FOR_QUOTA, Reason.WAITING_FOR_NODES, Reason.RESERVED, Reason.USER_AT_LIMIT)
 _log = structlog.get_logger()
 
@@ -51,6 +52,7 @@ class Jobs:
         self.by_uid: dict[str, Job] = {}
         self.sources = Sources()
         self.heritage = Heritage()
+        self._deleted_stand_ins: dict[str, str] = {}
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self.holds: Callable[[Job], bool] = lambda job: False
         self.dry_runs = DryRuns(kube, self.show_again)
@@ -69,7 +71,8 @@ class Jobs:
         return self.by_uid[uid].namespace if uid in self.by_uid else ""
 
     def key_of(self, uid: str) -> str | None:
-        return self.by_uid[uid].key if uid in self.by_uid else None
+        """Also of a stand-in that was deleted a short while ago, since that evicts its pods."""
+        return self.by_uid[uid].key if uid in self.by_uid else self._deleted_stand_ins.get(uid)
 
     def named(self, key: str) -> Job | None:
         return self.by_uid.get(self._uid_of.get(key, ""))
@@ -258,6 +261,10 @@ class Jobs:
         self._overruled.pop(job.uid, None)
         self.quarantine.forget(job.uid)
         self.heritage.forget(job.uid)
+        if job.adopted:
+            self._deleted_stand_ins[job.uid] = job.key
+            if len(self._deleted_stand_ins) > _REMEMBERED:
+                del self._deleted_stand_ins[next(iter(self._deleted_stand_ins))]
         self._state.remove_job(job.uid)
         job.withdrawn = True
         self._touched[job.uid] = None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from gpuyard.adoption.members import controller_of
 from gpuyard.adoption.sources import workload_key
 from gpuyard.api import names
 from gpuyard.controller.reading.tracked import OwnPod
@@ -42,7 +43,7 @@ class Pods:
         self._by_job: dict[str, dict[str, OwnPod]] = {}
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self._key_of_job: Callable[[str], str | None] | None = None
-        self._unchecked: dict[str, str] = {}
+        self._unchecked: dict[str, tuple[str, bool]] = {}
         self._unready: dict[str, dict[str, _Unready]] = {}
         self.on_unready: Callable[[str], None] = lambda job: None
         self.feed = Feed(resources.PODS, self._receive)
@@ -76,13 +77,14 @@ class Pods:
         """Call it once GpuJobs are listed. From then on, a pod can't claim another workload's seat."""
         self._key_of_job = key_of_job
         unchecked, self._unchecked = self._unchecked, {}
-        for key, workload in unchecked.items():
-            self._show(key, self._checked(self._shown[key], workload))
+        for key, (workload, bare) in unchecked.items():
+            self._show(key, self._checked(self._shown[key], workload, bare))
 
-    def _checked(self, pod: Pod, workload: str) -> Pod | None:
+    def _checked(self, pod: Pod, workload: str, bare: bool) -> Pod | None:
+        """A bare pod of an unknown job, as after a restore, runs on outside the queue: it would be lost."""
         if self._key_of_job is None:
-            self._unchecked[pod.name] = workload
-        elif pod.owner and self._key_of_job(pod.owner.job) not in (None, workload):
+            self._unchecked[pod.name] = workload, bare
+        elif pod.owner and self._key_of_job(pod.owner.job) not in ((workload,) if bare else (None, workload)):
             holds_room = pod.bound and not finished(pod)
             return replace(pod, owner=None) if holds_room else None
         return pod
@@ -113,7 +115,7 @@ class Pods:
         owner = pod.owner if pod else None
         self._unchecked.pop(key, None)
         if obj and pod and owner and owner == seat_of(obj):  # adopted, so not ours to delete
-            pod, owner = self._checked(pod, workload_key(obj)), None
+            pod, owner = self._checked(pod, workload_key(obj), not controller_of(obj["metadata"])), None
         self._show(key, self._explained(key, obj, pod))
         self.on_change(key, obj)
         uid = owner.job if owner else trial_owner(obj) if obj else None
