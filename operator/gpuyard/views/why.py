@@ -119,6 +119,8 @@ def _unknown_start(told: Json) -> str:
         return "never, unless the job or the cluster changes"
     if told["reason"] == "WaitingForPods":
         return "it joins the queue once all the pods of its gang exist"
+    if told["reason"] == "PodFailed" and not told["retryAt"]:
+        return "once its other pods have stopped, if it has a retry left or the failure was not its own"
     if told["reason"] == "WaitingForVictims":
         return "as soon as the work that it displaced has exited"
     return "not known: only a team's next job in quota gets a time, from time limits and reservations"
