@@ -54,13 +54,13 @@ def test_the_checks_notice_an_engine_without_one_of_its_rules(monkeypatch, rule,
 
 
 @pytest.mark.parametrize(
-    ("rule", "violation"),
-    [("steps.promotion.promote", "not promoted"), ("steps.rebalance._even_out", "unfair")],
+    ("rule", "owners", "violation"),
+    [("steps.promotion.promote", "aa", "not promoted"), ("steps.rebalance._even_out", "aaaab", "unfair")],
 )
-def test_they_notice_one_that_neglects_its_borrowers(monkeypatch, rule, violation):
+def test_they_notice_one_that_neglects_its_borrowers(monkeypatch, rule, owners, violation):
     monkeypatch.setattr(f"gpuyard.engine.{rule}", _always(False))
     w = World(nodes(1, 4), team("a", gpus=1), team("b"))
     with pytest.raises(BrokenPromise, match=violation):
-        for index, owner in enumerate("aaaab"):
+        for index, owner in enumerate(owners):
             w.submit(f"j{index}", owner)
         w.finish("j0")

@@ -114,10 +114,10 @@ class Witness:
             self.offences.append(f"the kubelet refused pod {name}: {status.get('message')}")
         if status["phase"] == "Succeeded" and uid not in self._completed:
             self._completed.add(uid)
-            if "gpuyard.io/replica" in meta["labels"]:
-                story.completed[int(_label(pod, "attempt"))][int(_label(pod, "replica"))] += 1
-            else:  # an adopted pod's success counts whatever the attempt
+            if "gpuyard.io/replica" not in meta["labels"]:  # an adopted pod counts whatever the attempt
                 story.completed[0][len(story.completed[0])] += 1
+            elif "deletionTimestamp" not in meta:  # one that was told to go may only have saved its work
+                story.completed[int(_label(pod, "attempt"))][int(_label(pod, "replica"))] += 1
 
     def _see_jobs(self, how, jobs):
         if how == "LISTED":

@@ -127,7 +127,7 @@ def test_a_job_that_was_not_suspended_is_told_so_and_its_gpus_are_not_given_out_
     (eager,) = running(cluster, "job-name=eager", 1)
     stage.until(name, reason="InvalidSpec", saying="was not suspended")
     stage.submit("later")
-    stage.waits("later", "WaitingForNodes", saying=eager)
+    stage.waits("later", "WaitingForQuota", saying=eager)
     stage.remove("later")
     cluster.patch("Job", "eager", {"spec": {"suspend": True}})
     stage.running(name)
@@ -192,7 +192,7 @@ def test_writing_or_editing_a_gpujob_starts_and_stops_nobodys_workload(cluster, 
 
 
 def test_a_pod_that_copies_a_jobs_seat_is_a_stranger_also_after_a_restart(cluster, stage):
-    stage.configure(nodes(1), flavor(), team("a", 1))
+    stage.configure(nodes(1), flavor(), team("a", 2))
     name = join(cluster, batch_job("real"))
     stage.running(name)
     pods = running(cluster, "job-name=real", 1)

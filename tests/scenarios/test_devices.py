@@ -124,11 +124,11 @@ def test_another_pods_claim_is_counted_and_ours_go_with_their_pods(cluster, stag
     cluster.create(pod("outsider", spec={"resourceClaims": [{"name": "gpu", "resourceClaimName": "theirs"}]}))
     allocation = cluster.wait(lambda: cluster.get("ResourceClaim", "theirs")["status"].get("allocation"))
     theirs = FOUR.uuid(int(allocation["devices"]["results"][0]["device"].removeprefix("gpu-")))
-    stage.reports("ResourceFlavor", "k80", short=1)
+    stage.reports("VirtualCluster", "a", inQuota=1)
     stage.submit("three", task(3, 1))
     stage.submit("fourth", task(1, 1))
     stage.running("three")
-    stage.waits("fourth", "WaitingForNodes")
+    stage.waits("fourth", "WaitingForQuota")
     assert held(stage, "three") == (PAIRS[0] | PAIRS[1]) - {theirs}
     cluster.delete("Pod", "outsider")
     stage.until("fourth", phase="Running")

@@ -47,16 +47,16 @@ def test_plain_pods_are_charged_to_the_team_of_their_namespace_and_are_in_the_le
     cluster = stage.cluster
     cluster.add_namespace("vision")
     stage.configure(nodes(2), flavor())
-    cluster.create(pod("plain", 4, node="k80-1"), "vision")
+    cluster.create(pod("bypasser", 4, node="k80-1"), "vision")
     stage.configure(manifest("VirtualCluster", "a", {"namespaces": ["vision"], "quotas": [quota(4)]}))
     assert stage.reports("VirtualCluster", "a", inQuota=4)["quotas"][0]["outsideQueue"] == 4
     stage.submit("strict", namespace="vision", schedulingClass="Guaranteed")
     stage.until("strict", "vision", reason="WaitingForQuota", saying="its pods outside the queue hold 4")
-    cluster.tell_pod("plain", "vision", exit_code=0)
+    cluster.tell_pod("bypasser", "vision", exit_code=0)
     stage.until("strict", "vision", phase="Running")
 
     def history():
-        status, body = stage.operator.get("/api/history?job=plain")
+        status, body = stage.operator.get("/api/history?job=bypasser")
         assert status == 200, body
         rows = json.loads(body)["rows"]
         return len(rows) == 2 and rows

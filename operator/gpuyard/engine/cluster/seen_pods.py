@@ -113,8 +113,8 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
         if state.now < stuck_at and not lost(state, host):
             role = Role.LEAVING
             state.recount_at = min(state.recount_at, stuck_at)
-        elif job and pod.deleted_by is None and seen.cut_at > state.now:  # nobody has even deleted it
-            seen.cut_at = state.now
+        elif job and pod.deleted_by is None and seen.cut_at > state.now >= stuck_at:
+            seen.cut_at = state.now  # nobody has even deleted it
             state.plan.hurry.append(pod.name)
         if host.node.not_ready_since is not None and not lost(state, host):
             state.recount_at = min(
