@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Quota, SchedulingClass, Settings, Team
 
 TEAMS = 20
@@ -57,7 +56,7 @@ def _measure(nodes: int, capped: bool) -> tuple[list[float], float]:
         cluster.run()
     cluster.now += 3600
     cluster.run()
-    explain(cluster.state, cluster.now)
+    cluster.state.explain(cluster.now)
     gc.collect()
     gc.freeze()
     costs = []
@@ -70,7 +69,7 @@ def _measure(nodes: int, capped: bool) -> tuple[list[float], float]:
         else:
             cluster.remove(ending)
         cluster.run()
-        explain(cluster.state, cluster.now, limit=10)
+        cluster.state.explain(cluster.now, limit=10)
         costs.append(1000 * (time.perf_counter() - start))
     gc.unfreeze()
     return costs, cluster.fullness

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from benchmarks.figures import Figure, Options
 from benchmarks.synthetic import GPU, NODE_GPUS, Cluster
-from gpuyard.engine.cycle import Solver
 from gpuyard.engine.model import Quota, Settings, Team
 from gpuyard.engine.plan import Action
 from gpuyard.engine.problem import Pods, Problem, Running, Waiting
 from gpuyard.engine.reshuffle.program import solve
+from gpuyard.engine.scheduler import Solver
 from tests.engine.plain_model import plain_gain
 
 ARRIVALS = [(1, 8), (2, 8), (1, 6), (4, 8), (3, 7)]

@@ -3,8 +3,6 @@
 import random
 from collections.abc import Sequence
 
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import Solver, settle
 from gpuyard.engine.model import (
     Amounts,
     Flavor,
@@ -20,6 +18,7 @@ from gpuyard.engine.model import (
     Team,
 )
 from gpuyard.engine.plan import Action, Decision
+from gpuyard.engine.scheduler import Scheduler, Solver
 
 GPU = "nvidia.com/gpu"
 NODE_GPUS = 8
@@ -34,7 +33,7 @@ def resources(gpus: int, pods: int) -> Amounts:
 
 class Cluster:
     def __init__(self, nodes: int, teams: Sequence[Team], settings: Settings, seed: int = 1) -> None:
-        self.state = State(settings)
+        self.state = Scheduler(settings)
         self.random = random.Random(seed)
         self.now = 0.0
         self.submitted = 0
@@ -87,7 +86,7 @@ class Cluster:
         """Cycle, and do what the plans say, until all is quiet."""
         done: list[Decision] = []
         while True:
-            plan = settle(self.state, self.now, solve)
+            plan = self.state.settle(self.now, solve)
             done += plan.decisions
             for decision in plan.decisions:
                 if decision.action is Action.START:

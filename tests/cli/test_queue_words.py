@@ -1,9 +1,7 @@
 """The engine names who is ahead, for `why`, and an admission rewords only the front of the queue."""
 
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import settle
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Flavor, JobSpec, Node, Quota, SchedulingClass, Task, Team
+from gpuyard.engine.scheduler import Scheduler
 
 GPU = "nvidia.com/gpu"
 
@@ -15,12 +13,12 @@ def submit(state, number, gpus=1, priority=0):
 
 
 def reworded(state):
-    settle(state, 1)
-    return explain(state, 1)
+    state.settle(1)
+    return state.explain(1)
 
 
 def test_an_admission_rewords_a_few_jobs_however_long_the_queue():
-    state = State()
+    state = Scheduler()
     state.set_node(Node("n", ((GPU, 1), ("pods", 110))))
     state.set_flavor(Flavor("gpu"))
     state.set_team(Team("a", (Quota("gpu", 1),)))
@@ -41,5 +39,5 @@ def test_an_admission_rewords_a_few_jobs_however_long_the_queue():
     assert len(reworded(state)) == 4 and "queue" not in state.record("5").message
     submit(state, 0)
     state.remove_job("100")
-    settle(state, 1)
+    state.settle(1)
     assert len(reworded(state)) == 5 and "behind j0 in" in state.record("5").message

@@ -3,8 +3,8 @@
 import asyncio
 
 from gpuyard.controller.reading import jobs
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Settings
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import connect
 from tests.controller.yard import job
@@ -14,7 +14,7 @@ async def test_overdue_jobs_are_let_in_by_arrival_once_priced_unless_deleted(clu
     monkeypatch.setattr(jobs, "PATIENCE", 0)
     created = [cluster.create(job(f"j{n}")) for n in range(8)]
     async with connect(cluster.kubeconfig) as kube:
-        shown = jobs.Jobs(kube, State(Settings()), Catalog(Settings()), lambda: None)
+        shown = jobs.Jobs(kube, Scheduler(Settings()), Catalog(Settings()), lambda: None)
         for body in created:
             shown.feed.observe(body)
         assert shown.refresh() == []

@@ -1,10 +1,8 @@
 """Which flavor gets a node's GPUs, and what a moment without them changes."""
 
 from gpuyard.controller.reading.hardware import Hardware
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain.report import flavor_report
 from gpuyard.engine.model import Settings
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.sandbox import gpu_node
 from gpuyard.sandbox.devices import Cards, device_classes
@@ -13,7 +11,7 @@ from tests.controller.yard import manifest
 
 def dra_node(**options):
     """A node of 8 cards with `nvidia.com/gpu: "0"`, which a Count flavor and a DRA flavor both match."""
-    state, catalog = State(), Catalog(Settings())
+    state, catalog = Scheduler(), Catalog(Settings())
     for name, assignment in (("count", "Count"), ("dra", "DRA")):
         state.set_flavor(
             catalog.set_flavor(manifest("ResourceFlavor", name, {"devices": {"assignment": assignment}}))
@@ -28,8 +26,8 @@ def dra_node(**options):
 
 
 def capacity(state, flavor):
-    cycle(state, 0)
-    return flavor_report(state, flavor).capacity
+    state.cycle(0)
+    return state.flavor_report(flavor).capacity
 
 
 def test_a_resource_of_zero_does_not_hide_a_nodes_devices():

@@ -4,7 +4,6 @@ import random
 from dataclasses import replace
 
 from gpuyard.checker.cells import Account
-from gpuyard.engine.cycle import settle
 from gpuyard.engine.model import Assignment, Disruption, PodPhase, Taint, WithinTeam
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement
@@ -111,7 +110,7 @@ class Healthy:
         chosen(rng)
         assert self.disturbed or not self.account().deficits(), "a level is short on sound hardware"
         if not self._has_unknown_pods():
-            decided = settle(self.w.fresh_engine(), self.w.now, self.w.solver).decisions
+            decided = self.w.fresh_engine().settle(self.w.now, self.w.solver).decisions
             assert not decided, (
                 f"a fresh engine would decide {[(d.action.value, d.job, d.message) for d in decided]}"
             )

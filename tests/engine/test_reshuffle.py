@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpuyard.engine.cycle import settle
 from gpuyard.engine.problem import Solution
 from tests.engine.builders import GUARANTEED, nodes, task, team
 from tests.support.world import World, solve_fully
@@ -144,6 +143,6 @@ def test_settle_answers_its_own_questions():
     w = fragmented()
     w.paused = True
     w.submit("pair", "b", task(1, 2))
-    plan = settle(w.state, w.now, solve_fully)
+    plan = w.state.settle(w.now, solve_fully)
     assert sorted(decision.action for decision in plan.decisions)[-1:] == ["Move"]
     assert "pair" in plan.changed and w["pair"].runs

@@ -18,12 +18,10 @@ from gpuyard.api.job_status import JobStatus
 from gpuyard.api.units import format_time
 from gpuyard.controller.reading.configuration import Surroundings
 from gpuyard.controller.reading.jobs import Jobs
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.model import Settings
 from gpuyard.engine.record import Stage
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reports import flavor_status, team_status
@@ -63,7 +61,7 @@ class Play:
         return obj | {"metadata": obj["metadata"] | meta | {"creationTimestamp": format_time(self.now)}}
 
     def restart(self):
-        state, catalog = self.state, self.catalog = State(Settings()), Catalog(Settings())
+        state, catalog = self.state, self.catalog = Scheduler(Settings()), Catalog(Settings())
         shown = Surroundings(state, catalog, Jobs(None, state, catalog, lambda: None), lambda: None)
         self.feeds = {feed.resource.kind: feed for feed in (*shown.configured, *shown.built_in)}
         for obj in self.surroundings.values():
@@ -84,7 +82,7 @@ class Play:
     def step(self):
         state, good = self.state, self.stored(hostile.good_job("good"))
         state.set_job(self.catalog.read_job(good))
-        plan = cycle(state, self.now)
+        plan = state.cycle(self.now)
         assert state.record(good["metadata"]["uid"]).entitlement, "the good job waits"
         state.remove_job(good["metadata"]["uid"])
         for _ in range(100):
@@ -92,12 +90,12 @@ class Play:
                 state.vetted(uid)
             for question in plan.questions:
                 state.answer(question.key, None)
-            plan = cycle(state, self.now)
+            plan = state.cycle(self.now)
             if not (plan.vet or plan.questions) and (plan.wake_at is None or plan.wake_at > self.now):
                 break
         else:
             raise AssertionError("the engine does not come to rest")
-        explain(state, self.now)
+        state.explain(self.now)
         self.report()
         for job in self.jobs:
             self.apply(job, state.record(job["metadata"]["uid"]))

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.controller.reading.quarantine import Quarantine
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Flavor, JobSpec, Node, Quota, Task, Team
+from gpuyard.engine.scheduler import Scheduler
 from tests.controller.yard import task
 
 GPU = "nvidia.com/gpu"
@@ -22,7 +21,7 @@ health.pods_of = lambda *args: 1 / 0 if args[1].spec.max_retries == 13 else soun
 
 def fault_among(*uids):
     """Those whose names begin with `bad` have a limit that is no number, which placing them trips over."""
-    state = State()
+    state = Scheduler()
     state.set_node(Node("n", ((GPU, 8), ("pods", 9))))
     state.set_flavor(Flavor("f"))
     state.set_team(Team("t", (Quota("f", 8),)))
@@ -30,7 +29,7 @@ def fault_among(*uids):
         spec = JobSpec(uid, uid, "t", (Task("w", ((GPU, 1), ("pods", 1)), GPU),), created=n)
         state.set_job(replace(spec, user="u", user_limits=(("gpus", "1"),)) if "bad" in uid else spec)
     with pytest.raises(JobFault) as raised:
-        cycle(state, 10)
+        state.cycle(10)
     return raised.value
 
 

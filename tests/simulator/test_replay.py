@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.simulator import replay, summary
 from gpuyard.simulator.outcome import Ending
 from tests.simulator.scenes import node, objects, ours, play, scenario, team, waits
@@ -143,26 +143,28 @@ def broken_rules(monkeypatch):
 
 
 def test_an_overfilled_node_is_found_between_whole_checks(broken_rules, monkeypatch):
-    real, larger = State.set_node, (("nvidia.com/gpu", 16), ("pods", 110))
-    monkeypatch.setattr(State, "set_node", lambda state, one: real(state, replace(one, allocatable=larger)))
+    real, larger = Scheduler.set_node, (("nvidia.com/gpu", 16), ("pods", 110))
+    monkeypatch.setattr(
+        Scheduler, "set_node", lambda state, one: real(state, replace(one, allocatable=larger))
+    )
     assert "node" in broken_rules("a,0,5,100", "a,1,5,100")
 
 
 def test_an_exceeded_quota_is_found_between_whole_checks(broken_rules, monkeypatch):
-    real, generous = State.set_team, scenario(objects(team("a", 2), team("b", 0))).cluster.teams
-    monkeypatch.setattr(State, "set_team", lambda state, one: real(state, generous[one.name == "b"]))
+    real, generous = Scheduler.set_team, scenario(objects(team("a", 2), team("b", 0))).cluster.teams
+    monkeypatch.setattr(Scheduler, "set_team", lambda state, one: real(state, generous[one.name == "b"]))
     assert "quota" in broken_rules("a,0,8,100", "a,1,8,100")
 
 
 def test_a_kill_without_a_cause_is_found_between_whole_checks(broken_rules, monkeypatch):
-    real = replay.settle
+    real = Scheduler.settle
 
     def forgetful(*arguments):
         plan = real(*arguments)
         plan.decisions = [replace(d, by="") if d.action is Action.EVICT else d for d in plan.decisions]
         return plan
 
-    monkeypatch.setattr(replay, "settle", forgetful)
+    monkeypatch.setattr(Scheduler, "settle", forgetful)
     assert broken_rules(*RECLAIM) == {"killed"}
 
 

@@ -7,14 +7,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, check_step
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain.reasons import explain
-from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Stage
 from gpuyard.engine.reshuffle.program import solve
+from gpuyard.engine.scheduler import Scheduler
 from tests.engine.builders import amounts, flavor, job
 
 KINDS = {Node: "node", Flavor: "flavor", Team: "team", Reservation: "reservation"}
@@ -66,7 +63,7 @@ class World:
         self.verdicts = {}
         """The reservations' statuses, as last written."""
         self.sequence = 0
-        self.state = State(self.settings)
+        self.state = Scheduler(self.settings)
         objects = _flatten(objects)
         self.put(objects, [] if any(isinstance(o, Flavor) for o in objects) else flavor())
 
@@ -141,7 +138,7 @@ class World:
         self.run()
 
     def fresh_engine(self, order=list):
-        state = State(self.settings)
+        state = Scheduler(self.settings)
         calls = [(f"set_{kind}", value) for kind, values in self.objects.items() for value in values.values()]
         calls = [call + self._kept_nodes(call[1]) for call in calls]
         calls += [("set_job", spec, self.stored.get(name)) for name, spec in self.specs.items()]
@@ -173,12 +170,12 @@ class World:
                 break
         else:
             raise AssertionError(f"promise 6: it does not settle: {self.decisions[-6:]}")
-        self._store(explain(self.state, self.now))
+        self._store(self.state.explain(self.now))
         if not self.unanswered:
             earlier, self.settled = self.settled, self.snapshot()
             self._require(check_settled(self.settled) + check_holds(earlier or self.settled, self.settled))
-        again = cycle(self.state, self.now)
-        assert not (again.changed or again.decisions or explain(self.state, self.now)), f"promise 6: {again}"
+        again = self.state.cycle(self.now)
+        assert not (again.changed or again.decisions or self.state.explain(self.now)), f"promise 6: {again}"
         assert again.wake_at is None or again.wake_at > self.now, "the scheduler would spin"
         self.wake_at = again.wake_at
         records = {name: self[name] for name in self.specs}
@@ -187,7 +184,7 @@ class World:
     def cycle(self):
         """One checked cycle, whose records are stored but whose pods are not yet touched."""
         before = self.snapshot()
-        plan = cycle(self.state, self.now)
+        plan = self.state.cycle(self.now)
         self.verdicts = {name: self.state.verdicts[name] for name in self.objects["reservation"]}
         after = self.snapshot()
         self._require(check_step(before, after, plan.decisions) + check_state(after))
@@ -271,13 +268,13 @@ class World:
         return [d.job for d in self.decisions if d.action is Action.MOVE]
 
     def flavor_report(self, name="k80"):
-        return flavor_report(self.state, name)
+        return self.state.flavor_report(name)
 
     def team_report(self, name):
-        return team_report(self.state, name)
+        return self.state.team_report(name)
 
     def reservation(self, name):
-        return reservation_report(self.state, name)
+        return self.state.reservation_report(name)
 
     def devices(self, name):
         return [uuid for run in self[name].runs for spot in run.spots for uuid in spot.devices]

@@ -8,8 +8,6 @@ import pytest
 
 from gpuyard.api.kinds import KINDS
 from gpuyard.api.names import VERSION
-from gpuyard.engine.cycle import settle
-from gpuyard.engine.explain.report import reservation_report, team_report
 from gpuyard.engine.model import Settings
 from gpuyard.intake.status import job_status, read_record
 from gpuyard.ledger.database import open_for_writing
@@ -62,7 +60,7 @@ def test_every_status_reads_as_the_record_that_it_was_and_is_written_back_whole(
 def test_the_engine_takes_over_and_disturbs_nothing(old):
     mirror = Mirror(Settings(), old.live.now)
     mirror.show(old.live)
-    assert settle(mirror.state, old.live.now).decisions == []
+    assert mirror.state.settle(old.live.now).decisions == []
     for name, job in old.jobs.items():
         uid, before = job["metadata"]["uid"], read_record(job)
         after = mirror.state.record(uid)
@@ -70,10 +68,10 @@ def test_the_engine_takes_over_and_disturbs_nothing(old):
             assert getattr(after, field) == getattr(before, field), (name, field)
         assert bool(mirror.state.spec(uid).invalid) == (before.reason == "InvalidSpec"), name
     for obj in old.live["Reservation"]:
-        report = reservation_report(mirror.state, obj["metadata"]["name"])
+        report = mirror.state.reservation_report(obj["metadata"]["name"])
         assert (report.phase, list(report.nodes)) == (obj["status"]["phase"], obj["status"]["nodes"])
     for obj in old.live["VirtualCluster"]:
-        quotas = team_report(mirror.state, obj["metadata"]["name"]).quotas
+        quotas = mirror.state.team_report(obj["metadata"]["name"]).quotas
         assert [quota.promised for quota in quotas] == [
             quota["promised"] for quota in obj["status"]["quotas"]
         ]

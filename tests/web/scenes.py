@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from benchmarks.synthetic import Cluster, resources
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Flavor, JobSpec, Level, Node, Pod, Quota, Reservation, Settings, Task, Team
 
 GPU = "nvidia.com/gpu"
@@ -34,7 +33,7 @@ class Scene(Cluster):
 
     def settle(self):
         self.run()
-        explain(self.state, self.now)
+        self.state.explain(self.now)
         return self.state
 
 

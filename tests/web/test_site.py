@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from gpuyard.engine.cycle import settle
 from gpuyard.sandbox.processes import free_ports
 from gpuyard.web import rationing, tables
 from gpuyard.web.floor import blocks
@@ -48,7 +47,7 @@ def test_an_eviction_shows_who_leaves_and_who_is_about_to_start():
     scene.add("borrower", "guest", 8)
     assert uses(scene.settle()) == {"node-1": [("borrowed", 8, "guest")]}
     scene.add("entitled", "owner", 4)
-    settle(scene.state, scene.now, None)
+    scene.state.settle(scene.now, None)
     assert uses(scene.state) == {"node-1": [("leaving", 8, "guest"), ("claimed", 4, "owner")]}
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from gpuyard.adoption.source import Source, in_its_terms
 from gpuyard.adoption.sources import Sources
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec, Owner, Pod, PodPhase, Task, Team
 from gpuyard.engine.record import Entitlement, Phase, Record, Run, Spot, Stage
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 
 
 class Observed:
-    def __init__(self, sources: Sources, catalog: Catalog, state: State) -> None:
+    def __init__(self, sources: Sources, catalog: Catalog, state: Scheduler) -> None:
         sources.all_job_pods = True
         self._sources = sources
         self._catalog = catalog

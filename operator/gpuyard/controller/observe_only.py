@@ -17,12 +17,10 @@ from gpuyard.controller.leading.leadership import LeaderClient
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.writing.statuses import write_status
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle, settle
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.engine.wording import some
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.status import job_status
@@ -46,7 +44,7 @@ class ObserverClient(LeaderClient):
 
 
 class Observer:
-    def __init__(self, kube: Client, state: State, catalog: Catalog, jobs: Jobs) -> None:
+    def __init__(self, kube: Client, state: Scheduler, catalog: Catalog, jobs: Jobs) -> None:
         self._kube = kube
         self._state = state
         self._jobs = jobs
@@ -61,7 +59,7 @@ class Observer:
             waiting = self._observed.account({job.key for job in self._jobs.by_uid.values()})
             if self._state.new_specs or self._state.removed or self._state.stale_pods:
                 wake()  # for the teams' statuses
-            cycle(self._state, time.time())
+            self._state.cycle(time.time())
             words, specs = _what_if(self._state, waiting, time.time())
             took = time.monotonic() - started
             self._log(words, specs)
@@ -106,8 +104,8 @@ class Observer:
         return None
 
 
-def _copy(state: State, more: list[JobSpec]) -> State:
-    copy = State(replace(state.settings, observe_only=False))
+def _copy(state: Scheduler, more: list[JobSpec]) -> Scheduler:
+    copy = Scheduler(replace(state.settings, observe_only=False))
     for node in state.nodes.values():
         copy.set_node(node)
     for flavor in state.flavors.values():
@@ -125,11 +123,13 @@ def _copy(state: State, more: list[JobSpec]) -> State:
     return copy
 
 
-def _what_if(state: State, more: list[JobSpec], now: float) -> tuple[dict[str, Words], dict[str, JobSpec]]:
+def _what_if(
+    state: Scheduler, more: list[JobSpec], now: float
+) -> tuple[dict[str, Words], dict[str, JobSpec]]:
     """By UID, what would become of each job that waits or would be stopped."""
     copy = _copy(state, more)
-    plan = settle(copy, now, None)
-    explain(copy, now)
+    plan = copy.settle(now, None)
+    copy.explain(now)
     specs = {uid: copy.spec(uid) for uid in copy.jobs}
     words: dict[str, Words] = {}
     victims: dict[str, list[str]] = {}

@@ -35,12 +35,10 @@ from gpuyard.controller.writing.orphans import Orphans
 from gpuyard.controller.writing.reports import Reports
 from gpuyard.controller.writing.statuses import Store
 from gpuyard.controller.writing.vetting import Vetting
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import cycle
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action, Plan, Question
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import Object
 
@@ -59,7 +57,7 @@ class Term:
         wake = self._woken.set
         catalog = Catalog(settings)
         self.ready = False
-        self.state = State(settings)
+        self.state = Scheduler(settings)
         self._jobs = Jobs(kube, self.state, catalog, wake, quarantine)
         self._pods = Pods(self.state, catalog, wake, self._check_pods)
         self._surroundings = Surroundings(self.state, catalog, self._jobs, wake)
@@ -154,7 +152,7 @@ class Term:
             self._name_teams(touched)
             now = time.time()
             with self._noting_faults():
-                plan = cycle(self.state, now)
+                plan = self.state.cycle(now)
             if plan.set_back:
                 _log.warning("the clock was set back", seconds=round(plan.set_back, 1))
             self._hooks.timed(Timed.CYCLE, time.time() - now)
@@ -238,7 +236,7 @@ class Term:
             self._unexplained.clear()
             started = time.monotonic()
             with self._noting_faults():
-                changed = explain(self.state, time.time(), _EXPLAINED_AT_ONCE)
+                changed = self.state.explain(time.time(), _EXPLAINED_AT_ONCE)
             for uid in changed:
                 self._applier.retell(uid)
             if changed:

@@ -3,9 +3,8 @@
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.doctor.findings import Finding, broken, ok, warning
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import flavor_report
 from gpuyard.engine.model import Node, Settings
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.engine.wording import count, some
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.tasks import gpu_resources
@@ -28,8 +27,8 @@ async def check(kube: Client) -> dict[str, Finding]:
     return (found or none) | {"nodes": _nodes(mirror.state, cluster)}
 
 
-def _flavor(state: State, name: str, spec: FlavorSpec) -> Finding:
-    report = flavor_report(state, name)
+def _flavor(state: Scheduler, name: str, spec: FlavorSpec) -> Finding:
+    report = state.flavor_report(name)
     if not report.nodes or not report.capacity:
         return broken(f"it has no GPUs: {_why_empty(state, spec)}")
     size = f"{count(report.capacity, 'GPU')} on {count(report.nodes, 'node')}"
@@ -40,7 +39,7 @@ def _flavor(state: State, name: str, spec: FlavorSpec) -> Finding:
     return ok(f"{size}, {report.healthy} of them usable")
 
 
-def _why_empty(state: State, spec: FlavorSpec) -> str:
+def _why_empty(state: Scheduler, spec: FlavorSpec) -> str:
     def labels(node: Node) -> dict[str, str]:
         return {"kubernetes.io/hostname": node.name, **dict(node.labels)}
 
@@ -68,7 +67,7 @@ def _why_empty(state: State, spec: FlavorSpec) -> str:
     return f"none of its nodes offers {spec.resource_name}; check {source} and spec.resourceName"
 
 
-def _nodes(state: State, cluster: live.Live) -> Finding:
+def _nodes(state: Scheduler, cluster: live.Live) -> Finding:
     served = {(m.host.node.name, pool.resource) for pool in state.pools.values() for m in pool.members}
     known = {pool.resource for pool in state.pools.values()}
     strays = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import inf
 
 from gpuyard.engine.cluster import suspects
@@ -10,7 +9,6 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.steps import arrivals, clock, entitlement, layout, lending
 from gpuyard.engine.steps.rebalance import rebalance
 from gpuyard.engine.timeline import holds, windows
@@ -18,12 +16,9 @@ from gpuyard.engine.timeline import holds, windows
 ROUNDS = 200
 """A cycle that is still finding work after so many rounds hands over its plan and asks to be run again."""
 
-Solver = Callable[[Problem], Solution | None]
-
 
 @naming_the_job()
 def cycle(state: State, now: float) -> Plan:
-    """Decide everything that can be decided now. The state counts the decisions as carried out."""
     plan = state.plan = Plan()
     clock.follow(state, now)
     state.journal.undo()
@@ -66,20 +61,3 @@ def _round(state: State) -> bool:
             rebalance(state)
     starts.start_ready(state)
     return bool(state.stale_jobs) or state.stamp != state.lent
-
-
-def settle(state: State, now: float, solve: Solver | None = None) -> Plan:
-    """Cycle until no answer is awaited, vouching for every job and solving in place. For offline use."""
-    total = Plan()
-    while True:
-        plan = cycle(state, now)
-        total.changed += plan.changed
-        total.decisions += plan.decisions
-        total.wake_at = plan.wake_at
-        for uid in plan.vet:
-            state.vetted(uid)
-        for question in plan.questions:
-            state.answer(question.key, solve(question.problem) if solve else None)
-        if not plan.vet and not plan.questions:
-            total.changed = list(dict.fromkeys(total.changed))
-            return total

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from gpuyard.controller.hooks import Stored
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action, ReservationPhase
 from gpuyard.engine.record import Stage
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
 
@@ -24,7 +24,7 @@ class Recorder:
         self._beat_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def term_began(self, state: State, statuses: Callable[[], list[Stored]]) -> None:
+    def term_began(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
         self._backlog.lapse = self._backlog.lapse or "no operator was recording"
         self._tick(None, statuses)
         self._tick_soon(state, statuses)
@@ -43,7 +43,7 @@ class Recorder:
         if now != before or any(one.decision.action is not Action.CLAIM for one in stored.decisions):
             self._backlog.add(stored)
 
-    def cycled(self, state: State) -> None:
+    def cycled(self, state: Scheduler) -> None:
         if state.verdicts is self._verdicts or state.stale_layout:
             return
         self._verdicts, active = state.verdicts, _active_windows(state)
@@ -51,14 +51,14 @@ class Recorder:
             self._backlog.add(Windows(time.time(), active, after_census=self._windows is None))
             self._windows = active
 
-    def _tick_soon(self, state: State, statuses: Callable[[], list[Stored]]) -> None:
+    def _tick_soon(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
         def tick() -> None:
             self._tick_soon(state, statuses)
             self._tick(state, statuses)
 
         self._timer = asyncio.get_running_loop().call_later(1, tick)
 
-    def _tick(self, state: State | None, statuses: Callable[[], list[Stored]]) -> None:
+    def _tick(self, state: Scheduler | None, statuses: Callable[[], list[Stored]]) -> None:
         now = time.time()
         if not self._leading():
             return
@@ -82,7 +82,7 @@ def _holding(stored: Stored) -> object:
     return (runs, stored.record.succeeded) if runs else None
 
 
-def _active_windows(state: State) -> tuple[Window, ...]:
+def _active_windows(state: Scheduler) -> tuple[Window, ...]:
     return tuple(
         Window(
             name,

@@ -10,13 +10,11 @@ from itertools import count
 from gpuyard.api import names
 from gpuyard.controller.reading.hardware import Hardware
 from gpuyard.controller.watching.feed import Feed
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import Solver, settle
-from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.model import Owner, Pod, PodPhase, Settings
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.record import Record, Stage
+from gpuyard.engine.scheduler import Scheduler, Solver
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, mappings
@@ -48,7 +46,7 @@ def _solve(problem: Problem) -> Solution | None:
 
 class Mirror:
     def __init__(self, settings: Settings, now: float, solver: Solver | None = _solve) -> None:
-        self.state = State(settings)
+        self.state = Scheduler(settings)
         self.catalog = Catalog(settings)
         self.now = now
         self.jobs: dict[str, Json] = {}
@@ -140,13 +138,13 @@ class Mirror:
         """Run the engine until nothing more happens. Returns its decisions."""
         decisions, horizon = [], self.now + _HORIZON
         for _ in range(_MOST_ROUNDS):
-            plan = settle(self.state, self.now, self._solver)
+            plan = self.state.settle(self.now, self._solver)
             decisions += plan.decisions
             obeyed = [self._obey(uid) for uid in dict.fromkeys((*self._unsynced, *plan.changed))]
             self._unsynced = []
             if not any(obeyed):
                 if plan.wake_at is None or plan.wake_at > horizon:
-                    explain(self.state, self.now)
+                    self.state.explain(self.now)
                     return decisions
                 self.now = max(self.now, plan.wake_at)
         raise RuntimeError(f"the engine does not come to rest: {decisions[-4:]}")

@@ -8,14 +8,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from math import ceil, inf
 
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cycle import settle
-from gpuyard.engine.explain.reasons import explain
-from gpuyard.engine.explain.report import reservation_report
 from gpuyard.engine.model import Owner, Pod, PodPhase, SchedulingClass
 from gpuyard.engine.plan import Action, Plan, ReservationPhase
 from gpuyard.engine.record import Phase, Record, Run, Stage
 from gpuyard.engine.reshuffle.program import solve
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.simulator.audit import Audit
 from gpuyard.simulator.cluster import Cluster, Submission
 from gpuyard.simulator.outcome import Ending, Fate, Outcome, Stint
@@ -66,18 +63,18 @@ def replay(
 def reservation_notes(cluster: Cluster, jobs: Sequence[Submission]) -> Iterator[str]:
     """Names the reservations that will have no effect on a replay."""
     state = _configured(cluster)
-    settle(state, 0)
+    state.settle(0)
     last = max(job.spec.created + job.duration for job in jobs)
     for one in cluster.reservations:
-        report = reservation_report(state, one.name)
+        report = state.reservation_report(one.name)
         if (one.start or 0) > last or (one.end is not None and one.end <= 0):
             yield f"Reservation {one.name} lies outside the trace's time; date the trace with --start"
         elif report.phase is ReservationPhase.CONFLICT:
             yield f"Reservation {one.name} is in conflict: {report.message}"
 
 
-def _configured(cluster: Cluster) -> State:
-    state = State(cluster.settings)
+def _configured(cluster: Cluster) -> Scheduler:
+    state = Scheduler(cluster.settings)
     for node in cluster.nodes:
         state.set_node(node)
     for flavor in cluster.flavors:
@@ -172,7 +169,7 @@ class _Replay:
         while self.finished:
             self.state.remove_job(self.finished.pop())
         for _ in range(_MOST_ROUNDS):
-            plan = settle(self.state, self.now, solve)
+            plan = self.state.settle(self.now, solve)
             uids = [uid for uid in plan.changed if uid in self.active]
             changed = [(self.active[uid].fate.job.spec, self.state.record(uid)) for uid in uids]
             self.audit.step(self.now, changed, plan.decisions, whole)
@@ -260,7 +257,7 @@ class _Replay:
         self.state.set_pod(pod)
 
     def _explain(self) -> None:
-        for uid in explain(self.state, self.now):
+        for uid in self.state.explain(self.now):
             fate, record = self.active[uid].fate, self.state.record(uid)
             self.audit.note(fate.job.spec, record)
             if fate.started is None and fate.expected_start is None:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.seen_pods import SeenPod
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import flavor_report
+from gpuyard.engine.scheduler import Scheduler
 
 
 class Block(NamedTuple):
@@ -29,17 +28,17 @@ def moment(at: float | None) -> int | None:
     return int(at) if at is not None and isfinite(at) else None
 
 
-def floor(state: State) -> dict[str, object]:
+def floor(state: Scheduler) -> dict[str, object]:
     return {"flavors": [_flavor(state, pool) for pool in state.pools.values()]}
 
 
-def _flavor(state: State, pool: Pool) -> dict[str, object]:
+def _flavor(state: Scheduler, pool: Pool) -> dict[str, object]:
     groups: dict[str, list[object]] = {}
     for member in pool.members:
         labels = member.host.labels
         place = (f"{level.name} {labels.get(level.label) or 'unknown'}" for level in pool.flavor.topology)
         groups.setdefault(" / ".join(place), []).append(_node(state, member))
-    report = flavor_report(state, pool.name)
+    report = state.flavor_report(pool.name)
     return {
         "name": pool.name,
         "capacity": report.capacity,
@@ -51,7 +50,7 @@ def _flavor(state: State, pool: Pool) -> dict[str, object]:
     }
 
 
-def _node(state: State, member: NodeInFlavor) -> dict[str, object]:
+def _node(state: Scheduler, member: NodeInFlavor) -> dict[str, object]:
     host = member.host
     node: dict[str, object] = {"name": host.name, "gpus": member.full, "blocks": blocks(state, member)}
     if fault := _fault(member):
@@ -61,7 +60,7 @@ def _node(state: State, member: NodeInFlavor) -> dict[str, object]:
     return node
 
 
-def blocks(state: State, member: NodeInFlavor) -> list[Block]:
+def blocks(state: Scheduler, member: NodeInFlavor) -> list[Block]:
     """They add up to the node's GPUs, or to more while a claimed job waits for pods that are leaving."""
     host, resource = member.host, member.pool.resource
     seats = sorted((seat for seat in host.seats if seat.member is member), key=_age)
@@ -94,7 +93,7 @@ def _seated(seat: Seat) -> Block:
     return Block(use, seat.gpus, unit.job.team.name, spec.name, spec.user, since, until, cards)
 
 
-def _unseated(state: State, resident: SeenPod, resource: str) -> Block:
+def _unseated(state: Scheduler, resident: SeenPod, resource: str) -> Block:
     pod, gpus = resident.pod, dict(resident.requests).get(resource, 0)
     if pod.owner is None:
         return Block("other", gpus, name=pod.name)

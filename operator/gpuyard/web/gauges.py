@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import flavor_report
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.web.tables import reason_of, reservation_reports, team_reports, waiting_since
 
 NO_TEAM = "_none"
@@ -36,11 +35,11 @@ def gauge(name: str, meaning: str, labels: Iterable[str], values: Mapping[Key, f
     return family
 
 
-def team_label(state: State | None, team: str) -> str:
+def team_label(state: Scheduler | None, team: str) -> str:
     return team if state and team in state.teams else NO_TEAM
 
 
-def gauges(state: State, now: float) -> Iterator[GaugeMetricFamily]:
+def gauges(state: Scheduler, now: float) -> Iterator[GaugeMetricFamily]:
     yield from _hardware(state)
     yield from _quotas(state)
     yield from _jobs(state, now)
@@ -52,8 +51,8 @@ def gauges(state: State, now: float) -> Iterator[GaugeMetricFamily]:
     yield gauge("stuck_pods", "Pods that were told to stop and won't exit.", [], {(): len(state.stuck)})
 
 
-def _hardware(state: State) -> Iterator[GaugeMetricFamily]:
-    reports = {name: flavor_report(state, name) for name in state.pools}
+def _hardware(state: Scheduler) -> Iterator[GaugeMetricFamily]:
+    reports = {name: state.flavor_report(name) for name in state.pools}
     for name, field, meaning in (
         ("nodes", "nodes", "Nodes of the flavor."),
         ("gpus", "capacity", "GPUs of the flavor, working or not."),
@@ -72,7 +71,7 @@ def _hardware(state: State) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _quotas(state: State) -> Iterator[GaugeMetricFamily]:
+def _quotas(state: Scheduler) -> Iterator[GaugeMetricFamily]:
     quotas = {(team, q.flavor): q for team, report in team_reports(state).items() for q in report.quotas}
     for name, field, meaning in (
         ("quota_gpus", "promised", "GPUs promised to the team."),
@@ -84,7 +83,7 @@ def _quotas(state: State) -> Iterator[GaugeMetricFamily]:
         yield gauge(f"team_{name}", meaning, ["team", "flavor"], values)
 
 
-def _jobs(state: State, now: float) -> Iterator[GaugeMetricFamily]:
+def _jobs(state: Scheduler, now: float) -> Iterator[GaugeMetricFamily]:
     teams = (*state.teams, NO_TEAM)
     phases: Counter[Key] = Counter({(team, phase.value): 0 for team in teams for phase in Phase})
     reasons: Counter[Key] = Counter({(team, reason.value): 0 for team in teams for reason in _USUAL_REASONS})

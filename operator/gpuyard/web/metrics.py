@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import Metric
 
 from gpuyard.controller.hooks import Decided, Timed
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.web.gauges import gauge, gauges, team_label
 from gpuyard.web.rationing import Rationed
 from gpuyard.web.tables import waiting_since
@@ -38,7 +38,7 @@ class Health:
 
 
 class Metrics:
-    def __init__(self, state: Callable[[], State | None], health: Callable[[], Health]) -> None:
+    def __init__(self, state: Callable[[], Scheduler | None], health: Callable[[], Health]) -> None:
         self._state = state
         self._health = health
         self._page = Rationed("text/plain; version=0.0.4; charset=utf-8")
@@ -106,7 +106,7 @@ class Metrics:
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             yield family
 
-    def _start_at_zero(self, state: State) -> None:
+    def _start_at_zero(self, state: Scheduler) -> None:
         """Prometheus does not see the step by which a series comes into being."""
         for team in state.teams:
             for action in Action:

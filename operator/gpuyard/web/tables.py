@@ -5,11 +5,10 @@ from collections import Counter
 from dataclasses import asdict
 
 from gpuyard.engine.cluster.jobs import Job
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import reservation_report, team_report
 from gpuyard.engine.model import Amounts
 from gpuyard.engine.plan import ReservationReport, TeamReport
 from gpuyard.engine.record import Phase
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.web.floor import moment
 
 MOST_JOBS = 10_000
@@ -18,13 +17,13 @@ UNEXPLAINED = "New"
 _PERSONAL = ("gpus", "cpu", "memory")
 
 
-def team_reports(state: State) -> dict[str, TeamReport]:
+def team_reports(state: Scheduler) -> dict[str, TeamReport]:
     """Of those that a cycle has seen."""
-    return {name: team_report(state, name) for name in sorted(state.teams) if name in state.team_states}
+    return {name: state.team_report(name) for name in sorted(state.teams) if name in state.team_states}
 
 
-def reservation_reports(state: State) -> dict[str, ReservationReport]:
-    return {name: reservation_report(state, name) for name in state.verdicts if name in state.reservations}
+def reservation_reports(state: Scheduler) -> dict[str, ReservationReport]:
+    return {name: state.reservation_report(name) for name in state.verdicts if name in state.reservations}
 
 
 def waiting_since(job: Job) -> float:
@@ -38,7 +37,7 @@ def reason_of(job: Job) -> str:
     return record.reason.value if record.reason else UNEXPLAINED
 
 
-def teams(state: State) -> list[dict[str, object]]:
+def teams(state: Scheduler) -> list[dict[str, object]]:
     found = []
     for name, report in team_reports(state).items():
         team = asdict(report)
@@ -49,7 +48,7 @@ def teams(state: State) -> list[dict[str, object]]:
     return found
 
 
-def queue(state: State) -> dict[str, object]:
+def queue(state: Scheduler) -> dict[str, object]:
     """The whole queue, so that filtering it is the browser's work. Jobs point to the messages they share."""
     stopped = (Phase.PENDING, Phase.SUSPENDED, Phase.DEACTIVATED)
     jobs = [job for job in state.jobs.values() if job.record.phase in stopped]
@@ -76,7 +75,7 @@ def _place(job: Job) -> tuple[bool, int, tuple[float, int]]:
     return job.record.phase is not Phase.PENDING, -job.spec.priority, job.record.queued
 
 
-def people(state: State) -> dict[str, object]:
+def people(state: Scheduler) -> dict[str, object]:
     """Those with unfinished jobs, heaviest first. A limit is known through the jobs that it applies to."""
     limits: dict[tuple[str, str], Amounts] = {}
     running: Counter[tuple[str, str]] = Counter()
@@ -107,7 +106,7 @@ def people(state: State) -> dict[str, object]:
     return {"total": len(limits), "rows": rows}
 
 
-def reservations(state: State) -> list[dict[str, object]]:
+def reservations(state: Scheduler) -> list[dict[str, object]]:
     return [
         {
             "name": name,

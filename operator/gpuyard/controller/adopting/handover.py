@@ -19,9 +19,9 @@ from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.writing.applier import each
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod, PodPhase
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.containers import main_containers
 from gpuyard.intake.cost import pod_requests
@@ -39,7 +39,7 @@ class Handover:
     def __init__(
         self,
         kube: Client,
-        state: State,
+        state: Scheduler,
         catalog: Catalog,
         jobs: Jobs,
         pods: Pods,

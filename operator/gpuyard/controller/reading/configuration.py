@@ -11,8 +11,8 @@ from gpuyard.controller.reading.hardware import Hardware
 from gpuyard.controller.reading.identity import Identity
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.watching.feed import Feed
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.reports import stored_suspicions
@@ -78,7 +78,7 @@ def _revision(obj: Object) -> tuple[str, int]:
 
 
 class Surroundings:
-    def __init__(self, state: State, catalog: Catalog, jobs: Jobs, wake: Callable[[], None]) -> None:
+    def __init__(self, state: Scheduler, catalog: Catalog, jobs: Jobs, wake: Callable[[], None]) -> None:
         self._state = state
         self._catalog = catalog
         self._jobs = jobs

@@ -15,8 +15,8 @@ from gpuyard.controller.reading.lapses import BRIDGED_FOR, Lapses
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.watching.optional import OptionalFeed
 from gpuyard.engine.cluster.seen_pods import finished
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake import dra
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.device_classes import DeviceClass
@@ -43,7 +43,7 @@ class _Machine:
 
 class Hardware:
     def __init__(
-        self, state: State, catalog: Catalog, wake: Callable[[], None], bridged_for: float = BRIDGED_FOR
+        self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], bridged_for: float = BRIDGED_FOR
     ) -> None:
         self._state = state
         self._catalog = catalog

@@ -13,9 +13,9 @@ from gpuyard.controller.reading.dryrun import DryRuns
 from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.status import read_record
@@ -33,7 +33,7 @@ class Jobs:
     def __init__(
         self,
         kube: Client,
-        state: State,
+        state: Scheduler,
         catalog: Catalog,
         wake: Callable[[], None],
         quarantine: Quarantine | None = None,

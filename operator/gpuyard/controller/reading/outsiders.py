@@ -1,11 +1,11 @@
 """Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
 
 from gpuyard.controller.hooks import Decided, Hooks, Stored
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import Outsider, outsiders
+from gpuyard.engine.explain.report import Outsider
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
+from gpuyard.engine.scheduler import Scheduler
 
 _TASK = "pod"
 
@@ -13,7 +13,7 @@ _TASK = "pod"
 class Outsiders:
     """A pod counts from when this term first saw it charged, so that no hour is ever counted twice."""
 
-    def __init__(self, state: State, hooks: Hooks) -> None:
+    def __init__(self, state: Scheduler, hooks: Hooks) -> None:
         self._state = state
         self._hooks = hooks
         self._stamp = 0
@@ -26,7 +26,7 @@ class Outsiders:
         if self._stamp == self._state.outside_changed:
             return
         self._stamp, before, self._told = self._state.outside_changed, self._told, {}
-        for one in outsiders(self._state):
+        for one in self._state.outsiders():
             known, since = before.pop(_uid(one), (None, now))
             self._told[_uid(one)] = one, since
             if one != known:

@@ -11,8 +11,8 @@ from gpuyard.api import names
 from gpuyard.controller.reading.tracked import OwnPod
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.cluster.seen_pods import finished
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Pod
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pod_events import Cause
 from gpuyard.intake.pods import HALTED, holds_devices, read_pod, seat_of
@@ -30,7 +30,7 @@ class _Unready:
 
 class Pods:
     def __init__(
-        self, state: State, catalog: Catalog, wake: Callable[[], None], on_new: Callable[[str], None]
+        self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], on_new: Callable[[str], None]
     ) -> None:
         """`on_new` gets the UID of a job when one of its pods is first seen."""
         self._state = state

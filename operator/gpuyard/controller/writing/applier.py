@@ -13,9 +13,9 @@ from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.tracked import Job, OwnPod
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue
 from gpuyard.controller.writing.statuses import Lag, Store, lag
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.workloads import Refused, Workload
 from gpuyard.workloads.refusal import of_a_webhook, passing, refusal
@@ -57,7 +57,7 @@ class Applier:
     def __init__(
         self,
         kube: Client,
-        state: State,
+        state: Scheduler,
         jobs: Jobs,
         pods: Pods,
         store: Store,

@@ -9,7 +9,7 @@ import time
 
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.engine.cluster.seen_pods import finished
-from gpuyard.engine.cluster.state import State
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.pods import read_pod
 from gpuyard.kube import Client, resources
 
@@ -17,7 +17,7 @@ _LOOK_AGAIN = 1.0
 
 
 class Hurry:
-    def __init__(self, kube: Client, state: State) -> None:
+    def __init__(self, kube: Client, state: Scheduler) -> None:
         self._kube = kube
         self._state = state
         self.queue = WorkQueue("hurry", self._look, workers=8)

@@ -12,9 +12,8 @@ from gpuyard.controller.reading.configuration import Configured, Surroundings
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.statuses import write_status
-from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.plan import FlavorReport, ReservationReport
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.reports import flavor_status, invalid_status, partly_ignored, team_status
 from gpuyard.intake.reservations import reservation_status
 from gpuyard.kube import Client, Object
@@ -23,13 +22,15 @@ _DEBOUNCE = 1.0
 _ALL = ""
 
 
-def _flavor_report(state: State, surroundings: Surroundings, name: str) -> FlavorReport:
-    report = flavor_report(state, name)
+def _flavor_report(state: Scheduler, surroundings: Surroundings, name: str) -> FlavorReport:
+    report = state.flavor_report(name)
     return replace(report, problems=(*surroundings.hardware.problems(name), *report.problems))
 
 
 class Reports:
-    def __init__(self, kube: Client, state: State, surroundings: Surroundings, events: Events | None) -> None:
+    def __init__(
+        self, kube: Client, state: Scheduler, surroundings: Surroundings, events: Events | None
+    ) -> None:
         self._kube = kube
         self._events = events
         self._state = state
@@ -41,12 +42,12 @@ class Reports:
             "team": (
                 surroundings.teams,
                 lambda name, obj, now: team_status(
-                    team_report(state, name), obj, now, surroundings.identity.doubt
+                    state.team_report(name), obj, now, surroundings.identity.doubt
                 ),
             ),
             "reservation": (
                 surroundings.reservations,
-                lambda name, obj, now: reservation_status(reservation_report(state, name), obj, now),
+                lambda name, obj, now: reservation_status(state.reservation_report(name), obj, now),
             ),
         }
         self._verdicts: dict[str, ReservationReport] = {}

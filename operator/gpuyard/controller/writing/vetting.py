@@ -16,8 +16,8 @@ from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue
 from gpuyard.controller.writing.applier import each
 from gpuyard.controller.writing.resource_quotas import shortfall
-from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import JobSpec
+from gpuyard.engine.scheduler import Scheduler
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import Refused, Workload
 from gpuyard.workloads.refusal import of_a_webhook, refusal, refusals
@@ -27,7 +27,7 @@ _REFUND_SECONDS = 5
 
 
 class Vetting:
-    def __init__(self, kube: Client, state: State, jobs: Jobs, done: Callable[[str], None]) -> None:
+    def __init__(self, kube: Client, state: Scheduler, jobs: Jobs, done: Callable[[str], None]) -> None:
         self._kube = kube
         self._state = state
         self._jobs = jobs

@@ -8,13 +8,10 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 FRONT = 4
 

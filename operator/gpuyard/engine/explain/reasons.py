@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from itertools import islice
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
 from gpuyard.engine.explain import ahead
 from gpuyard.engine.explain.shortage import nodes_text
@@ -29,9 +29,6 @@ from gpuyard.engine.wording import (
     quota_text,
 )
 
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
-
 _REWORDED = 32
 _REASONS = {
     Cause.INVALID: Reason.INVALID_SPEC,
@@ -48,10 +45,6 @@ _REASONS = {
 
 @naming_the_job()
 def explain(state: State, now: float, limit: int | None = None) -> list[str]:
-    """Refresh up to `limit` waiting jobs' reasons, new jobs first. Returns the UIDs of those that changed.
-
-    Call it after a cycle, and again after the next if it returns `limit` jobs.
-    """
     state.now = max(now, state.now)
     if state.stale_layout or state.new_specs or state.removed:
         return []

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Node
 from gpuyard.engine.plan import FlavorReport, QuotaReport, ReservationReport, TeamReport
 from gpuyard.engine.timeline import windows
 from gpuyard.engine.timeline.reservation_costs import gpus_in
 from gpuyard.engine.wording import count, level_text, some
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 @dataclass(frozen=True, slots=True)

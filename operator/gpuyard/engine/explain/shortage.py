@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Shape, Unit
 from gpuyard.engine.cluster.misses import Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.matching import untolerated
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placing import candidates
 from gpuyard.engine.placing.placement import level_named
 from gpuyard.engine.wording import amount, count, some
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 SAMPLE = 64
 

@@ -7,18 +7,14 @@ says when a spot is no longer needed (`State.release`), and when the run or the 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import blame, health, runs, setbacks
 from gpuyard.engine.lifecycle.health import Trouble
 from gpuyard.engine.model import Disruption, Pod, PodPhase
 from gpuyard.engine.placing import candidates
 from gpuyard.engine.record import Phase, Reason, Stop
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:

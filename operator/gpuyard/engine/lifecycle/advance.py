@@ -5,17 +5,14 @@ from __future__ import annotations
 import heapq
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import adopted, blame, elastic, health, readiness, runs, setbacks, time_limits
 from gpuyard.engine.lifecycle.health import Health
 from gpuyard.engine.model import Pod, PodPhase
 from gpuyard.engine.record import Phase, Reason, Stage, Stop
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 _TAKEN_AWAY = (Reason.NODE_LOST, Reason.POD_DELETED, Reason.POD_EVICTED)
 

@@ -8,18 +8,15 @@ and judged when each of its other pods is accounted for.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import health, runs, setbacks
 from gpuyard.engine.lifecycle.health import Trouble
 from gpuyard.engine.model import Disruption, Pod
 from gpuyard.engine.record import Failure, Phase, Reason, Stop
 from gpuyard.engine.wording import duration
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 NOTICED_IN = 90.0
 """Seconds by which a cluster with the usual settings has called a dead node NotReady."""

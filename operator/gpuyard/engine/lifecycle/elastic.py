@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import readiness, runs, setbacks
 from gpuyard.engine.lifecycle.health import Health, Pods
 from gpuyard.engine.record import Reason, Stop
 from gpuyard.engine.wording import duration
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 JOINED_IN = 120.0
 """Seconds that a replica of a collective job may need to join its peers."""

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Disruption, Pod, PodPhase
 from gpuyard.engine.placing import candidates
 from gpuyard.engine.record import Reason, Spot, Stage
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 Pods = dict[tuple[int, str, int], Pod]
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, setbacks
 from gpuyard.engine.lifecycle.health import Health
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.wording import admitted_message
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 STEADY = 60.0
 """How long a container that keeps crashing must stay up before its gang has recovered."""

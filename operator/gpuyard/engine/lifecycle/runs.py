@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.jobs import Job, Seat, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Run, Spot, Stage, Stop
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def enact(

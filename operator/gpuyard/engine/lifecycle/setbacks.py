@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.lifecycle.health import Health, Trouble
 from gpuyard.engine.model import Disruption
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Phase, Reason, Stage, Stop
 from gpuyard.engine.wording import duration, moment
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 REFUSAL_BACKOFF = (5.0, 300.0)
 """The first and the longest pause after a pod is refused or taken away."""

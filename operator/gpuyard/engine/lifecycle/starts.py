@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.seen_pods import Role, SeenPod
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, time_limits
 from gpuyard.engine.placing import candidates, caps, devices
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Phase, Reason, Run, Stage, Stop
 from gpuyard.engine.wording import admitted_message, count, some
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def drop_hopeless(state: State) -> None:

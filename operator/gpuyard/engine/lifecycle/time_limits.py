@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, setbacks
 from gpuyard.engine.placing import caps, seating
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.wording import admitted_message, claim_text, duration
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 class _Extension(Request):

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Domain, Pool
 from gpuyard.engine.cluster.hosts import Classes, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.matching import selects, untolerated
 from gpuyard.engine.placing import charging
 from gpuyard.engine.placing.request import Part, Request
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 DOMAINS_SEEN = 32
 """How many domains are compared where closeness is only a wish."""

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.claims import Claim, Hold
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.state import State
 
 
 def over_cap(state: State, unit: Unit) -> Miss | None:

@@ -6,17 +6,14 @@ A source is one of those, in that order of preference: a level of the pool, or o
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing.request import Part, Request
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 RESERVED = -1
 BOUND = -2

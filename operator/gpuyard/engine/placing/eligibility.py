@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in
 from gpuyard.engine.cluster.jobs import Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.wording import amount, count, quota_text
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def survey(state: State, line: EqualJobs) -> None:

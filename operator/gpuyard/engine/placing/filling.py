@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.request import Part, Request
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 HOSTS_PRICED = 16
 """How many hosts' victims are compared before the cheapest are taken."""

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice, product
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import NODE
 from gpuyard.engine.placing import candidates, charging
 from gpuyard.engine.placing.filling import allowed, fill
 from gpuyard.engine.placing.request import Part, Request
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 CHOICES = 32
 """How many combinations of flavors are tried for a gang of several tasks."""

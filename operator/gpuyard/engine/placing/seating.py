@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import charging, devices
 from gpuyard.engine.placing.charging import Charge
 from gpuyard.engine.placing.request import Part, Request
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def seat(

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.question import SMALL, Frame, ask, plain, replay
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 EPSILON = 1e-6
 

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps, devices, seating, victims
 from gpuyard.engine.placing.placement import place, pools_for, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.placing.victims import Rule
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def make_room(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import pools_for, request_for
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def lowest_owner(team: TeamState) -> float:

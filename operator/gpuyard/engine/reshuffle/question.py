@@ -10,12 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.jobs import Unit
-from gpuyard.engine.cluster.state import Asked
+from gpuyard.engine.cluster.state import Asked, State
 from gpuyard.engine.model import Amounts
 from gpuyard.engine.placing import candidates, charging, filling, seating, victims
 from gpuyard.engine.placing.placement import choices, request_for
@@ -23,9 +22,6 @@ from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.plan import Question
 from gpuyard.engine.problem import Nodes, Pods, Problem, Running, Solution, Waiting
 from gpuyard.engine.reshuffle import greedy
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 SMALL = 16
 """Up to so many nodes are all put to the solver; of more, so many of each promising sort."""

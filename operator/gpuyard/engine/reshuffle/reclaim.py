@@ -6,20 +6,16 @@ simply borrow, in-quota work is moved.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import choices, place_free, request_for
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import contest, greedy, priorities, takeover
 from gpuyard.engine.reshuffle.question import SMALL, Frame, Undecided, pending, require_vetting
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 RETRIES = 4
 """On a small flavor, how often greedy tries, each time sparing in-quota work that had nowhere to go."""

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import place_free
 from gpuyard.engine.reshuffle import greedy, priorities
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def plan(state: State, unit: Unit, miss: Miss) -> bool:

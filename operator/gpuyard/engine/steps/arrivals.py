@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record, Stage, Stop
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def take_in(state: State) -> None:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING
 
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 JITTER = 1.0
 """A step back of up to so many seconds is waited out."""

@@ -6,10 +6,10 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Order, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.lifecycle import runs, setbacks
 from gpuyard.engine.placing import caps
@@ -21,9 +21,6 @@ from gpuyard.engine.reshuffle.question import Undecided
 from gpuyard.engine.steps import promotion
 from gpuyard.engine.timeline import holds
 from gpuyard.engine.wording import person_text
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def grant(state: State) -> None:

@@ -9,20 +9,17 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.cells import Domain, NodeInFlavor, Pool
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.journal import Journal
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Assignment, Device, Flavor, Node, Pod, Task
 from gpuyard.engine.record import Spot
 from gpuyard.engine.steps import recharge
 from gpuyard.engine.timeline import reservations
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def update(state: State) -> None:

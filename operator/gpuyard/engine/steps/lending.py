@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import heapq
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place_free
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def contested(state: State) -> set[Pool]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import SchedulingClass
@@ -14,9 +14,6 @@ from gpuyard.engine.placing import candidates, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import priorities
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def hopefuls(state: State, team: TeamState) -> Iterator[Unit]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import floor
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps, victims
@@ -21,9 +21,6 @@ from gpuyard.engine.reshuffle import contest, greedy
 from gpuyard.engine.reshuffle.contest import EPSILON
 from gpuyard.engine.reshuffle.question import SMALL, Frame, Undecided, pending, plain, require_vetting
 from gpuyard.engine.steps.lending import contested
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 LINES = 8
 """How many kinds of a team's waiting borrowers are considered at a time."""

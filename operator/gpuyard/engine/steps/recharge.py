@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import COUNT
 from gpuyard.engine.cluster.jobs import Job, Seat, Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import charging, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.record import Entitlement, Reason, Stop
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def restore_entitlements(state: State, jobs: list[Job]) -> None:

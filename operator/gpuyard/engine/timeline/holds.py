@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
 from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps, victims
@@ -22,9 +22,6 @@ from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.reshuffle import priorities
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 Step = tuple[float, Unit | None]
 """A time, and the unit that is gone by then; with no unit, a reservation begins or ends."""

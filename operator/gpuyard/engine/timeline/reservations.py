@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from math import inf
-from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, mask_of
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
 from gpuyard.engine.record import Entitlement
 from gpuyard.engine.timeline import reservation_costs
 from gpuyard.engine.wording import count, window_text
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 class Conflict(Exception):

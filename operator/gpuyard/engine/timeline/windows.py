@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.wording import claim_text
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 
 def enforce(state: State) -> None:

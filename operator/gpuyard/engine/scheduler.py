@@ -1,0 +1,238 @@
+"""The engine as its callers see it. Setters only take note; the next cycle does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+from typing import TypeVar
+
+from gpuyard.engine.cluster import seen_pods
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.seen_pods import SeenPod
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cycle import cycle
+from gpuyard.engine.explain.reasons import explain
+from gpuyard.engine.explain.views import View
+from gpuyard.engine.model import Flavor, JobSpec, Node, Owner, Pod, Reservation, Settings, Suspicion, Team
+from gpuyard.engine.plan import Plan
+from gpuyard.engine.problem import Problem, Solution
+from gpuyard.engine.record import Reason, Record
+
+VETTED_FOR = 30.0
+Solver = Callable[[Problem], Solution | None]
+T = TypeVar("T")
+
+
+class Scheduler(View):
+    def __init__(self, settings: Settings | None = None) -> None:
+        super().__init__(State(settings))
+
+    def cycle(self, now: float) -> Plan:
+        """Decide what can be decided now. The engine counts the decisions as carried out."""
+        return cycle(self._state, now)
+
+    def explain(self, now: float, limit: int | None = None) -> list[str]:
+        """Refresh up to `limit` waiting jobs' reasons, new jobs first. Returns the UIDs that changed.
+
+        Call it after a cycle, and again for as long as it returns any.
+        """
+        return explain(self._state, now, limit)
+
+    def settle(self, now: float, solve: Solver | None = None) -> Plan:
+        """Cycle until no answer is awaited, vouching for every job and solving in place. For offline use."""
+        total = Plan()
+        while True:
+            plan = self.cycle(now)
+            total.changed += plan.changed
+            total.decisions += plan.decisions
+            total.wake_at = plan.wake_at
+            for uid in plan.vet:
+                self.vetted(uid)
+            for question in plan.questions:
+                self.answer(question.key, solve(question.problem) if solve else None)
+            if not plan.vet and not plan.questions:
+                total.changed = list(dict.fromkeys(total.changed))
+                return total
+
+    def set_node(self, node: Node) -> None:
+        state = self._state
+        old = state.nodes.get(node.name)
+        if old == node:
+            return
+        state.nodes[node.name] = node
+        health = {name: getattr(node, name) for name in ("taints", "cordoned", "not_ready_since", "broken")}
+        if old and replace(old, **health) == node and not state.reservations:
+            state.stale_nodes[node.name] = None
+        else:
+            state.stale_layout = True
+
+    def remove_node(self, name: str) -> None:
+        state = self._state
+        self._configure(state.nodes, name, None)
+        state.failures_on.pop(name, None)
+        state.suspects.pop(name, None)
+
+    def suspect(self, suspicion: Suspicion) -> None:
+        """A suspicion that was stored before a restart."""
+        self._state.suspects.setdefault(suspicion.node, suspicion)
+
+    def set_flavor(self, flavor: Flavor) -> None:
+        self._configure(self._state.flavors, flavor.name, flavor)
+
+    def remove_flavor(self, name: str) -> None:
+        self._configure(self._state.flavors, name, None)
+
+    def set_team(self, team: Team) -> None:
+        self._configure(self._state.teams, team.name, team)
+
+    def remove_team(self, name: str) -> None:
+        self._configure(self._state.teams, name, None)
+
+    def set_reservation(self, reservation: Reservation, nodes: tuple[str, ...] = ()) -> None:
+        """`nodes` are those that it was last reported to have; they count only at first sight."""
+        self._state.reserved_nodes.setdefault(reservation.name, nodes)
+        self._configure(self._state.reservations, reservation.name, reservation)
+
+    def remove_reservation(self, name: str) -> None:
+        self._state.reserved_nodes.pop(name, None)
+        self._configure(self._state.reservations, name, None)
+
+    def _configure(self, objects: dict[str, T], name: str, value: T | None) -> None:
+        if objects.get(name) != value:
+            self._state.stale_layout = True
+            if value is None:
+                del objects[name]
+            else:
+                objects[name] = value
+
+    def set_job(self, spec: JobSpec, record: Record | None = None) -> None:
+        """Pass the stored record at first sight, or to overrule the engine's; None keeps the engine's."""
+        state = self._state
+        job = state.jobs.get(spec.uid)
+        if job is None:
+            state.aside.discard(spec.uid)
+            record = record or Record(retry_token=spec.retry_token)
+            if record.queued == (0, 0):
+                record = replace(record, queued=(spec.created, spec.sequence))
+            job = state.jobs[spec.uid] = Job(spec, record, state.team(spec.team))
+        elif job in state.new_specs:
+            record = record or state.new_specs[job][1]
+        elif record is None and replace(spec, sequence=job.spec.sequence) == job.spec:
+            return
+        state.new_specs[job] = (spec, record)
+
+    def set_aside(self, uid: str) -> None:
+        """Instead of `set_job`: nothing is decided about the job, and its pods keep their room."""
+        state = self._state
+        state.aside.add(uid)
+        state.stale_pods.update(state.pods_of.get(uid, {}))
+
+    def remove_job(self, uid: str) -> None:
+        state = self._state
+        state.aside.discard(uid)
+        if job := state.jobs.pop(uid, None):
+            state.new_specs.pop(job, None)
+            state.removed.append(job)
+
+    def set_pod(self, pod: Pod) -> None:
+        state = self._state
+        seen = state.pods.get(pod.name)
+        if seen and seen.pod == pod:
+            return
+        if seen and seen.pod.owner != pod.owner:
+            self.remove_pod(pod.name)
+            seen = None
+        before = seen.pod if seen else None
+        if seen is None:
+            seen = state.pods[pod.name] = SeenPod(pod)
+        seen.pod = pod
+        state.stale_pods[seen] = None
+        if pod.owner:
+            state.pods_of.setdefault(pod.owner.job, {})[seen] = None
+            if job := state.jobs.get(pod.owner.job):
+                state.stale_jobs[job] = None
+                _note_end(job, pod.owner, before, pod)
+
+    def remove_pod(self, name: str) -> None:
+        state = self._state
+        seen = state.pods.pop(name, None)
+        if seen is None:
+            return
+        state.stale_pods.pop(seen, None)
+        seen_pods.forget(state, seen)
+        if owner := seen.pod.owner:
+            if state.seated.get(owner) is seen:
+                del state.seated[owner]
+            del state.pods_of[owner.job][seen]
+            if not state.pods_of[owner.job]:
+                del state.pods_of[owner.job]
+            if job := state.jobs.get(owner.job):
+                state.stale_jobs[job] = None
+                if seen.pod.bound:
+                    _note_end(job, owner, seen.pod, replace(seen.pod, deleted_by=state.now))
+
+    def pods_created(self, uid: str, serial: int) -> None:
+        """All the pods of that run exist, and `set_pod` has been told of them."""
+        if job := self._state.jobs.get(uid):
+            job.created.add(serial)
+            self._state.stale_jobs[job] = None
+
+    def pods_refused(self, uid: str, message: str) -> None:
+        """The API server refused a pod of the job, which lets go of everything and backs off."""
+        if job := self._state.jobs.get(uid):
+            job.refusal = message or "the API server refused a pod"
+            self._state.stale_jobs[job] = None
+
+    def release(self, uid: str, serial: int, spots: list[tuple[str, int]]) -> None:
+        """These tasks and replicas of an adopted job's run will get no further pod. One must remain."""
+        if job := self._state.jobs.get(uid):
+            job.spare.update((serial, *spot) for spot in spots)
+            self._state.stale_jobs[job] = None
+
+    def requeue(self, uid: str, serial: int, reason: Reason, message: str) -> None:
+        """That run of an adopted job can't go on."""
+        if job := self._state.jobs.get(uid):
+            job.recall = (serial, reason, message)
+            self._state.stale_jobs[job] = None
+
+    def may_replace(self, uid: str) -> bool:
+        """Whether an adopted job's next pod may take a vacant spot. If not, a cycle decides where it goes."""
+        job = self._state.jobs.get(uid)
+        if job is None or not (job.retry_unplaced or job.ended):
+            return True
+        job.retry_asked, self._state.stale_jobs[job] = True, None
+        return False
+
+    def finish(self, uid: str, succeeded: bool, message: str) -> None:
+        """The controller of an adopted job has judged it."""
+        if job := self._state.jobs.get(uid):
+            job.outcome = (succeeded, message)
+            self._state.stale_jobs[job] = None
+
+    def vetted(self, uid: str, error: str = "") -> None:
+        """The answer to `Plan.vet`."""
+        state = self._state
+        job = state.jobs.get(uid)
+        if job and state.vetting.pop(job, None):
+            job.vetted_until = -inf if error else state.now + VETTED_FOR
+            job.team.touched = state.tick()
+            if error:
+                self.pods_refused(uid, error)
+
+    def answer(self, key: int, solution: Solution | None) -> None:
+        """The answer to a `Question`; None if the solver was late, failed or found nothing."""
+        state = self._state
+        if frame := state.asked.pop(key, None):
+            state.answers[frame.subject] = (frame, solution)
+            frame.team.touched = state.tick()
+
+
+def _note_end(job: Job, owner: Owner, before: Pod | None, pod: Pod) -> None:
+    """A pod may be gone before the next cycle looks, so the job keeps how it ended."""
+    if before and seen_pods.finished(before):
+        return
+    if seen_pods.finished(pod) and (pod.deleted_by is None or pod.disruption):
+        job.ended[owner] = pod
+    elif pod.deleted_by is not None and job.gang.run and job.gang.run.serial == owner.serial:
+        job.pod_removed = True
