@@ -116,4 +116,5 @@ class Cluster:
 
     @property
     def fullness(self) -> float:
-        return 1 - self.state.pools["gpu"].free / (NODE_GPUS * len(self.state.nodes))
+        report = self.state.flavor_report("gpu")
+        return report.used / report.capacity

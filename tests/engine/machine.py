@@ -195,7 +195,7 @@ class Healthy:
         if self.w.exits or not account.pool.gpus or not account.plain or account.deficits():
             return
         snapshot = self.w.snapshot()
-        if snapshot.windows or any(tenant.hold for tenant in self.w.state.team_states.values()):
+        if snapshot.windows or any(tenant.hold for tenant in self.w.state._state.team_states.values()):
             return
         singles = [(name, 1) for name, quota in account.quotas.items() if quota.gpus > account.counted[name]]
         for owner, shape in [*(account.owned - account.bound()), *singles]:

@@ -18,7 +18,6 @@ from gpuyard.api.job_status import JobStatus
 from gpuyard.api.units import format_time
 from gpuyard.controller.reading.configuration import Surroundings
 from gpuyard.controller.reading.jobs import Jobs
-from gpuyard.engine.explain.report import flavor_report, reservation_report, team_report
 from gpuyard.engine.model import Settings
 from gpuyard.engine.record import Stage
 from gpuyard.engine.scheduler import Scheduler
@@ -102,13 +101,13 @@ class Play:
 
     def report(self):
         for kind, known, report, write in (
-            ("ResourceFlavor", self.state.flavors, flavor_report, flavor_status),
-            ("VirtualCluster", self.state.teams, team_report, team_status),
-            ("Reservation", self.state.reservations, reservation_report, reservation_status),
+            ("ResourceFlavor", self.state.flavors, self.state.flavor_report, flavor_status),
+            ("VirtualCluster", self.state.teams, self.state.team_report, team_status),
+            ("Reservation", self.state.reservations, self.state.reservation_report, reservation_status),
         ):
             for name in known:
                 obj = self.surroundings[kind, name]
-                obj["status"] = storable(write(report(self.state, name), obj, self.now))
+                obj["status"] = storable(write(report(name), obj, self.now))
 
     def apply(self, job, record):
         job["status"] = storable(job_status(record, job, self.now))

@@ -23,7 +23,7 @@ def snapshot(cluster, settings=None):
     mirror = Mirror(settings or Settings(), found.now)
     mirror.show_hardware(found)
     state, booked = mirror.state, {obj["metadata"]["name"]: obj for obj in found["Reservation"]}
-    claims = [resident.pod for resident in state.pods.values()]
+    claims = state.pods()
     return Snapshot(
         now=time.time(),
         settings=state.settings,

@@ -206,7 +206,7 @@ class World:
             if pod.deleted_by is None:
                 self._terminate(pod)
                 busy = True
-        for name, resident in self.state.pods.items():
+        for name, resident in self.state._state.pods.items():
             if (resident.pod.deleted_by or 0) > resident.cut_at:
                 self._set(replace(resident.pod, deleted_by=resident.cut_at))
                 self.exits[name] = (

@@ -8,7 +8,6 @@ from aiohttp import web
 
 from gpuyard.sandbox.processes import free_ports
 from gpuyard.web import rationing, tables
-from gpuyard.web.floor import blocks
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.site import Site, overview
 from gpuyard.web.usage import SharedUsage
@@ -17,8 +16,9 @@ from tests.web import scenes
 
 
 def uses(state):
-    members = state.pools["h100"].members
-    return {member.host.name: [block[:3] for block in blocks(state, member)] for member in members}
+    (flavor,) = overview(state)["flavors"]
+    nodes = [node for group in flavor["groups"] for node in group["nodes"]]
+    return {node["name"]: [block[:3] for block in node["blocks"]] for node in nodes}
 
 
 def says(path, text):

@@ -34,8 +34,8 @@ class Observed:
                 waiting.append(spec)
         for key in self._charged.keys() - charged.keys():
             self._state.remove_job(key)
-            for resident in list(self._state.pods_of.get(key, ())):
-                self._state.set_pod(replace(resident.pod, owner=None))
+            for pod in self._state.pods_of(key):
+                self._state.set_pod(replace(pod, owner=None))
         self._charged = charged
         self._promote()
         return waiting
@@ -64,17 +64,17 @@ class Observed:
 
     def _bound(self, source: Source) -> list[Pod]:
         keys = (f"{source.meta['namespace']}/{pod.name}" for pod in source.members if not pod.finished)
-        pods = (self._state.pods[key].pod for key in keys if key in self._state.pods)
-        return [pod for pod in pods if pod.bound and pod.node in self._state.host_named]
+        pods = filter(None, map(self._state.pod, keys))
+        return [pod for pod in pods if pod.bound and self._state.flavors_on(pod.node) is not None]
 
     def _charge(self, spec: JobSpec, pods: list[Pod]) -> tuple[JobSpec, tuple[Spot, ...]]:
         """Each pod is a task."""
         state, tasks, spots = self._state, [], []
         for pod in pods:
-            members = state.host_named[pod.node].members
-            resource = next((name for name, _ in pod.requests if name in members), "")
+            flavors = state.flavors_on(pod.node) or {}
+            resource = next((name for name, _ in pod.requests if name in flavors), "")
             tasks.append(Task(pod.name, pod.requests, resource))
-            spots.append(Spot(pod.name, 0, pod.node, members[resource].pool.name if resource else ""))
+            spots.append(Spot(pod.name, 0, pod.node, flavors.get(resource, "")))
             owner = Owner(spec.uid, 1, pod.name, 0)
             state.set_pod(replace(pod, owner=owner, phase=PodPhase.RUNNING, ready=True))
         now = replace(spec, tasks=tuple(tasks), time_limit=None, invalid="", incomplete=False), tuple(spots)

@@ -9,10 +9,10 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.record import Record
-from gpuyard.engine.scheduler import Scheduler
 
 _log = structlog.get_logger()
 
@@ -43,10 +43,10 @@ class Stored:
 class Witness(Protocol):
     """Follows what is stored, term by term. Nothing in it may block."""
 
-    def term_began(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
+    def term_began(self, state: View, statuses: Callable[[], list[Stored]]) -> None:
         """The cluster has been read, and nothing is decided yet."""
 
-    def cycled(self, state: Scheduler) -> None: ...
+    def cycled(self, state: View) -> None: ...
 
     def stored(self, stored: Stored) -> None: ...
 

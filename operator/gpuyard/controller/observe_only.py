@@ -57,7 +57,7 @@ class Observer:
             changed.clear()
             started = time.monotonic()
             waiting = self._observed.account({job.key for job in self._jobs.by_uid.values()})
-            if self._state.new_specs or self._state.removed or self._state.stale_pods:
+            if self._state.work_changed:
                 wake()  # for the teams' statuses
             self._state.cycle(time.time())
             words, specs = _what_if(self._state, waiting, time.time())
@@ -104,30 +104,13 @@ class Observer:
         return None
 
 
-def _copy(state: Scheduler, more: list[JobSpec]) -> Scheduler:
-    copy = Scheduler(replace(state.settings, observe_only=False))
-    for node in state.nodes.values():
-        copy.set_node(node)
-    for flavor in state.flavors.values():
-        copy.set_flavor(flavor)
-    for team in state.teams.values():
-        copy.set_team(team)
-    for name, reservation in state.reservations.items():
-        copy.set_reservation(reservation, state.reserved_nodes.get(name, ()))
-    for uid in state.jobs:
-        copy.set_job(state.spec(uid), state.record(uid))
-    for spec in more:
-        copy.set_job(spec)
-    for resident in state.pods.values():
-        copy.set_pod(resident.pod)
-    return copy
-
-
 def _what_if(
     state: Scheduler, more: list[JobSpec], now: float
 ) -> tuple[dict[str, Words], dict[str, JobSpec]]:
     """By UID, what would become of each job that waits or would be stopped."""
-    copy = _copy(state, more)
+    copy = state.copy(replace(state.settings, observe_only=False))
+    for spec in more:
+        copy.set_job(spec)
     plan = copy.settle(now, None)
     copy.explain(now)
     specs = {uid: copy.spec(uid) for uid in copy.jobs}

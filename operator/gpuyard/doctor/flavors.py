@@ -3,8 +3,8 @@
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.doctor.findings import Finding, broken, ok, warning
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Node, Settings
-from gpuyard.engine.scheduler import Scheduler
 from gpuyard.engine.wording import count, some
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.tasks import gpu_resources
@@ -27,7 +27,7 @@ async def check(kube: Client) -> dict[str, Finding]:
     return (found or none) | {"nodes": _nodes(mirror.state, cluster)}
 
 
-def _flavor(state: Scheduler, name: str, spec: FlavorSpec) -> Finding:
+def _flavor(state: View, name: str, spec: FlavorSpec) -> Finding:
     report = state.flavor_report(name)
     if not report.nodes or not report.capacity:
         return broken(f"it has no GPUs: {_why_empty(state, spec)}")
@@ -39,7 +39,7 @@ def _flavor(state: Scheduler, name: str, spec: FlavorSpec) -> Finding:
     return ok(f"{size}, {report.healthy} of them usable")
 
 
-def _why_empty(state: Scheduler, spec: FlavorSpec) -> str:
+def _why_empty(state: View, spec: FlavorSpec) -> str:
     def labels(node: Node) -> dict[str, str]:
         return {"kubernetes.io/hostname": node.name, **dict(node.labels)}
 
@@ -52,10 +52,10 @@ def _why_empty(state: Scheduler, spec: FlavorSpec) -> str:
     if not nodes:
         return "no node has all of its labels; add nodes, or correct spec.nodeLabels"
     rivals = [
-        pool.name
-        for pool in state.pools.values()
-        if pool.resource == spec.resource_name
-        and any(m.host.node.name in nodes for m in pool.members if m.full)
+        flavor.name
+        for flavor in state.counted_flavors()
+        if flavor.resource == spec.resource_name
+        and any(member.node.name in nodes for member in state.nodes_in(flavor.name) if member.gpus)
     ]
     if rivals:
         return f"its nodes belong to the flavor {some(rivals, 3)}; give it more nodeLabels, or delete it"
@@ -67,9 +67,9 @@ def _why_empty(state: Scheduler, spec: FlavorSpec) -> str:
     return f"none of its nodes offers {spec.resource_name}; check {source} and spec.resourceName"
 
 
-def _nodes(state: Scheduler, cluster: live.Live) -> Finding:
-    served = {(m.host.node.name, pool.resource) for pool in state.pools.values() for m in pool.members}
-    known = {pool.resource for pool in state.pools.values()}
+def _nodes(state: View, cluster: live.Live) -> Finding:
+    served = {(node, resource) for node in state.nodes for resource in state.flavors_on(node) or ()}
+    known = {flavor.resource for flavor in state.counted_flavors()}
     strays = {
         node.name: resource
         for node in state.nodes.values()

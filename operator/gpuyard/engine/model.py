@@ -21,6 +21,9 @@ NODE = "node"
 PORT = "port/"
 """A host port is a resource such as `port/TCP/8080`, of which every node has one."""
 
+SUSPECT_AFTER = 3
+"""How many different jobs must have failed on a node, with no success there between."""
+
 
 class SchedulingClass(StrEnum):
     FLEXIBLE = "Flexible"
@@ -330,3 +333,7 @@ class Pod:
     """The UUIDs that it holds, if known."""
     team: str = ""
     """The team that is charged for its GPUs if no job is."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
-from gpuyard.engine.model import Suspicion
+from gpuyard.engine.model import Node, Suspicion
 from gpuyard.engine.problem import Problem
 from gpuyard.engine.record import Reason, Run
 
@@ -74,6 +75,34 @@ class FlavorReport:
     broken: tuple[str, ...] = ()
     """What is wrong with single nodes. That need not break a promise."""
     suspects: tuple[Suspicion, ...] = ()
+
+
+class NodeReport(NamedTuple):
+    """One node's part in one flavor."""
+
+    node: Node
+    gpus: int
+    working: int
+    sound: bool
+    """Whether promises can rely on it."""
+    place: tuple[str, ...]
+    """Its label for each level of the flavor's topology."""
+    reservations: tuple[str, ...]
+
+
+class Block(NamedTuple):
+    """GPUs of one node that are put to one use."""
+
+    use: str
+    """quota, borrowed, leaving, claimed, other, reserved, out or free."""
+    gpus: int
+    team: str = ""
+    name: str = ""
+    """Of the job, the pod or the reservation."""
+    user: str = ""
+    since: float | None = None
+    until: float | None = None
+    cards: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,6 +55,23 @@ class Scheduler(View):
                 total.changed = list(dict.fromkeys(total.changed))
                 return total
 
+    def copy(self, settings: Settings) -> Scheduler:
+        """A new engine that is told the same objects and records."""
+        state, copy = self._state, Scheduler(settings)
+        for node in state.nodes.values():
+            copy.set_node(node)
+        for flavor in state.flavors.values():
+            copy.set_flavor(flavor)
+        for team in state.teams.values():
+            copy.set_team(team)
+        for name, reservation in state.reservations.items():
+            copy.set_reservation(reservation, state.reserved_nodes.get(name, ()))
+        for uid in self.jobs:
+            copy.set_job(self.spec(uid), self.record(uid))
+        for pod in self.pods():
+            copy.set_pod(pod)
+        return copy
+
     def set_node(self, node: Node) -> None:
         state = self._state
         old = state.nodes.get(node.name)

@@ -1,8 +1,7 @@
 """The status of a ResourceFlavor or a VirtualCluster. Each function gives the whole status."""
 
 from gpuyard.api.units import format_time
-from gpuyard.engine.cluster import suspects
-from gpuyard.engine.model import Suspicion
+from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
 from gpuyard.engine.plan import FlavorReport, TeamReport
 from gpuyard.engine.record import Reason
 from gpuyard.intake.conditions import Fact, observed
@@ -31,7 +30,7 @@ def flavor_status(report: FlavorReport, obj: Json, now: float) -> Json:
 
 
 def suspect_text(node: str) -> str:
-    return f"node {node} is suspect, and is tried last: {suspects.JOBS} jobs in a row failed there"
+    return f"node {node} is suspect, and is tried last: {SUSPECT_AFTER} jobs in a row failed there"
 
 
 def stored_suspicions(flavor: Json) -> list[Suspicion]:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from gpuyard.controller.hooks import Stored
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import Action, ReservationPhase
 from gpuyard.engine.record import Stage
-from gpuyard.engine.scheduler import Scheduler
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
 
@@ -19,12 +19,12 @@ class Recorder:
         self._backlog = backlog
         self._leading = leading
         self._holdings: dict[str, object] = {}
-        self._verdicts: object = None
+        self._reservations: object = None
         self._windows: tuple[Window, ...] | None = None
         self._beat_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def term_began(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
+    def term_began(self, state: View, statuses: Callable[[], list[Stored]]) -> None:
         self._backlog.lapse = self._backlog.lapse or "no operator was recording"
         self._tick(None, statuses)
         self._tick_soon(state, statuses)
@@ -43,22 +43,22 @@ class Recorder:
         if now != before or any(one.decision.action is not Action.CLAIM for one in stored.decisions):
             self._backlog.add(stored)
 
-    def cycled(self, state: Scheduler) -> None:
-        if state.verdicts is self._verdicts or state.stale_layout:
+    def cycled(self, state: View) -> None:
+        if state.configuration_changed or (state.verdicts, state.reservations) == self._reservations:
             return
-        self._verdicts, active = state.verdicts, _active_windows(state)
+        self._reservations, active = (dict(state.verdicts), dict(state.reservations)), _active_windows(state)
         if active != self._windows:
             self._backlog.add(Windows(time.time(), active, after_census=self._windows is None))
             self._windows = active
 
-    def _tick_soon(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
+    def _tick_soon(self, state: View, statuses: Callable[[], list[Stored]]) -> None:
         def tick() -> None:
             self._tick_soon(state, statuses)
             self._tick(state, statuses)
 
         self._timer = asyncio.get_running_loop().call_later(1, tick)
 
-    def _tick(self, state: Scheduler | None, statuses: Callable[[], list[Stored]]) -> None:
+    def _tick(self, state: View | None, statuses: Callable[[], list[Stored]]) -> None:
         now = time.time()
         if not self._leading():
             return
@@ -66,7 +66,7 @@ class Recorder:
             jobs = tuple(statuses())
             self._backlog.add(Census(now, jobs, self._backlog.lapse))
             self._holdings = {job.uid: holding for job in jobs if (holding := _holding(job))}
-            self._verdicts, self._windows, self._beat_at = None, None, now
+            self._reservations, self._windows, self._beat_at = None, None, now
             if state:
                 self.cycled(state)
         elif abs(now - self._beat_at) >= BEAT_SECONDS:
@@ -82,7 +82,7 @@ def _holding(stored: Stored) -> object:
     return (runs, stored.record.succeeded) if runs else None
 
 
-def _active_windows(state: Scheduler) -> tuple[Window, ...]:
+def _active_windows(state: View) -> tuple[Window, ...]:
     return tuple(
         Window(
             name,

@@ -82,7 +82,7 @@ class Mirror:
         for pod in filter(None, map(read_pod, live["Pod"])):
             self.state.set_pod(self.catalog.charged(pod))
         self._hardware.count_held()
-        self._unsynced += [*self.state.jobs, *self.state.pods_of]
+        self._unsynced += [*self.state.jobs, *(pod.owner.job for pod in self.state.pods() if pod.owner)]
 
     def put(self, kind: str, obj: Json) -> None:
         """One of SURROUNDINGS. Raises Invalid. Follow it with `reread_jobs`."""
@@ -115,7 +115,7 @@ class Mirror:
             self._unsynced.append(obj["metadata"]["uid"])
         else:
             self._feeds[kind].forget(self._newest(obj))
-            for pod in [resident.pod for resident in self.state.pods.values() if resident.pod.node == name]:
+            for pod in [pod for pod in self.state.pods() if pod.node == name]:
                 self.state.remove_pod(pod.name)
 
     def put_job(self, obj: Json, record: Record | None = None) -> None:
@@ -131,8 +131,8 @@ class Mirror:
     def reread_jobs(self) -> None:
         for job in list(self.jobs.values()):
             self.put_job(job)
-        for resident in list(self.state.pods.values()):
-            self.state.set_pod(self.catalog.charged(resident.pod))
+        for pod in self.state.pods():
+            self.state.set_pod(self.catalog.charged(pod))
 
     def settle(self) -> list[Decision]:
         """Run the engine until nothing more happens. Returns its decisions."""
@@ -155,7 +155,7 @@ class Mirror:
         record = state.record(uid) if uid in state.jobs else Record()
         runs = [run for run in record.runs if run.stage is not Stage.CLAIMED]
         wanted = {Owner(uid, run.serial, spot.task, spot.replica) for run in runs for spot in run.spots}
-        pods = [resident.pod for resident in state.pods_of.get(uid, ())]
+        pods = state.pods_of(uid)
         leaving = [pod for pod in pods if (pod.owner not in wanted or pod.deleted_by) and self._can_exit(pod)]
         for pod in leaving:
             state.remove_pod(pod.name)
@@ -173,7 +173,7 @@ class Mirror:
 
     def _can_exit(self, pod: Pod) -> bool:
         stuck = pod.deleted_by is not None and pod.deleted_by + self.state.settings.stuck_margin < self.now
-        return pod.phase in (PodPhase.PENDING, PodPhase.RUNNING) and not stuck
+        return not pod.finished and not stuck
 
     def _newest(self, obj: Json) -> Json:
         return obj | {"metadata": obj["metadata"] | {"resourceVersion": str(next(self._versions))}}

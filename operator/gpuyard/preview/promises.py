@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuyard.api import names
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Broken:
     """Those that it may be about."""
 
 
-def broken_promises(state: Scheduler) -> Iterator[Broken]:
+def broken_promises(state: View) -> Iterator[Broken]:
     for name in sorted(state.flavors):
         for problem in state.flavor_report(name).problems:
             yield Broken(names.FLAVOR_KIND, name, problem, frozenset([name]))

@@ -82,17 +82,17 @@ def _nodes(live: Live, mirror: Mirror, work: list[Work], reservations: list[Json
             others.update({(pod.node, resource): amount for resource, amount in pod.requests})
     sees_pods = "Pod" in live.objects
     sees_use = sees_pods or not live.only_in
-    for flavor, pool in sorted(mirror.state.pools.items()):
-        for member in sorted(pool.members, key=lambda member: member.host.name):
-            name = member.host.name
-            jobs, foreign = held.get((name, pool.resource), Counter()), others[name, pool.resource]
+    for flavor, resource in sorted((one.name, one.resource) for one in mirror.state.counted_flavors()):
+        for member in sorted(mirror.state.nodes_in(flavor), key=lambda member: member.node.name):
+            name = member.node.name
+            jobs, foreign = held.get((name, resource), Counter()), others[name, resource]
             yield {
                 "node": name,
                 "flavor": flavor,
                 "state": _health(mirror.state.nodes[name], name in mirror.state.suspects),
-                "gpus": member.gpus,
+                "gpus": member.working,
                 "used": jobs.total() + foreign if sees_use else None,
-                "borrowed": borrowed[name, pool.resource] if sees_use else None,
+                "borrowed": borrowed[name, resource] if sees_use else None,
                 "others": foreign if sees_pods else None,
                 "jobs": list(jobs),
                 "reserved": [
@@ -112,9 +112,9 @@ def _devices(mirror: Mirror, work: list[Work], reservations: list[Json]) -> Iter
             holder_row = holder | {"priority": job.spec.priority, "entitlement": run.entitlement}
             for uuid in spot.devices:
                 holders.setdefault((spot.node, uuid), []).append(holder_row)
-    for resident in mirror.state.pods.values():
-        for uuid in resident.pod.devices:
-            holders.setdefault((resident.pod.node, uuid), []).append({"job": resident.pod.name})
+    for pod in mirror.state.pods():
+        for uuid in pod.devices:
+            holders.setdefault((pod.node, uuid), []).append({"job": pod.name})
     idle = dict.fromkeys(("job", "user", "team", "priority", "entitlement"))
     for name, node in sorted(mirror.state.nodes.items()):
         for device in node.devices:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
-from gpuyard.engine.scheduler import Scheduler
-from gpuyard.web.tables import reason_of, reservation_reports, team_reports, waiting_since
+from gpuyard.web.tables import reason_of, reservation_reports, waiting_since
 
 NO_TEAM = "_none"
 """No VirtualCluster can have this name."""
@@ -35,11 +35,11 @@ def gauge(name: str, meaning: str, labels: Iterable[str], values: Mapping[Key, f
     return family
 
 
-def team_label(state: Scheduler | None, team: str) -> str:
+def team_label(state: View | None, team: str) -> str:
     return team if state and team in state.teams else NO_TEAM
 
 
-def gauges(state: Scheduler, now: float) -> Iterator[GaugeMetricFamily]:
+def gauges(state: View, now: float) -> Iterator[GaugeMetricFamily]:
     yield from _hardware(state)
     yield from _quotas(state)
     yield from _jobs(state, now)
@@ -48,11 +48,11 @@ def gauges(state: Scheduler, now: float) -> Iterator[GaugeMetricFamily]:
     yield gauge("reservations", "Reservations by phase.", ["phase"], phases)
     blocked = sum(bool(report.blockers) for report in reports)
     yield gauge("blocked_reservations", "Reservations with unmovable work in their way.", [], {(): blocked})
-    yield gauge("stuck_pods", "Pods that were told to stop and won't exit.", [], {(): len(state.stuck)})
+    yield gauge("stuck_pods", "Pods that were told to stop and won't exit.", [], {(): state.stuck_pods})
 
 
-def _hardware(state: Scheduler) -> Iterator[GaugeMetricFamily]:
-    reports = {name: state.flavor_report(name) for name in state.pools}
+def _hardware(state: View) -> Iterator[GaugeMetricFamily]:
+    reports = {flavor.name: state.flavor_report(flavor.name) for flavor in state.counted_flavors()}
     for name, field, meaning in (
         ("nodes", "nodes", "Nodes of the flavor."),
         ("gpus", "capacity", "GPUs of the flavor, working or not."),
@@ -71,8 +71,8 @@ def _hardware(state: Scheduler) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _quotas(state: Scheduler) -> Iterator[GaugeMetricFamily]:
-    quotas = {(team, q.flavor): q for team, report in team_reports(state).items() for q in report.quotas}
+def _quotas(state: View) -> Iterator[GaugeMetricFamily]:
+    quotas = {(team, q.flavor): q for team, report in state.team_reports().items() for q in report.quotas}
     for name, field, meaning in (
         ("quota_gpus", "promised", "GPUs promised to the team."),
         ("in_quota_gpus", "in_quota", "GPUs that the team uses within its quota and reservations."),
@@ -83,20 +83,20 @@ def _quotas(state: Scheduler) -> Iterator[GaugeMetricFamily]:
         yield gauge(f"team_{name}", meaning, ["team", "flavor"], values)
 
 
-def _jobs(state: Scheduler, now: float) -> Iterator[GaugeMetricFamily]:
+def _jobs(state: View, now: float) -> Iterator[GaugeMetricFamily]:
     teams = (*state.teams, NO_TEAM)
     phases: Counter[Key] = Counter({(team, phase.value): 0 for team in teams for phase in Phase})
     reasons: Counter[Key] = Counter({(team, reason.value): 0 for team in teams for reason in _USUAL_REASONS})
     wanted: Counter[Key] = Counter({(team,): 0 for team in teams})
     longest: dict[Key, float] = {(team,): 0 for team in teams}
-    for job in state.jobs.values():
-        team, record = team_label(state, job.team.name), job.record
+    for spec, record, charged in state.each_job():
+        team = charged if (charged,) in wanted else NO_TEAM
         phases[team, record.phase.value] += 1
         if record.phase is Phase.PENDING:
-            reasons[team, reason_of(job)] += 1
+            reasons[team, reason_of(record)] += 1
             if record.reason not in _HOPELESS:
-                wanted[team,] += job.gang.gpus
-                longest[team,] = max(longest[team,], now - waiting_since(job))
+                wanted[team,] += state.gang_gpus(spec.uid)
+                longest[team,] = max(longest[team,], now - waiting_since(spec, record))
     yield gauge("jobs", "Jobs by phase.", ["team", "phase"], phases)
     yield gauge("waiting_jobs", "Pending jobs by reason.", ["team", "reason"], reasons)
     yield gauge("waiting_gpus", "GPUs needed by pending jobs that can ever start.", ["team"], wanted)

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import Metric
 
 from gpuyard.controller.hooks import Decided, Timed
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason
-from gpuyard.engine.scheduler import Scheduler
 from gpuyard.web.gauges import gauge, gauges, team_label
 from gpuyard.web.rationing import Rationed
 from gpuyard.web.tables import waiting_since
@@ -38,7 +38,7 @@ class Health:
 
 
 class Metrics:
-    def __init__(self, state: Callable[[], Scheduler | None], health: Callable[[], Health]) -> None:
+    def __init__(self, state: Callable[[], View | None], health: Callable[[], Health]) -> None:
         self._state = state
         self._health = health
         self._page = Rationed("text/plain; version=0.0.4; charset=utf-8")
@@ -79,9 +79,10 @@ class Metrics:
         if decision.action in _STOPS and decision.reason:
             self._stops.labels(decision.reason.value).inc()
         if decision.action is Action.START and not decision.run.extra:
-            job = state.jobs.get(decision.job) if state else None
-            waited = decided.at - (waiting_since(job) if job else decided.job.created)
-            self._waits.labels(team, decision.run.entitlement.value).observe(max(waited, 0))
+            since = decided.job.created
+            if state and decision.job in state.jobs:
+                since = waiting_since(decided.job, state.record(decision.job))
+            self._waits.labels(team, decision.run.entitlement.value).observe(max(decided.at - since, 0))
 
     def observe(self, what: Timed, seconds: float) -> None:
         if what is Timed.CYCLE:
@@ -106,7 +107,7 @@ class Metrics:
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             yield family
 
-    def _start_at_zero(self, state: Scheduler) -> None:
+    def _start_at_zero(self, state: View) -> None:
         """Prometheus does not see the step by which a series comes into being."""
         for team in state.teams:
             for action in Action:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.api import names
 from gpuyard.controller.hooks import Hooks
-from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.explain.views import View
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.metrics import Health, Metrics
 from gpuyard.web.site import Site
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def attach(process: Process, hooks: Hooks) -> None:
-    def state() -> Scheduler | None:
+    def state() -> View | None:
         term = process.term
         return term.state if term and term.ready and process.lease and process.lease.held() else None
 

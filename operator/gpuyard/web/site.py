@@ -8,7 +8,7 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.explain.views import View
 from gpuyard.web.floor import floor
 from gpuyard.web.rationing import Document, Rationed
 from gpuyard.web.tables import people, queue, reservations, teams
@@ -26,7 +26,7 @@ POLICY = {
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-def overview(state: Scheduler) -> dict[str, object]:
+def overview(state: View) -> dict[str, object]:
     return floor(state) | {
         "teams": teams(state),
         "people": people(state),
@@ -35,7 +35,7 @@ def overview(state: Scheduler) -> dict[str, object]:
 
 
 class Site:
-    def __init__(self, state: Callable[[], Scheduler | None]) -> None:
+    def __init__(self, state: Callable[[], View | None]) -> None:
         """`state` gives None while this replica does not schedule."""
         self._state = state
 
@@ -47,7 +47,7 @@ class Site:
                 routes.append(web.get(path, _file(Document(file.read_bytes(), f"{kind}; charset=utf-8"))))
         return routes
 
-    def _view(self, describe: Callable[[Scheduler], object]) -> Handler:
+    def _view(self, describe: Callable[[View], object]) -> Handler:
         rationed = Rationed("application/json")
 
         async def handle(request: web.Request) -> web.Response:

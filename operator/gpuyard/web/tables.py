@@ -4,11 +4,10 @@ import heapq
 from collections import Counter
 from dataclasses import asdict
 
-from gpuyard.engine.cluster.jobs import Job
-from gpuyard.engine.model import Amounts
-from gpuyard.engine.plan import ReservationReport, TeamReport
-from gpuyard.engine.record import Phase
-from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.explain.views import View
+from gpuyard.engine.model import Amounts, JobSpec
+from gpuyard.engine.plan import ReservationReport
+from gpuyard.engine.record import Phase, Record
 from gpuyard.web.floor import moment
 
 MOST_JOBS = 10_000
@@ -17,96 +16,87 @@ UNEXPLAINED = "New"
 _PERSONAL = ("gpus", "cpu", "memory")
 
 
-def team_reports(state: Scheduler) -> dict[str, TeamReport]:
-    """Of those that a cycle has seen."""
-    return {name: state.team_report(name) for name in sorted(state.teams) if name in state.team_states}
-
-
-def reservation_reports(state: Scheduler) -> dict[str, ReservationReport]:
+def reservation_reports(state: View) -> dict[str, ReservationReport]:
     return {name: state.reservation_report(name) for name in state.verdicts if name in state.reservations}
 
 
-def waiting_since(job: Job) -> float:
-    return max(job.spec.created, job.record.stop.at if job.record.stop else 0)
+def waiting_since(spec: JobSpec, record: Record) -> float:
+    return max(spec.created, record.stop.at if record.stop else 0)
 
 
-def reason_of(job: Job) -> str:
-    record = job.record
+def reason_of(record: Record) -> str:
     if record.phase is not Phase.PENDING:
         return record.phase.value
     return record.reason.value if record.reason else UNEXPLAINED
 
 
-def teams(state: Scheduler) -> list[dict[str, object]]:
+def teams(state: View) -> list[dict[str, object]]:
     found = []
-    for name, report in team_reports(state).items():
+    for name, report in state.team_reports().items():
         team = asdict(report)
         for quota in team["quotas"]:
-            account = state.team_states[name].accounts.get(quota["flavor"])
-            quota["set_aside"] = max(account.paid - account.reserved, 0) if account else 0
+            quota["set_aside"] = state.idle_in_reservations(name, quota["flavor"])
         found.append(team | {"name": name})
     return found
 
 
-def queue(state: Scheduler) -> dict[str, object]:
+def queue(state: View) -> dict[str, object]:
     """The whole queue, so that filtering it is the browser's work. Jobs point to the messages they share."""
     stopped = (Phase.PENDING, Phase.SUSPENDED, Phase.DEACTIVATED)
-    jobs = [job for job in state.jobs.values() if job.record.phase in stopped]
+    jobs = [job for job in state.each_job() if job[1].phase in stopped]
     messages: dict[str, int] = {}
     rows = [
         (
-            job.spec.name,
-            job.spec.team,
-            job.spec.user,
-            job.gang.gpus,
-            job.spec.priority,
-            moment(waiting_since(job)),
-            reason_of(job),
-            messages.setdefault(job.record.message, len(messages)),
-            moment(job.record.expected_start),
+            spec.name,
+            spec.team,
+            spec.user,
+            state.gang_gpus(spec.uid),
+            spec.priority,
+            moment(waiting_since(spec, record)),
+            reason_of(record),
+            messages.setdefault(record.message, len(messages)),
+            moment(record.expected_start),
         )
-        for job in heapq.nsmallest(MOST_JOBS, jobs, key=_place)
+        for spec, record, _ in heapq.nsmallest(MOST_JOBS, jobs, key=_place)
     ]
-    waiting = sum(job.record.phase is Phase.PENDING for job in jobs)
+    waiting = sum(record.phase is Phase.PENDING for _, record, _ in jobs)
     return {"total": len(jobs), "waiting": waiting, "jobs": rows, "messages": list(messages)}
 
 
-def _place(job: Job) -> tuple[bool, int, tuple[float, int]]:
-    return job.record.phase is not Phase.PENDING, -job.spec.priority, job.record.queued
+def _place(job: tuple[JobSpec, Record, str]) -> tuple[bool, int, tuple[float, int]]:
+    spec, record, _ = job
+    return record.phase is not Phase.PENDING, -spec.priority, record.queued
 
 
-def people(state: Scheduler) -> dict[str, object]:
+def people(state: View) -> dict[str, object]:
     """Those with unfinished jobs, heaviest first. A limit is known through the jobs that it applies to."""
     limits: dict[tuple[str, str], Amounts] = {}
     running: Counter[tuple[str, str]] = Counter()
     waiting: Counter[tuple[str, str]] = Counter()
-    for job in state.jobs.values():
-        if job.spec.user and not job.record.phase.finished:
-            key = job.team.name, job.spec.user
-            limits[key] = job.spec.user_limits or limits.get(key, ())
-            if job.gang.started:
+    for spec, record, team in state.each_job():
+        if spec.user and not record.phase.finished:
+            key = team, spec.user
+            limits[key] = spec.user_limits or limits.get(key, ())
+            if record.entitlement:
                 running[key] += 1
-            elif job.record.phase is Phase.PENDING:
+            elif record.phase is Phase.PENDING:
                 waiting[key] += 1
 
-    def used(key: tuple[str, str]) -> Counter[str]:
-        tenant = state.team_states.get(key[0])
-        return (tenant.people.get(key[1]) if tenant else None) or Counter()
-
+    gpus = {(team, user): state.personal_use(team, user, "gpus") for team, user in limits}
     rows = [
         {
             "team": key[0],
             "user": key[1],
             "running": running[key],
             "waiting": waiting[key],
-            **{name: (used(key)[name], dict(limits[key]).get(name)) for name in _PERSONAL},
+            **{name: (state.personal_use(*key, name), dict(limits[key]).get(name)) for name in _PERSONAL},
         }
-        for key in heapq.nsmallest(MOST_PEOPLE, limits, key=lambda key: (-used(key)["gpus"], key))
+        for key in heapq.nsmallest(MOST_PEOPLE, limits, key=lambda key: (-gpus[key], key))
     ]
     return {"total": len(limits), "rows": rows}
 
 
-def reservations(state: Scheduler) -> list[dict[str, object]]:
+def reservations(state: View) -> list[dict[str, object]]:
     return [
         {
             "name": name,

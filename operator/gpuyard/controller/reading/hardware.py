@@ -14,7 +14,6 @@ from gpuyard.api.flavor import FlavorSpec
 from gpuyard.controller.reading.lapses import BRIDGED_FOR, Lapses
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.watching.optional import OptionalFeed
-from gpuyard.engine.cluster.seen_pods import finished
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake import dra
@@ -90,9 +89,9 @@ class Hardware:
         }
         stale = self._lapses.open()
         held = self._lapses.in_use = {}
-        for pod in (resident.pod for resident in self._state.pods.values() if lacking):
+        for pod in self._state.pods() if lacking else ():
             for resource, amount in (
-                pod.requests if pod.bound and not pod.devices and not finished(pod) else ()
+                pod.requests if pod.bound and not pod.devices and not pod.finished else ()
             ):
                 if (pod.node, resource) in lacking:
                     held.setdefault(pod.node, Counter())[resource] += amount

@@ -1,11 +1,10 @@
 """Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
 
 from gpuyard.controller.hooks import Decided, Hooks, Stored
-from gpuyard.engine.explain.report import Outsider
+from gpuyard.engine.explain.views import Outsider, View
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
-from gpuyard.engine.scheduler import Scheduler
 
 _TASK = "pod"
 
@@ -13,7 +12,7 @@ _TASK = "pod"
 class Outsiders:
     """A pod counts from when this term first saw it charged, so that no hour is ever counted twice."""
 
-    def __init__(self, state: Scheduler, hooks: Hooks) -> None:
+    def __init__(self, state: View, hooks: Hooks) -> None:
         self._state = state
         self._hooks = hooks
         self._stamp = 0
@@ -23,9 +22,9 @@ class Outsiders:
         return [_stored(one, since, now) for one, since in self._told.values()]
 
     def tell(self, now: float) -> None:
-        if self._stamp == self._state.outside_changed:
+        if self._stamp == self._state.outsiders_version:
             return
-        self._stamp, before, self._told = self._state.outside_changed, self._told, {}
+        self._stamp, before, self._told = self._state.outsiders_version, self._told, {}
         for one in self._state.outsiders():
             known, since = before.pop(_uid(one), (None, now))
             self._told[_uid(one)] = one, since

@@ -10,7 +10,6 @@ from gpuyard.adoption.sources import workload_key
 from gpuyard.api import names
 from gpuyard.controller.reading.tracked import OwnPod
 from gpuyard.controller.watching.feed import Feed
-from gpuyard.engine.cluster.seen_pods import finished
 from gpuyard.engine.model import Pod
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
@@ -85,7 +84,7 @@ class Pods:
         if self._key_of_job is None:
             self._unchecked[pod.name] = workload, bare
         elif pod.owner and self._key_of_job(pod.owner.job) not in ((workload,) if bare else (None, workload)):
-            holds_room = pod.bound and not finished(pod)
+            holds_room = pod.bound and not pod.finished
             return replace(pod, owner=None) if holds_room else None
         return pod
 
@@ -135,7 +134,7 @@ class Pods:
         known = self._unready.get(former.job, {}).pop(key, None) if former else None
         if former and not self._unready.get(former.job, True):
             del self._unready[former.job]
-        if not (obj and pod and pod.owner and pod.bound) or pod.ready or finished(pod) or pod.deleted_by:
+        if not (obj and pod and pod.owner and pod.bound) or pod.ready or pod.finished or pod.deleted_by:
             return pod
         uid = obj["metadata"]["uid"]
         unchanged = known and known.uid == uid and known.pod.phase is pod.phase

@@ -8,8 +8,7 @@ import math
 import time
 
 from gpuyard.controller.workqueue import WorkQueue
-from gpuyard.engine.cluster.seen_pods import finished
-from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.explain.views import View
 from gpuyard.intake.pods import read_pod
 from gpuyard.kube import Client, resources
 
@@ -17,17 +16,17 @@ _LOOK_AGAIN = 1.0
 
 
 class Hurry:
-    def __init__(self, kube: Client, state: Scheduler) -> None:
+    def __init__(self, kube: Client, state: View) -> None:
         self._kube = kube
         self._state = state
         self.queue = WorkQueue("hurry", self._look, workers=8)
 
     async def _look(self, key: str) -> None:
-        resident = self._state.pods.get(key)
-        if resident is None or finished(resident.pod) or resident.cut_at == math.inf:
+        pod, cut_at = self._state.pod(key), self._state.cut_at(key)
+        if pod is None or pod.finished or cut_at == math.inf:
             return
-        pod, left = resident.pod, resident.cut_at - time.time()
-        if left <= 0 or (pod.deleted_by or 0) > resident.cut_at + _LOOK_AGAIN:
+        left = cut_at - time.time()
+        if left <= 0 or (pod.deleted_by or 0) > cut_at + _LOOK_AGAIN:
             namespace, _, name = key.partition("/")
             obj = await self._kube.find(resources.PODS, name, namespace)
             current = read_pod(obj) if obj else None
@@ -35,7 +34,7 @@ class Hurry:
                 # The API server counts a shortened grace period from the first deletion, a kubelet from now.
                 meta = obj["metadata"]
                 began = (current.deleted_by or 0) - meta.get("deletionGracePeriodSeconds", 0)
-                grace = max(math.floor(resident.cut_at - began), 1) if left > 0 else 1
+                grace = max(math.floor(cut_at - began), 1) if left > 0 else 1
                 await self._kube.delete(resources.PODS, name, namespace, uid=meta["uid"], grace=grace)
         if left > 0:
             self.queue.add_later(key, left if pod.deleted_by else min(left, _LOOK_AGAIN))

@@ -12,8 +12,8 @@ from gpuyard.controller.reading.configuration import Configured, Surroundings
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.statuses import write_status
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import FlavorReport, ReservationReport
-from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.reports import flavor_status, invalid_status, partly_ignored, team_status
 from gpuyard.intake.reservations import reservation_status
 from gpuyard.kube import Client, Object
@@ -22,15 +22,13 @@ _DEBOUNCE = 1.0
 _ALL = ""
 
 
-def _flavor_report(state: Scheduler, surroundings: Surroundings, name: str) -> FlavorReport:
+def _flavor_report(state: View, surroundings: Surroundings, name: str) -> FlavorReport:
     report = state.flavor_report(name)
     return replace(report, problems=(*surroundings.hardware.problems(name), *report.problems))
 
 
 class Reports:
-    def __init__(
-        self, kube: Client, state: Scheduler, surroundings: Surroundings, events: Events | None
-    ) -> None:
+    def __init__(self, kube: Client, state: View, surroundings: Surroundings, events: Events | None) -> None:
         self._kube = kube
         self._events = events
         self._state = state
@@ -69,7 +67,7 @@ class Reports:
                 for name in configured.by_name:
                     self.queue.add(f"{kind}/{name}")
             return
-        if self._state.stale_layout:
+        if self._state.configuration_changed:
             return  # a cycle is about to run, and asks for all reports again
         kind, _, name = key.partition("/")
         configured, describe = self._kinds[kind]

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.jobs import Job
-from gpuyard.engine.model import Suspicion
+from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.state import State
 
-JOBS = 3
-"""How many different jobs must have failed on a node, with no success there between."""
 REMEMBERED = 3600.0
 """For how many seconds a failure counts, and a node stays suspect after the last one."""
 
@@ -22,9 +20,9 @@ def note_failure(state: State, job: Job, node: str) -> None:
     who = job.spec.family or job.spec.uid
     earlier = state.failures_on.get(node, {}).items()
     recent = [(key, at) for key, at in earlier if key != who and state.now < at + REMEMBERED]
-    failures = state.failures_on[node] = dict([*recent, (who, state.now)][-JOBS:])
+    failures = state.failures_on[node] = dict([*recent, (who, state.now)][-SUSPECT_AFTER:])
     known = state.suspects.get(node)
-    if known or len(failures) == JOBS:
+    if known or len(failures) == SUSPECT_AFTER:
         state.suspects[node] = Suspicion(node, known.since if known else state.now, state.now + REMEMBERED)
 
 

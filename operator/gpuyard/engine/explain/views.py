@@ -1,13 +1,16 @@
-"""What callers may read of the engine."""
+"""All that callers may read of the engine: values and read-only mappings, never its own objects."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator, Mapping, Set
+from math import inf
+from types import MappingProxyType
 
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain import report
-from gpuyard.engine.model import JobSpec
-from gpuyard.engine.plan import FlavorReport, ReservationReport, TeamReport
+from gpuyard.engine.explain import occupancy, report
+from gpuyard.engine.explain.report import Outsider as Outsider
+from gpuyard.engine.model import Flavor, JobSpec, Node, Pod, Reservation, Settings, Suspicion, Team
+from gpuyard.engine.plan import Block, FlavorReport, NodeReport, ReservationReport, TeamReport
 from gpuyard.engine.record import Record
 
 
@@ -15,10 +18,36 @@ class View:
     def __init__(self, state: State) -> None:
         self._state = state
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._state, name)
+    # What it was told, whether or not a cycle has seen it.
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return MappingProxyType(self._state.nodes)
+
+    @property
+    def flavors(self) -> Mapping[str, Flavor]:
+        return MappingProxyType(self._state.flavors)
+
+    @property
+    def teams(self) -> Mapping[str, Team]:
+        return MappingProxyType(self._state.teams)
+
+    @property
+    def reservations(self) -> Mapping[str, Reservation]:
+        return MappingProxyType(self._state.reservations)
+
+    @property
+    def suspects(self) -> Mapping[str, Suspicion]:
+        return MappingProxyType(self._state.suspects)
+
+    @property
+    def jobs(self) -> Set[str]:
+        """Their UIDs."""
+        return self._state.jobs.keys()
 
     def record(self, uid: str) -> Record:
         job = self._state.jobs[uid]
@@ -30,14 +59,93 @@ class View:
         job = state.jobs[uid]
         return state.new_specs[job][0] if job in state.new_specs else job.spec
 
+    def pod(self, name: str) -> Pod | None:
+        seen = self._state.pods.get(name)
+        return seen.pod if seen else None
+
+    def pods(self) -> list[Pod]:
+        return [seen.pod for seen in self._state.pods.values()]
+
+    def pods_of(self, uid: str) -> list[Pod]:
+        return [seen.pod for seen in self._state.pods_of.get(uid, ())]
+
+    @property
+    def configuration_changed(self) -> bool:
+        """Since the last cycle, so that a report on what is new can't be had yet."""
+        return self._state.stale_layout
+
+    @property
+    def work_changed(self) -> bool:
+        """Whether a job or a pod has, since the last cycle."""
+        return bool(self._state.new_specs or self._state.removed or self._state.stale_pods)
+
+    # What the last cycle made of it.
+
+    @property
+    def now(self) -> float:
+        return self._state.now
+
+    def each_job(self) -> Iterator[tuple[JobSpec, Record, str]]:
+        """With the team that is charged for it."""
+        return ((job.spec, job.stored(), job.team.name) for job in self._state.jobs.values())
+
+    def gang_gpus(self, uid: str) -> int:
+        return self._state.jobs[uid].gang.gpus
+
+    def cut_at(self, pod: str) -> float:
+        """When its grace period is cut short, because somebody waits for its room; `inf` if nobody does."""
+        seen = self._state.pods.get(pod)
+        return seen.cut_at if seen else inf
+
+    @property
+    def stuck_pods(self) -> int:
+        return len(self._state.stuck)
+
+    def outsiders(self) -> list[Outsider]:
+        return report.outsiders(self._state)
+
+    @property
+    def outsiders_version(self) -> int:
+        return self._state.outside_changed
+
     def flavor_report(self, name: str) -> FlavorReport:
         return report.flavor_report(self._state, name)
+
+    def counted_flavors(self) -> list[Flavor]:
+        return [pool.flavor for pool in self._state.pools.values()]
+
+    def flavors_on(self, node: str) -> dict[str, str] | None:
+        """By GPU resource; None for an unknown node."""
+        host = self._state.host_named.get(node)
+        return {resource: member.pool.name for resource, member in host.members.items()} if host else None
+
+    def nodes_in(self, flavor: str) -> list[NodeReport]:
+        """Neighbours are adjacent."""
+        return [occupancy.node_report(member) for member in self._state.pools[flavor].members]
+
+    def blocks(self, flavor: Flavor, node: str) -> list[Block]:
+        return occupancy.blocks(self._state, self._state.host_named[node].members[flavor.resource])
 
     def team_report(self, name: str) -> TeamReport:
         return report.team_report(self._state, name)
 
+    def team_reports(self) -> dict[str, TeamReport]:
+        state = self._state
+        return {name: self.team_report(name) for name in sorted(state.teams) if name in state.team_states}
+
+    def idle_in_reservations(self, team: str, flavor: str) -> int:
+        """GPUs of the team's quota that its active reservations take and don't use."""
+        account = self._state.team_states[team].accounts.get(flavor)
+        return max(account.paid - account.reserved, 0) if account else 0
+
+    def personal_use(self, team: str, user: str, resource: str) -> int:
+        known = self._state.team_states.get(team)
+        return known.people[user][resource] if known and user in known.people else 0
+
+    @property
+    def verdicts(self) -> Mapping[str, ReservationReport]:
+        """The reservations' reports less their blockers, which take time to find."""
+        return MappingProxyType(self._state.verdicts)
+
     def reservation_report(self, name: str) -> ReservationReport:
         return report.reservation_report(self._state, name)
-
-    def outsiders(self) -> list[report.Outsider]:
-        return report.outsiders(self._state)

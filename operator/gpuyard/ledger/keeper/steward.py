@@ -16,7 +16,7 @@ import structlog
 from gpuyard.api import names
 from gpuyard.controller.hooks import Stored
 from gpuyard.controller.writing.events import Notice, event
-from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.explain.views import View
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import Queued
@@ -65,7 +65,7 @@ class Steward:
         self.failing = False
         """Whether history is not where it should be, and that is no passing thing."""
 
-    def term_began(self, state: Scheduler, statuses: Callable[[], list[Stored]]) -> None:
+    def term_began(self, state: View, statuses: Callable[[], list[Stored]]) -> None:
         self.term_ended()
         self._inherited = False
         self._backlog.hold(True)
@@ -76,7 +76,7 @@ class Steward:
             self._task.cancel()
         self._task, self.failing = None, False
 
-    def cycled(self, state: Scheduler) -> None: ...
+    def cycled(self, state: View) -> None: ...
 
     def stored(self, stored: Stored) -> None: ...
 
