@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import controller_of, gates_of
 from gpuyard.api import names
-from gpuyard.controller.leading.lease import LASTS
 from gpuyard.intake.lenient import conditions, mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, Resource, resources
 
@@ -20,7 +19,7 @@ _STOPPED = ("Failed", "Deactivated")
 
 async def require_no_operator(kube: Client) -> None:
     """A leader renews its Lease every few seconds. One that crashed left its name there."""
-    first, deadline = None, time.monotonic() + LASTS
+    first, deadline = None, time.monotonic() + names.LEASE_SECONDS
     while time.monotonic() < deadline:
         spec = mapping(await kube.find(resources.LEASES, names.LEASE, names.SYSTEM_NAMESPACE), "spec")
         if not spec.get("holderIdentity"):

@@ -11,8 +11,8 @@ import yaml
 
 from gpuyard.cli.run import run
 from gpuyard.controller.leading.leadership import LeaderClient, NotLeader
-from gpuyard.controller.settings import OperatorSettings
 from gpuyard.kube import load_config, resources
+from gpuyard.settings import OperatorSettings
 
 
 def failure(kubeconfig, *flags, **env):

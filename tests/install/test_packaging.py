@@ -7,8 +7,8 @@ import tomllib
 import yaml
 
 from gpuyard.api.crds import definitions
-from gpuyard.controller.settings import ENV_PREFIX, OperatorSettings
 from gpuyard.kube.config import SERVICE_ACCOUNT
+from gpuyard.settings import ENV_PREFIX, OperatorSettings
 from tests.install.shipped import CHART, MANIFESTS, ROOT, charted, kustomized, objects, pod_spec, run
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

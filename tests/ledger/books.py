@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from sqlalchemy import text
 
-from gpuyard.controller.hooks import Decided, Stored
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
+from gpuyard.hooks import Decided, Stored
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.entries import Beat, Census, Window, Windows
 from gpuyard.ledger.keeper import wire

@@ -80,6 +80,6 @@ def test_a_user_with_no_home_is_told_to_name_the_ledger(monkeypatch):
 
 
 def test_neither_the_operator_nor_the_commands_import_a_database_library_at_start():
-    modules = "gpuyard.controller.process, gpuyard.cli.history, gpuyard.cli.report"
+    modules = "gpuyard.serve, gpuyard.cli.history, gpuyard.cli.report"
     code = f"import sys, {modules}; print({{'sqlalchemy', 'alembic', 'psycopg'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

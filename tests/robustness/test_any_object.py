@@ -16,7 +16,7 @@ from structlog.testing import capture_logs
 
 from gpuyard.api.job_status import JobStatus
 from gpuyard.api.units import format_time
-from gpuyard.controller.reading.configuration import Surroundings
+from gpuyard.controller.reading.configuration import Configuration
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.engine.model import Settings
 from gpuyard.engine.record import Stage
@@ -61,8 +61,8 @@ class Play:
 
     def restart(self):
         state, catalog = self.state, self.catalog = Scheduler(Settings()), Catalog(Settings())
-        shown = Surroundings(state, catalog, Jobs(None, state, catalog, lambda: None), lambda: None)
-        self.feeds = {feed.resource.kind: feed for feed in (*shown.configured, *shown.built_in)}
+        shown = Configuration(state, catalog, Jobs(None, state, catalog, lambda: None), lambda: None)
+        self.feeds = {feed.resource.kind: feed for feed in (*shown.configured.values(), *shown.built_in)}
         for obj in self.surroundings.values():
             self.feeds[obj["kind"]].observe(obj)
         for job in self.jobs:

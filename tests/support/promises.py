@@ -8,8 +8,8 @@ from gpuyard.engine.plan import ReservationPhase, ReservationReport
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reservations import stored_nodes
 from gpuyard.intake.status import read_record
+from gpuyard.preview import live
 from gpuyard.preview.mirror import Mirror
-from gpuyard.views import live
 
 
 def snapshot(cluster, settings=None):

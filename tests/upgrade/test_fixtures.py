@@ -14,8 +14,8 @@ from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.location import locate
 from gpuyard.ledger.queries import answer
 from gpuyard.ledger.tables import REVISION
+from gpuyard.preview.live import Live
 from gpuyard.preview.mirror import Mirror
-from gpuyard.views.live import Live
 from tests.upgrade.record import FIXTURES, plain
 
 

@@ -8,8 +8,8 @@ import timeit
 from aiohttp import web
 from prometheus_client import generate_latest
 
+from gpuyard.web.cache import Document
 from gpuyard.web.metrics import Health, Metrics
-from gpuyard.web.rationing import Document
 from gpuyard.web.site import Site, overview
 from gpuyard.web.tables import queue
 from tests.web import scenes

@@ -10,7 +10,7 @@ import yaml
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuyard.controller.hooks import Decided, Timed
+from gpuyard.hooks import Decided, Timed
 from gpuyard.web.metrics import Health, Metrics
 from tests.web import scenes
 

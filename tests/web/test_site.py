@@ -7,7 +7,7 @@ from dataclasses import replace
 from aiohttp import web
 
 from gpuyard.sandbox.processes import free_ports
-from gpuyard.web import rationing, tables
+from gpuyard.web import cache, tables
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.site import Site, overview
 from gpuyard.web.usage import SharedUsage
@@ -84,9 +84,9 @@ def test_an_answer_is_kept_in_proportion_to_its_cost(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(time, "thread_time", lambda: clock[0])
-    rationed = rationing.Rationed("application/json")
+    kept = cache.Cache("application/json")
     while clock[0] < 1000:
-        rationed.get(build)
+        kept.get(build)
         clock[0] += 0.5
     assert 30 <= len(built) <= 40
 

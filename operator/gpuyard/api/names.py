@@ -49,6 +49,7 @@ IDENTITY_POLICY = "gpuyard-identity"
 WORKSPACE_PATH = "/workspace"
 
 SYSTEM_NAMESPACE = "gpuyard-system"
+LEASE_SECONDS = 15
 LEASE = "gpuyard"
 ADDRESS_ANNOTATION = f"{GROUP}/address"
 """On the Lease: the leader's `host:port`."""

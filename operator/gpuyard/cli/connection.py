@@ -93,7 +93,7 @@ def engine_settings(**flags: object) -> "Settings":
     """The operator's, as far as these flags and the GPUYARD_* variables tell them."""
     from pydantic import ValidationError
 
-    from gpuyard.controller.settings import OperatorSettings
+    from gpuyard.settings import OperatorSettings
 
     try:
         return OperatorSettings(**{k: v for k, v in flags.items() if v is not None}).engine()  # type: ignore[arg-type]

@@ -31,7 +31,7 @@ def list_jobs(
 ) -> None:
     """List jobs, oldest first."""
     from gpuyard.kube import resources
-    from gpuyard.views import live
+    from gpuyard.preview import live
     from gpuyard.views.jobs import job_row
 
     async def show(kube: "Client", where: str) -> None:
@@ -54,8 +54,8 @@ def delete(
 ) -> None:
     """Delete jobs. Their pods get their grace period."""
     from gpuyard.kube import resources
+    from gpuyard.preview.live import no_such_job
     from gpuyard.views.jobs import adopted_from
-    from gpuyard.views.live import no_such_job
 
     async def remove(kube: "Client", where: str) -> None:
         problems = []

@@ -58,9 +58,9 @@ def keep(
 ) -> None:
     """Keep a SQLite ledger for the operator. This is what the pod gpuyard-ledger-0 runs."""
     from gpuyard.controller.logs import log_as_json
-    from gpuyard.controller.settings import parse_address
     from gpuyard.kube import connect
     from gpuyard.ledger.keeper import server
+    from gpuyard.settings import parse_address
 
     try:
         address = parse_address(listen)

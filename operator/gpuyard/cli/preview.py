@@ -75,10 +75,10 @@ def plan(
 ) -> None:
     """Show what applying manifests would do to the live cluster. Nothing is written."""
     from gpuyard.kube import resources
+    from gpuyard.preview import live
     from gpuyard.preview.forms import read_all
     from gpuyard.preview.plan import HARMFUL, predict
     from gpuyard.preview.proposal import BadProposal, edits
-    from gpuyard.views import live
 
     if not paths and (prune or not delete):
         raise CommandError("give a PATH with manifests" + ("" if prune else ", or --delete KIND/NAME"))

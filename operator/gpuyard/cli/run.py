@@ -8,8 +8,8 @@ import typer
 from pydantic import ValidationError
 
 from gpuyard.cli import CommandError
-from gpuyard.controller.settings import ENV_PREFIX, OperatorSettings
 from gpuyard.ledger.location import LedgerError
+from gpuyard.settings import ENV_PREFIX, OperatorSettings
 
 
 def _option(name: str, metavar: str) -> Any:
@@ -64,7 +64,7 @@ def run(
         shown = "" if name == "database_url" else f" is {problem['input']!r}:"  # it may hold a password
         raise CommandError(f"{flag}{shown} {text}") from None
 
-    from gpuyard.controller.process import serve  # slow to import, and of no use to --help
+    from gpuyard.serve import serve  # slow to import, and of no use to --help
 
     try:
         serve(settings)

@@ -40,7 +40,7 @@ def status(
 ) -> None:
     """Show the cluster by flavor, team, node, device and person."""
     from gpuyard.kube import resources
-    from gpuyard.views import live
+    from gpuyard.preview import live
     from gpuyard.views.status import status_view
 
     async def look(kube: "Client", where: str) -> live.Live:
@@ -64,7 +64,7 @@ def user(
 ) -> None:
     """Show one person's limits, use, jobs and reservations."""
     from gpuyard.kube import resources
-    from gpuyard.views import live
+    from gpuyard.preview import live
     from gpuyard.views.people import person_view
 
     async def look(kube: "Client", where: str) -> "Object":

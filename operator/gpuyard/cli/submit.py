@@ -69,7 +69,8 @@ def submit(
     from gpuyard.api.printing import as_yaml
     from gpuyard.api.units import seconds
     from gpuyard.kube import ApiError, resources
-    from gpuyard.views import live, submission
+    from gpuyard.preview import live
+    from gpuyard.views import submission
 
     try:
         keep = None if ttl is None else int(seconds(ttl))

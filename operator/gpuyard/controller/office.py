@@ -10,15 +10,15 @@ from collections.abc import Callable
 
 import structlog
 
-from gpuyard.controller.hooks import Hooks, Timed
 from gpuyard.controller.leading.leadership import LeaderClient, NotLeader
 from gpuyard.controller.leading.lease import Lease
+from gpuyard.controller.loop import Loop
 from gpuyard.controller.observe_only import ObserverClient
 from gpuyard.controller.reading.quarantine import Quarantine
-from gpuyard.controller.settings import OperatorSettings
-from gpuyard.controller.term import Term
 from gpuyard.controller.watching import liveness
 from gpuyard.engine.faults import JobFault
+from gpuyard.engine.model import Settings
+from gpuyard.hooks import Hooks, Timed
 from gpuyard.kube import ApiError, Client, KubeError
 
 MOST_FAILURES = 5
@@ -30,7 +30,7 @@ _log = structlog.get_logger()
 
 class Office:
     def __init__(
-        self, kube: Client, lease: Lease, settings: OperatorSettings, hooks: Hooks, claim: Callable[[], None]
+        self, kube: Client, lease: Lease, settings: Settings, hooks: Hooks, claim: Callable[[], None]
     ) -> None:
         """Each term starts with the credentials that `kube` has by then. `claim` takes the signals back."""
         self._kube = kube
@@ -41,7 +41,7 @@ class Office:
         self._quarantine = Quarantine()
         self._failures = 0
         self._closed = asyncio.Event()
-        self.term: Term | None = None
+        self.loop: Loop | None = None
         self.unfit = ""
         """Why this replica gives way."""
 
@@ -67,34 +67,34 @@ class Office:
                 self._hooks.timed(Timed.FAILED_TERM, time.monotonic() - began)
                 self._judge(failure)
             finally:
-                self.term = None
+                self.loop = None
             if not self._closed.is_set():
                 await asyncio.sleep(1)
 
     async def _serve(self) -> None:
         client = ObserverClient if self._settings.observe_only else LeaderClient
         async with client(self._kube.config, self._lease) as kube:
-            term = self.term = Term(kube, self._settings.engine(), self._hooks, self._quarantine)
-            running = asyncio.create_task(term.run(self._claim))
+            loop = self.loop = Loop(kube, self._settings, self._hooks, self._quarantine)
+            running = asyncio.create_task(loop.run(self._claim))
             try:
-                await self._oversee(kube, term, running)
+                await self._oversee(kube, loop, running)
             finally:
                 running.cancel()
                 await asyncio.gather(running, return_exceptions=True)
             if not self._closed.is_set():
                 raise (not running.cancelled() and running.exception()) or NotLeader()
 
-    async def _oversee(self, kube: LeaderClient, term: Term, running: asyncio.Task[None]) -> None:
+    async def _oversee(self, kube: LeaderClient, loop: Loop, running: asyncio.Task[None]) -> None:
         """Until the term is over. Time is counted in ticks, so a pause of the whole process is none."""
         scheduled = ailing = 0.0
         while not (running.done() or self._closed.is_set()):
             await asyncio.wait([running], timeout=_TICK)
-            if kube.deposed and not term.vitals.ended:
+            if kube.deposed and not loop.vitals.ended:
                 running.cancel()
-            scheduled += _TICK * (term.ready and not term.vitals.ended)
+            scheduled += _TICK * (loop.ready and not loop.vitals.ended)
             if scheduled >= _STEADY_SECONDS:
                 self._failures = 0
-            problem = "the last term does not end" if term.vitals.ended else term.vitals.problem()
+            problem = "the last term does not end" if loop.vitals.ended else loop.vitals.problem()
             ailing = ailing + _TICK if problem and kube.in_touch and not running.done() else 0
             if ailing >= liveness.GRACE:
                 self.close(problem)

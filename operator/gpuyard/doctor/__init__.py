@@ -8,7 +8,7 @@ from gpuyard.doctor.findings import Finding, Verdict, unchecked
 from gpuyard.doctor.port import Port
 from gpuyard.doctor.rights import OperatorRights
 from gpuyard.kube import Client, KubeError
-from gpuyard.views.live import who_am_i
+from gpuyard.preview.live import who_am_i
 
 __all__ = ["Finding", "Verdict", "examine"]
 

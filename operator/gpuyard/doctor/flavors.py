@@ -9,8 +9,8 @@ from gpuyard.engine.wording import count, some
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.tasks import gpu_resources
 from gpuyard.kube import Client, resources
+from gpuyard.preview import live
 from gpuyard.preview.mirror import Mirror
-from gpuyard.views import live
 
 
 async def check(kube: Client) -> dict[str, Finding]:

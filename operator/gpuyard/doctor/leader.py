@@ -10,7 +10,7 @@ from gpuyard.doctor.port import NoLeader, Port
 from gpuyard.engine.wording import some
 from gpuyard.intake.lenient import conditions, mapping, mappings
 from gpuyard.kube import Client, KubeError, Object, resources
-from gpuyard.views.live import listed
+from gpuyard.preview.live import listed
 
 _NAME = "gpuyard"
 _STATUS_PATIENCE = 8

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuyard.api import names
-from gpuyard.controller.leading.lease import LASTS
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.web.reaching import Denied, Unreached, Whereabouts, to_leader, to_url
@@ -51,7 +50,7 @@ class Port:
 
 async def _renewed_lease(kube: Client) -> Object:
     """A crashed leader leaves its name behind, and clocks may differ, so only a renewal counts."""
-    first, deadline = None, time.monotonic() + LASTS
+    first, deadline = None, time.monotonic() + names.LEASE_SECONDS
     while True:
         lease = await kube.find(resources.LEASES, names.LEASE, names.SYSTEM_NAMESPACE) or {}
         spec = mapping(lease, "spec")

@@ -21,7 +21,7 @@ from gpuyard.engine.wording import some
 from gpuyard.intake.lenient import conditions, mapping, mappings
 from gpuyard.intake.selection import label_selector
 from gpuyard.kube import ApiError, Client, Object, resources
-from gpuyard.views import live
+from gpuyard.preview import live
 from gpuyard.workloads.refusal import refusal
 
 _AT_ONCE = 8

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import structlog
 
-from gpuyard.controller.hooks import Hooks
-from gpuyard.controller.settings import OperatorSettings
+from gpuyard.hooks import Hooks
 from gpuyard.kube import Client
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.keeper.client import Keeper
@@ -19,11 +19,22 @@ from gpuyard.ledger.store import Database, Nowhere, Store
 _log = structlog.get_logger()
 
 
+@dataclass(frozen=True, slots=True)
+class LedgerSettings:
+    """As the operator's flags of the same names have them."""
+
+    database_url: str | None = field(repr=False)
+    ledger_keeper: bool
+    ledger_storage_class: str
+    pod_name: str
+    observe_only: bool
+
+
 class Accounts:
     def __init__(
         self,
         kube: Client,
-        settings: OperatorSettings,
+        settings: LedgerSettings,
         cluster: str,
         hooks: Hooks,
         leading: Callable[[], bool],

@@ -7,10 +7,10 @@ nothing, and a record mends whatever decisions were missed.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpuyard.controller.hooks import Decided, Stored
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
+from gpuyard.hooks import Decided, Stored
 
 ALLOCATE = "Allocate"
 _RESERVED = "reservation:"

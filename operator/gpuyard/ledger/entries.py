@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuyard.controller.hooks import Stored
+from gpuyard.hooks import Stored
 
 
 @dataclass(frozen=True, slots=True)

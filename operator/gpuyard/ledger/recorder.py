@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from gpuyard.controller.hooks import Stored
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import Action, ReservationPhase
 from gpuyard.engine.record import Stage
+from gpuyard.hooks import Stored
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
 

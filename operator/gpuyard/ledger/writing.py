@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from gpuyard.controller.hooks import Stored
+from gpuyard.hooks import Stored
 from gpuyard.ledger.bookkeeping import Event, JobBook, Span
 from gpuyard.ledger.entries import Census, Entry, Window, Windows
 from gpuyard.ledger.tables import events, gaps, progress, spans, windows

@@ -9,8 +9,8 @@ from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action
 from gpuyard.engine.wording import count
 from gpuyard.intake.lenient import Json, mapping, mappings
+from gpuyard.preview.live import Live
 from gpuyard.preview.mirror import Mirror
-from gpuyard.views.live import Live
 
 _BUDGET_SECONDS = 5
 """No trial begins after this, so that `why` stays quick on a large cluster."""

@@ -5,11 +5,8 @@ Here pods obey at once: a victim exits and a new pod is Ready, so that `settle` 
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 from gpuyard.api import names
-from gpuyard.controller.reading.hardware import Hardware
-from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.model import Owner, Pod, PodPhase, Settings
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.problem import Problem, Solution
@@ -20,10 +17,10 @@ from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reports import stored_suspicions
-from gpuyard.intake.reservations import read_reservation, stored_nodes
 from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
-from gpuyard.views.live import DEVICES, Live
+from gpuyard.intake.surroundings import Surroundings
+from gpuyard.preview.live import DEVICES, Live
 
 SURROUNDINGS = (
     "Namespace",
@@ -53,10 +50,8 @@ class Mirror:
         self._solver = solver
         self._refused: dict[str, str] = {}
         self._limit_ranges: dict[str, list[Json]] = {}
-        self._versions = count(1)
         self._unsynced: list[str] = []
-        hardware = self._hardware = Hardware(self.state, self.catalog, lambda: None, bridged_for=0)
-        self._feeds: dict[str, Feed] = {f.resource.kind: f for f in (hardware.nodes, *hardware.dra_feeds)}
+        self._surroundings = Surroundings(self.state, self.catalog, lambda: None, bridged_for=0)
 
     def show_hardware(self, live: Live) -> None:
         """All but jobs and pods. What is invalid is left out, as by the operator."""
@@ -81,41 +76,22 @@ class Mirror:
                 self.put_job(job, read_record(job))
         for pod in filter(None, map(read_pod, live["Pod"])):
             self.state.set_pod(self.catalog.charged(pod))
-        self._hardware.count_held()
+        self._surroundings.hardware.count_held()
         self._unsynced += [*self.state.jobs, *(pod.owner.job for pod in self.state.pods() if pod.owner)]
 
     def put(self, kind: str, obj: Json) -> None:
         """One of SURROUNDINGS. Raises Invalid. Follow it with `reread_jobs`."""
-        if kind == "Namespace":
-            self.catalog.set_namespace(obj)
-        elif kind == names.FLAVOR_KIND:
-            self.state.set_flavor(self.catalog.set_flavor(obj))
-            self._hardware.review()
-        elif kind == names.TEAM_KIND:
-            self.state.set_team(self.catalog.set_team(obj))
-        elif kind == names.RESERVATION_KIND:
-            self.state.set_reservation(read_reservation(obj), stored_nodes(obj))
-        else:
-            self._feeds[kind].observe(self._newest(obj))
+        self._surroundings.put(kind, obj)
 
     def remove(self, kind: str, obj: Json) -> None:
         name = obj["metadata"]["name"]
-        if kind == names.FLAVOR_KIND:
-            self.catalog.remove_flavor(name)
-            self.state.remove_flavor(name)
-            self._hardware.review()
-        elif kind == names.TEAM_KIND:
-            self.catalog.remove_team(name)
-            self.state.remove_team(name)
-        elif kind == names.RESERVATION_KIND:
-            self.state.remove_reservation(name)
-        elif kind == names.JOB_KIND:
+        if kind == names.JOB_KIND:
             self.jobs.pop(obj["metadata"]["uid"], None)
             self.state.remove_job(obj["metadata"]["uid"])
             self._unsynced.append(obj["metadata"]["uid"])
         else:
-            self._feeds[kind].forget(self._newest(obj))
-            for pod in [pod for pod in self.state.pods() if pod.node == name]:
+            self._surroundings.remove(kind, name)
+            for pod in [pod for pod in self.state.pods() if kind == "Node" and pod.node == name]:
                 self.state.remove_pod(pod.name)
 
     def put_job(self, obj: Json, record: Record | None = None) -> None:
@@ -174,9 +150,6 @@ class Mirror:
     def _can_exit(self, pod: Pod) -> bool:
         stuck = pod.deleted_by is not None and pod.deleted_by + self.state.settings.stuck_margin < self.now
         return not pod.finished and not stuck
-
-    def _newest(self, obj: Json) -> Json:
-        return obj | {"metadata": obj["metadata"] | {"resourceVersion": str(next(self._versions))}}
 
     def _defaulted(self, job: Json) -> dict[str, Json] | None:
         """Its pods as the namespace's LimitRanges fill them in; the operator learns that from a dry run."""

@@ -9,10 +9,10 @@ from gpuyard.engine.plan import Decision
 from gpuyard.engine.record import Phase, Reason, Record, Run, Stage
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json
+from gpuyard.preview.live import Live
 from gpuyard.preview.mirror import Mirror
 from gpuyard.preview.promises import broken_promises
 from gpuyard.preview.proposal import Edit
-from gpuyard.views.live import Live
 
 EFFECTS = ("evict", "move", "stop", "demote", "block", "promote", "start", "wait")
 """The gravest first."""

@@ -8,8 +8,8 @@ from gpuyard.api.kinds import KINDS
 from gpuyard.api.manifests import Manifest
 from gpuyard.api.units import format_time
 from gpuyard.intake.lenient import Json, conditions, mapping
+from gpuyard.preview.live import SETTINGS, Live
 from gpuyard.preview.merging import merged, merged_labels, merged_node_spec, omissions
-from gpuyard.views.live import SETTINGS, Live
 
 _KUBELET_PODS = 110
 _OURS = {kind.name: kind for kind in KINDS}

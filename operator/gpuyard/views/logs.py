@@ -9,9 +9,9 @@ from gpuyard.intake.containers import because
 from gpuyard.intake.lenient import Json, mapping, mappings, number
 from gpuyard.intake.pods import seat_of
 from gpuyard.kube import ApiError, Client, KubeError, resources
+from gpuyard.preview.live import get_job
 from gpuyard.views import containers
 from gpuyard.views.containers import Source
-from gpuyard.views.live import get_job
 
 MOST_FOLLOWED = 100
 _OVER = ("Succeeded", "Failed", "Deactivated")

@@ -12,7 +12,7 @@ from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping
 from gpuyard.intake.people import Person, Roster, workspace_name
 from gpuyard.intake.shares import in_force, name_of, parse_spec
-from gpuyard.views.live import Live
+from gpuyard.preview.live import Live
 from gpuyard.views.work import Work, catalog_of, unfinished
 
 

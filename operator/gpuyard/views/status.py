@@ -8,8 +8,8 @@ from gpuyard.engine.model import Device, Node, Settings
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.shares import name_of
+from gpuyard.preview.live import Live
 from gpuyard.preview.mirror import Mirror
-from gpuyard.views.live import Live
 from gpuyard.views.people import people_rows, reservation_rows
 from gpuyard.views.work import Work, unfinished
 

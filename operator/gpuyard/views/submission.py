@@ -14,7 +14,7 @@ from gpuyard.engine.matching import selects
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.selection import label_selector
 from gpuyard.kube import ApiError, Client, KubeError, resources
-from gpuyard.views import live
+from gpuyard.preview import live
 
 DEFAULT_RESOURCE = "nvidia.com/gpu"
 _NAME_LABEL = "kubernetes.io/metadata.name"

@@ -8,9 +8,9 @@ from gpuyard.engine.model import Settings
 from gpuyard.engine.wording import count
 from gpuyard.intake.lenient import Json, mapping, time
 from gpuyard.kube import ApiError, Client, resources
-from gpuyard.views import live as reading
+from gpuyard.preview import live as reading
+from gpuyard.preview.live import Live
 from gpuyard.views.jobs import job_row, key_of, rough, team_of
-from gpuyard.views.live import Live
 from gpuyard.views.work import catalog_of, queue_order, waits
 
 _ADVICE = re.compile(r"(?:^|; )([^;]*?(?:start now|would let it in))(?=[;.]|$)")

@@ -13,8 +13,8 @@ from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, time
 from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
+from gpuyard.preview.live import Live
 from gpuyard.views.jobs import team_of
-from gpuyard.views.live import Live
 
 
 def catalog_of(live: Live) -> Catalog:

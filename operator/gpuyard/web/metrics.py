@@ -8,12 +8,12 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
-from gpuyard.controller.hooks import Decided, Timed
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason
+from gpuyard.hooks import Decided, Timed
+from gpuyard.web.cache import Cache
 from gpuyard.web.gauges import gauge, gauges, team_label
-from gpuyard.web.rationing import Rationed
 from gpuyard.web.tables import waiting_since
 
 _WORK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -41,7 +41,7 @@ class Metrics:
     def __init__(self, state: Callable[[], View | None], health: Callable[[], Health]) -> None:
         self._state = state
         self._health = health
-        self._page = Rationed("text/plain; version=0.0.4; charset=utf-8")
+        self._page = Cache("text/plain; version=0.0.4; charset=utf-8")
         own = self._counted = CollectorRegistry()
         ProcessCollector(registry=own)
         self._decisions = Counter(

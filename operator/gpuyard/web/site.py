@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuyard.engine.explain.views import View
-from gpuyard.web.floor import floor
-from gpuyard.web.rationing import Document, Rationed
+from gpuyard.web.cache import Cache, Document
+from gpuyard.web.node_map import node_map
 from gpuyard.web.tables import people, queue, reservations, teams
 
 POLICY = {
@@ -27,7 +27,7 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 
 
 def overview(state: View) -> dict[str, object]:
-    return floor(state) | {
+    return node_map(state) | {
         "teams": teams(state),
         "people": people(state),
         "reservations": reservations(state),
@@ -48,13 +48,13 @@ class Site:
         return routes
 
     def _view(self, describe: Callable[[View], object]) -> Handler:
-        rationed = Rationed("application/json")
+        cache = Cache("application/json")
 
         async def handle(request: web.Request) -> web.Response:
             state = self._state()
             if state is None:
                 return web.Response(status=503, text="the operator is still reading the cluster\n")
-            document = rationed.get(lambda: json.dumps(describe(state), separators=(",", ":")).encode())
+            document = cache.get(lambda: json.dumps(describe(state), separators=(",", ":")).encode())
             return _guarded(document.response(request))
 
         return handle

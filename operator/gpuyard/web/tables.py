@@ -8,7 +8,7 @@ from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Amounts, JobSpec
 from gpuyard.engine.plan import ReservationReport
 from gpuyard.engine.record import Phase, Record
-from gpuyard.web.floor import moment
+from gpuyard.web.node_map import moment
 
 MOST_JOBS = 10_000
 MOST_PEOPLE = 2_000

@@ -9,12 +9,13 @@ import sys
 import time
 from pathlib import Path
 
-from gpuyard.controller import signals, solver, term
+from gpuyard.controller import loop, signals, solver
 from gpuyard.controller.watching import liveness, watches
 from gpuyard.engine.lifecycle import health
+from gpuyard.engine.scheduler import Scheduler
 
 ORDERS = Path(os.environ["SABOTAGE"])
-_cycle, _rest, _pods_of = term.cycle, term.Term._rest, health.pods_of
+_cycle, _rest, _pods_of = Scheduler.cycle, loop.Loop._rest, health.pods_of
 
 
 def cycle(*arguments):
@@ -37,7 +38,7 @@ def pods_of(state, job, *rest):
     return _pods_of(state, job, *rest)
 
 
-term.cycle, term.Term._rest, health.pods_of = cycle, rest, pods_of
+Scheduler.cycle, loop.Loop._rest, health.pods_of = cycle, rest, pods_of
 solver._PROGRAM = "breakable_solver"
 if (ORDERS / "be-impatient").exists():
     watches.RENEW_SECONDS, liveness.WATCH_PATIENCE, liveness.LOOP_PATIENCE = 2, 6, 2

@@ -13,12 +13,12 @@ from gpuyard.adoption import batch, retries
 from gpuyard.adoption.members import Member, controller_of
 from gpuyard.adoption.source import Source
 from gpuyard.api import names
-from gpuyard.controller.adopting.notes import Notes
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.writing.applier import each
+from gpuyard.controller.writing.events import Events
 from gpuyard.engine.model import Owner, Pod, PodPhase
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
 from gpuyard.engine.scheduler import Scheduler
@@ -44,7 +44,7 @@ class Handover:
         jobs: Jobs,
         pods: Pods,
         batch_jobs: Feed,
-        notes: Notes,
+        events: Events,
         wake: Callable[[], None],
     ) -> None:
         self._kube = kube
@@ -53,7 +53,7 @@ class Handover:
         self._jobs = jobs
         self._pods = pods
         self._batch_jobs = batch_jobs
-        self._notes = notes
+        self._events = events
         self._wake = wake
 
     async def apply(self, job: Job, record: Record) -> float | None:
@@ -124,7 +124,7 @@ class Handover:
             await self._unsuspend(obj, admission)
         elif batch.suspended(obj):
             message = "its Job was suspended by someone else, which sends it to the back of the queue"
-            self._notes.tell(source, "Requeued", f"attempt {record.attempt}: {message}")
+            self._events.tell(source, "Requeued", f"attempt {record.attempt}: {message}")
             self._requeue(job, run, Reason.SUSPENDED, message)
         elif obj["spec"].get("parallelism") == 0:
             self._requeue(job, run, Reason.SUSPENDED, source.problem)
@@ -134,7 +134,9 @@ class Handover:
             spare = min(max(open_ - max(source.size, 1), 0), len(vacant))
             self._release(job, run, vacant[len(vacant) - spare :])
             if source.size > len(run.spots):
-                self._notes.tell(source, "PodsWaiting", "a higher parallelism counts from the next admission")
+                self._events.tell(
+                    source, "PodsWaiting", "a higher parallelism counts from the next admission"
+                )
             if any(pod.waiting for pod in source.members) and not self._state.may_replace(job.uid):
                 self._wake()
             else:
@@ -191,7 +193,7 @@ class Handover:
                 self._requeue(job, run, Reason.POD_DELETED, "its pods changed as it was admitted")
             elif sum(pod.live for pod in source.members) > source.size:
                 message = "the gang has more pods than its size; the others wait for one of them to go"
-                self._notes.warn(source, "PodsWaiting", message)
+                self._events.warn(source, "PodsWaiting", message)
 
     async def _fill(self, job: Job, run: Run, source: Source, vacant: list[Spot]) -> bool:
         """Give vacant spots to waiting pods, at first all or none. Returns whether there were enough."""
@@ -283,9 +285,9 @@ class Handover:
 
     def _tell_stop(self, source: Source, record: Record) -> None:
         if record.phase.finished:
-            self._notes.warn(source, record.reason or record.phase, record.message)
+            self._events.warn(source, record.reason or record.phase, record.message)
         elif record.stop:
-            self._notes.warn(source, record.stop.reason, f"attempt {record.attempt}: {record.stop.message}")
+            self._events.warn(source, record.stop.reason, f"attempt {record.attempt}: {record.stop.message}")
 
 
 def _stopped_for_good(record: Record) -> bool:

@@ -8,11 +8,11 @@ from gpuyard.adoption.members import digest
 from gpuyard.adoption.source import FIXED, GANG, IMMUTABLE, Source, differing
 from gpuyard.adoption.sources import is_stand_in
 from gpuyard.api import names
-from gpuyard.controller.adopting.notes import Notes
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.workqueue import WorkQueue, namespace_in
+from gpuyard.controller.writing.events import Events
 from gpuyard.intake.lenient import mapping
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads.refusal import passing
@@ -25,10 +25,10 @@ _MADE_FOR = f"{names.GROUP}/made-for"
 
 
 class StandIns:
-    def __init__(self, kube: Client, jobs: Jobs, notes: Notes, wake: Callable[[], None]) -> None:
+    def __init__(self, kube: Client, jobs: Jobs, events: Events, wake: Callable[[], None]) -> None:
         self._kube = kube
         self._jobs = jobs
-        self._notes = notes
+        self._events = events
         self._wake = wake
         self._sources = jobs.sources
         self._empty_since: dict[str, float] = {}
@@ -68,20 +68,20 @@ class StandIns:
 
     def _note_delay(self, key: str, trouble: str) -> None:
         if trouble and not self._jobs.named(key) and (source := self._sources.get(key)):
-            self._notes.warn(source, "NotQueued", f"its GpuJob can't be created yet: {trouble}")
+            self._events.warn(source, "NotQueued", f"its GpuJob can't be created yet: {trouble}")
 
     async def _match(self, key: str) -> None:
         job = self._jobs.named(key)
         source = self._sources.get(key, job.uid if job else "")
         if job and not is_stand_in(job.obj):
             if source:
-                self._notes.warn(source, "NotQueued", f"it needs the name of the GpuJob {job.name}")
+                self._events.warn(source, "NotQueued", f"it needs the name of the GpuJob {job.name}")
         elif source is None:
             await self._retire(key, job)
         else:
             self._empty_since.pop(key, None)
             if source.problem and not source.outcome:
-                self._notes.warn(source, "OutsideQueue" if source.outside else "InvalidSpec", source.problem)
+                self._events.warn(source, "OutsideQueue" if source.outside else "InvalidSpec", source.problem)
             if job:
                 await self._correct(job, source)
             elif _may_run(source):
@@ -109,11 +109,11 @@ class StandIns:
             if passing(error):
                 raise
             if error.status != 409:  # otherwise the watch is about to bring it
-                self._notes.warn(source, "NotQueued", f"its GpuJob was refused: {error.message}")
+                self._events.warn(source, "NotQueued", f"its GpuJob was refused: {error.message}")
             self.queue.add_later(key, _SECOND_LOOK)
         else:
             if not source.problem:
-                self._notes.tell(source, "Queued", f"see kubectl get gpujob {name} -o wide")
+                self._events.tell(source, "Queued", f"see kubectl get gpujob {name} -o wide")
 
     async def _correct(self, job: Job, source: Source) -> None:
         meta, stored = job.obj["metadata"], job.stored

@@ -21,7 +21,7 @@ import structlog
 from gpuyard.api import names
 from gpuyard.kube import ApiError, Client, Object, resources
 
-LASTS = 15
+LASTS = names.LEASE_SECONDS
 ACTS_FOR = 10
 _RENEW_EVERY = 2
 _LOOK_EVERY = 0.5

@@ -1,10 +1,10 @@
 """Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
 
-from gpuyard.controller.hooks import Decided, Hooks, Stored
 from gpuyard.engine.explain.views import Outsider, View
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
+from gpuyard.hooks import Decided, Hooks, Stored
 
 _TASK = "pod"
 

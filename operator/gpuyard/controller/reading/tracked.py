@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass, field
 
 from gpuyard.adoption.sources import is_stand_in
-from gpuyard.controller.hooks import Decided
 from gpuyard.engine.model import JobSpec, Owner
 from gpuyard.engine.record import Record
+from gpuyard.hooks import Decided
 from gpuyard.kube import Object
 
 

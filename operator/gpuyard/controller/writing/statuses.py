@@ -4,12 +4,12 @@ import time
 from dataclasses import replace
 from enum import Enum, auto
 
-from gpuyard.controller.hooks import Hooks, Stored
 from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.writing.events import Events
 from gpuyard.engine.record import Phase, Record, Run, Stage
+from gpuyard.hooks import Hooks, Stored
 from gpuyard.intake.status import job_status
 from gpuyard.kube import ApiError, Client, Object
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import structlog
 
 from gpuyard.api import names
-from gpuyard.controller.hooks import Stored
-from gpuyard.controller.writing.events import Notice, event
 from gpuyard.engine.explain.views import View
+from gpuyard.hooks import Stored
+from gpuyard.intake.events import Notice, event
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import Queued
@@ -208,7 +208,8 @@ class Steward:
             subject |= {"kind": _CLAIMS.kind, "name": NAME, "uid": claim["metadata"]["uid"]}
         with contextlib.suppress(ApiError):
             name = f"{NAME}.{time.time_ns():x}"
-            await self._kube.create(resources.EVENTS, event(name, subject, Notice(reason, message), warning))
+            body = event(name, subject, Notice(reason, message), warning, time.time())
+            await self._kube.create(resources.EVENTS, body)
 
 
 def _moved_to(claim: Object) -> str:

@@ -9,9 +9,9 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from gpuyard.controller.hooks import Stored
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.record import Record
+from gpuyard.hooks import Stored
 from gpuyard.ledger.entries import Census, Entry
 
 _KINDS = {kind.__name__: kind for kind in get_args(Entry)}

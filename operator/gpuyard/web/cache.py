@@ -36,7 +36,7 @@ class Document:
         return web.Response(body=self._plain, headers=self._headers)
 
 
-class Rationed:
+class Cache:
     def __init__(self, content_type: str) -> None:
         self._content_type = content_type
         self._document: Document | None = None

@@ -11,7 +11,7 @@ def moment(at: float | None) -> int | None:
     return int(at) if at is not None and isfinite(at) else None
 
 
-def floor(state: View) -> dict[str, object]:
+def node_map(state: View) -> dict[str, object]:
     return {"flavors": [_flavor(state, flavor) for flavor in state.counted_flavors()]}
 
 

@@ -1,9 +1,9 @@
 """Which flavor gets a node's GPUs, and what a moment without them changes."""
 
-from gpuyard.controller.reading.hardware import Hardware
 from gpuyard.engine.model import Settings
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.surroundings import Surroundings
 from gpuyard.sandbox import gpu_node
 from gpuyard.sandbox.devices import Cards, device_classes
 from tests.controller.yard import manifest
@@ -11,18 +11,14 @@ from tests.controller.yard import manifest
 
 def dra_node(**options):
     """A node of 8 cards with `nvidia.com/gpu: "0"`, which a Count flavor and a DRA flavor both match."""
-    state, catalog = Scheduler(), Catalog(Settings())
-    for name, assignment in (("count", "Count"), ("dra", "DRA")):
-        state.set_flavor(
-            catalog.set_flavor(manifest("ResourceFlavor", name, {"devices": {"assignment": assignment}}))
-        )
-    hardware = Hardware(state, catalog, lambda: None, **options)
-    feeds = {feed.resource.kind: feed for feed in (hardware.nodes, *hardware.dra_feeds)}
+    state = Scheduler()
+    shown = Surroundings(state, Catalog(Settings()), lambda: None, **options)
+    kinds = {"count": "Count", "dra": "DRA"}
+    flavors = [manifest("ResourceFlavor", name, {"devices": {"assignment": kinds[name]}}) for name in kinds]
     published = Cards("n", 8).resource_slice(1)
-    for obj in (gpu_node("n", 0, resources={"nvidia.com/gpu": 0}), *device_classes(), published):
-        obj["metadata"]["resourceVersion"] = "1"
-        feeds[obj["kind"]].observe(obj)
-    return state, lambda: feeds["ResourceSlice"].forget(published)
+    for obj in (*flavors, gpu_node("n", 0, resources={"nvidia.com/gpu": 0}), *device_classes(), published):
+        shown.put(obj["kind"], obj)
+    return state, lambda: shown.remove("ResourceSlice", published["metadata"]["name"])
 
 
 def capacity(state, flavor):

@@ -1,4 +1,4 @@
-"""The operator as a process: how it starts and ends, its health checks and its logs."""
+"""The operator as a process: its start, its end and its health checks. It alone wires in ledger and web."""
 
 import asyncio
 import contextlib
@@ -12,17 +12,21 @@ from aiohttp import web
 
 from gpuyard.api import names
 from gpuyard.controller import access, signals
-from gpuyard.controller.hooks import Hooks
 from gpuyard.controller.leading.lease import Lease
 from gpuyard.controller.logs import log_as_json
+from gpuyard.controller.loop import Loop
 from gpuyard.controller.office import Office
-from gpuyard.controller.settings import OperatorSettings
-from gpuyard.controller.term import Term
+from gpuyard.engine.explain.views import View
+from gpuyard.hooks import Hooks
 from gpuyard.kube import Client, Config, KubeError, load_config, resources
-from gpuyard.ledger.accounts import Accounts
+from gpuyard.ledger.accounts import Accounts, LedgerSettings
+from gpuyard.settings import OperatorSettings
+from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.gate import Gate, Right
+from gpuyard.web.metrics import Health, Metrics
 from gpuyard.web.passes import Passes, audience_at
-from gpuyard.web.replica import attach
+from gpuyard.web.site import Site
+from gpuyard.web.usage import SharedUsage
 
 _OBSERVE = Right("get", "pods/proxy", namespace=names.SYSTEM_NAMESPACE, role="gpuyard-observer")
 _SCRAPE = Right("get", "/metrics", role="gpuyard-metrics")
@@ -40,17 +44,13 @@ def serve(settings: OperatorSettings) -> None:
     # at the old: a deleted job is a reference cycle, which stays in memory until it does.
     gc.freeze()
     gc.set_threshold(20_000, 1, 1)
-    hooks = Hooks()
-    process = Process(settings, config, hooks)
-    attach(process, hooks)
-    asyncio.run(process.run())
+    asyncio.run(Process(settings, config).run())
 
 
 class Process:
-    def __init__(self, settings: OperatorSettings, config: Config, hooks: Hooks) -> None:
+    def __init__(self, settings: OperatorSettings, config: Config) -> None:
         self._settings = settings
         self._config = config
-        self._hooks = hooks
         self._office: Office | None = None
         self._outage = ""
         # With connections of its own, so that callers and scheduling never wait for each other.
@@ -65,13 +65,20 @@ class Process:
             # A pod's loopback is its own. A Linux machine's is shared by all its users.
             local_users={os.geteuid(), 0} if sys.platform == "linux" and not settings.pod_name else None,
         )
-        self.passes = Passes(self._for_callers)
-        self.lease: Lease | None = None
-        self.ledger: Accounts | None = None
+        self._lease: Lease | None = None
+        self._ledger: Accounts | None = None
+        metrics = Metrics(self._state, self._measure)
+        forwarder = Forwarder(self._leader, Passes(self._for_callers).authorization)
+        self._hooks = Hooks(
+            routes=[*Site(self._state).routes(), *metrics.routes()],
+            middlewares=[forwarder.middleware, SharedUsage().middleware],
+            timers=[metrics.observe],
+        )
+        self._hooks.listeners.append(metrics.count)
 
     @property
-    def term(self) -> Term | None:
-        return self._office.term if self._office else None
+    def _loop(self) -> Loop | None:
+        return self._office.loop if self._office else None
 
     async def run(self) -> None:
         told = signals.Signals()
@@ -79,7 +86,7 @@ class Process:
             # The probes are answered meanwhile. The other routes need the cluster's answers first.
             async with self._listening(Hooks()):
                 await _first_of(self._prepare(kube), told.stopping.wait())
-            if self.ledger is not None:
+            if self._ledger is not None:
                 async with self._listening(self._hooks) as address:
                     _log.info("listening", host=address[0], port=address[1])
                     await self._contend(kube, address, told)
@@ -102,22 +109,38 @@ class Process:
         async def attempt() -> Accounts:
             await access.check(kube)
             cluster = (await kube.get(resources.NAMESPACES, "kube-system"))["metadata"]["uid"]
-            return Accounts(kube, self._settings, cluster, self._hooks, self._leads)
+            own = LedgerSettings(**self._settings.model_dump(include=set(LedgerSettings.__slots__)))
+            return Accounts(kube, own, cluster, self._hooks, self._leads)
 
         def note(outage: str) -> None:
             self._outage = outage
 
-        self.ledger = await access.outwait_outage(attempt, note)
+        self._ledger = await access.outwait_outage(attempt, note)
         self._outage = ""
 
     def _leads(self) -> bool:
-        return bool(self.lease and self.lease.held())
+        return bool(self._lease and self._lease.held())
+
+    def _leader(self) -> str | None:
+        rival = self._lease.rival if self._lease else None
+        return None if rival is None else rival.get(names.ADDRESS_ANNOTATION, "")
+
+    def _state(self) -> View | None:
+        return self._loop.state if self._loop and self._loop.ready and self._leads() else None
+
+    def _measure(self) -> Health:
+        leads, ledger = self._leads(), self._ledger
+        stale = len(self._loop.vitals.silent_kinds()) if self._loop else 0
+        if ledger is None or self._settings.observe_only:  # which records nothing
+            return Health(leads, stale)
+        gap = bool(self._state() and ledger.backlog.lapse)
+        return Health(leads, stale, len(ledger.backlog), gap, leads and ledger.failing)
 
     async def _contend(self, kube: Client, address: tuple[str, int], told: signals.Signals) -> None:
         about = self._whereabouts(*address)
         self._audiences.add(audience_at(about[names.ADDRESS_ANNOTATION]))
-        lease = self.lease = Lease(kube, names.SYSTEM_NAMESPACE, about)
-        office = self._office = Office(kube, lease, self._settings, self._hooks, told.claim)
+        lease = self._lease = Lease(kube, names.SYSTEM_NAMESPACE, about)
+        office = self._office = Office(kube, lease, self._settings.engine(), self._hooks, told.claim)
         serving = asyncio.create_task(office.run())
         try:
             await _first_of(lease.run(), asyncio.shield(serving), office.closed(), told.stopping.wait())
@@ -126,8 +149,8 @@ class Process:
             office.close()
             serving.cancel()
             await asyncio.wait([serving], timeout=2)
-            if self.ledger:
-                await self.ledger.close()
+            if self._ledger:
+                await self._ledger.close()
             await lease.release()
         if office.unfit:
             _log.error("this replica cannot work, and has given way", cause=office.unfit)
@@ -142,18 +165,18 @@ class Process:
 
     async def _health(self, _: web.Request) -> web.Response:
         unfit = self._office.unfit if self._office else ""
-        if problem := unfit or (self.term.vitals.problem() if self.term else ""):
+        if problem := unfit or (self._loop.vitals.problem() if self._loop else ""):
             return web.Response(status=503, text=f"{problem}\n")
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:
         if self._office and self._office.unfit:
             return web.Response(status=503, text=f"{self._office.unfit}\n")
-        if self.term and self.term.ready:
+        if self._loop and self._loop.ready:
             return web.Response(text="ok\n")
-        if self.lease and self.lease.rival is not None:
+        if self._lease and self._lease.rival is not None:
             return web.Response(text="standing by\n")
-        trouble = self.lease.trouble if self.lease else self._outage
+        trouble = self._lease.trouble if self._lease else self._outage
         return web.Response(status=503, text=f"{trouble or 'still reading the cluster'}\n")
 
 

@@ -4,16 +4,12 @@ A node's devices follow from its annotation or ResourceSlices, the flavors and t
 them may arrive first, so a change to one has the nodes that it concerns worked out again.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
-from gpuyard.controller.reading.lapses import BRIDGED_FOR, Lapses
-from gpuyard.controller.watching.feed import Feed
-from gpuyard.controller.watching.optional import OptionalFeed
 from gpuyard.engine.model import Device, Node, Pod, PodPhase
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake import dra
@@ -21,10 +17,9 @@ from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.device_classes import DeviceClass
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.inventory import read_inventory
+from gpuyard.intake.lapses import Lapses
+from gpuyard.intake.lenient import Json, mapping
 from gpuyard.intake.nodes import diagnosed, in_flavor, read_node, true_conditions
-from gpuyard.kube import Object, resources
-
-_LOOK_AGAIN = 5.0
 
 
 @dataclass(slots=True)
@@ -42,7 +37,7 @@ class _Machine:
 
 class Hardware:
     def __init__(
-        self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], bridged_for: float = BRIDGED_FOR
+        self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], bridged_for: float
     ) -> None:
         self._state = state
         self._catalog = catalog
@@ -55,12 +50,14 @@ class Hardware:
         self._classes: dict[str, DeviceClass | Invalid] = {}
         self._claims: dict[str, tuple[dra.Address, ...]] = {}
         self._claimants: dict[dra.Address, set[str]] = {}
-        self.nodes = Feed(resources.NODES, self._node)
-        self.dra_feeds = (
-            OptionalFeed(resources.RESOURCE_SLICES, self._slice, self.review),
-            OptionalFeed(resources.DEVICE_CLASSES, self._class, self.review),
-            OptionalFeed(resources.RESOURCE_CLAIMS, self._claim, self.review),
-        )
+        self.why_no_dra: Callable[[], str] = lambda: ""
+        self.receivers: dict[str, Callable[[str, Json | None], None]] = {
+            "Node": self._node,
+            "ResourceSlice": self._slice,
+            "DeviceClass": self._class,
+            "ResourceClaim": self._claim,
+        }
+        """Each takes an object's key, with its new state or None when it is gone."""
 
     def review(self, nodes: Iterable[str] | None = None) -> None:
         for name in self._machines if nodes is None else nodes:
@@ -73,11 +70,10 @@ class Hardware:
         for machine in self._machines.values() if self._claims else ():
             self._show_claims(machine, machine.claims)
 
-    async def follow_lapses(self) -> None:
-        while True:
-            await asyncio.sleep(_LOOK_AGAIN)
-            if self._lapses.open():
-                self.count_held()
+    @property
+    def lapsing(self) -> bool:
+        """Whether `count_held` must be called again in a while."""
+        return bool(self._lapses.open())
 
     def count_held(self) -> None:
         """Note the devices that pods hold on nodes which offer none. Call it once pods are listed."""
@@ -116,24 +112,22 @@ class Hardware:
 
     def _obstacle(self, flavor: FlavorSpec) -> str:
         name = flavor.devices.device_class_name
-        if missing := next((feed.missing for feed in self.dra_feeds if feed.missing), ""):
+        if missing := self.why_no_dra():
             return f"spec.devices.assignment: {missing}"
         if name not in self._classes:
             return f"spec.devices.deviceClassName: there is no DeviceClass {name}"
         class_ = self._classes[name]
         return f"DeviceClass {name}: {class_}" if isinstance(class_, Invalid) else ""
 
-    def _node(self, name: str, obj: Object | None) -> None:
+    def _node(self, name: str, obj: Json | None) -> None:
         if obj is None:
             self._show_claims(self._machines.pop(name), {})
             self._state.remove_node(name)
             self._lapses.forget(name)
             self._wake()
             return
-        plain, annotation = (
-            read_node(obj),
-            obj["metadata"].get("annotations", {}).get(names.DEVICES_ANNOTATION),
-        )
+        plain = read_node(obj)
+        annotation = mapping(obj, "metadata", "annotations").get(names.DEVICES_ANNOTATION)
         machine = self._machines.setdefault(name, _Machine(plain))
         news = plain, annotation, true_conditions(obj)
         if machine.shown and (machine.plain, machine.annotation, machine.conditions) == news:
@@ -145,7 +139,7 @@ class Hardware:
             machine.fault = str(error)
         self.review([name])
 
-    def _slice(self, name: str, obj: Object | None) -> None:
+    def _slice(self, name: str, obj: Json | None) -> None:
         former, new = self._node_of_slice.pop(name, ""), dra.read_slice(obj) if obj else None
         if former:
             self._node_of_pool.pop(self._slices[former].pop(name).pool, None)
@@ -155,12 +149,12 @@ class Hardware:
             self._node_of_slice[name] = self._node_of_pool[new.pool] = new.node
         self.review(dict.fromkeys((former, new.node if new else "")))
 
-    def _class(self, name: str, obj: Object | None) -> None:
+    def _class(self, name: str, obj: Json | None) -> None:
         self._classes.pop(name, None)
         self._classes |= {name: DeviceClass(obj)} if obj else {}
         self.review()
 
-    def _claim(self, key: str, obj: Object | None) -> None:
+    def _claim(self, key: str, obj: Json | None) -> None:
         old, new = self._claims.get(key, ()), dra.taken_by_others(obj) if obj else ()
         if old == new:
             return

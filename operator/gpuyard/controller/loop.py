@@ -1,4 +1,4 @@
-"""One term of office: from listing the cluster, through the one scheduling loop, until something ends it.
+"""The one scheduling loop, for one term of office: from listing the cluster until something ends it.
 
 Everything that the operator knows lives here and comes from the API server, so a new term is as good as
 a restart.
@@ -14,13 +14,11 @@ import structlog
 
 from gpuyard.controller import solver
 from gpuyard.controller.adopting.handover import Handover
-from gpuyard.controller.adopting.notes import Notes
 from gpuyard.controller.adopting.stand_ins import StandIns
-from gpuyard.controller.hooks import Decided, Hooks, Stored, Timed
 from gpuyard.controller.leading.leadership import LeaderClient
 from gpuyard.controller.observe_only import Observer
 from gpuyard.controller.reading.causes import Causes
-from gpuyard.controller.reading.configuration import Surroundings
+from gpuyard.controller.reading.configuration import Configuration
 from gpuyard.controller.reading.jobs import PATIENCE, Jobs
 from gpuyard.controller.reading.outsiders import Outsiders
 from gpuyard.controller.reading.pods import Pods
@@ -39,6 +37,7 @@ from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action, Plan, Question
 from gpuyard.engine.scheduler import Scheduler
+from gpuyard.hooks import Decided, Hooks, Stored, Timed
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import Object
 
@@ -47,7 +46,7 @@ _EXPLAINED_AT_ONCE = 50
 _log = structlog.get_logger()
 
 
-class Term:
+class Loop:
     def __init__(self, kube: LeaderClient, settings: Settings, hooks: Hooks, quarantine: Quarantine) -> None:
         self._kube = kube
         self._hooks = hooks
@@ -60,33 +59,29 @@ class Term:
         self.state = Scheduler(settings)
         self._jobs = Jobs(kube, self.state, catalog, wake, quarantine)
         self._pods = Pods(self.state, catalog, wake, self._check_pods)
-        self._surroundings = Surroundings(self.state, catalog, self._jobs, wake)
+        self._configuration = Configuration(self.state, catalog, self._jobs, wake)
         self._events = Events(kube)
         store = Store(kube, self._jobs, self._events, hooks)
-        notes = Notes(self._events)
-        stand_ins = self._stand_ins = StandIns(kube, self._jobs, notes, wake)
+        stand_ins = self._stand_ins = StandIns(kube, self._jobs, self._events, wake)
         self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, self._see_pod
         self._orphans = Orphans(kube, catalog, self._jobs, self._pods)
-        handover = Handover(kube, self.state, catalog, self._jobs, self._pods, stand_ins.feed, notes, wake)
+        handover = Handover(
+            kube, self.state, catalog, self._jobs, self._pods, stand_ins.feed, self._events, wake
+        )
         self._observer = Observer(kube, self.state, catalog, self._jobs) if settings.observe_only else None
         self._applier = Applier(kube, self.state, self._jobs, self._pods, store, wake, handover.apply)
         self._vetting = Vetting(kube, self.state, self._jobs, self._on_vetted)
-        self._reports = Reports(
-            kube, self.state, self._surroundings, None if self._observer else self._events
-        )
+        self._reports = Reports(kube, self.state, self._configuration, self._events)
         self._causes = Causes(kube, self._pods)
         self._causes.queue.namespace_of = self._jobs.namespace_of
         self._hurry = Hurry(kube, self.state)
         self._hurry.queue.namespace_of = namespace_in
         self._outsiders = Outsiders(self.state, hooks)
-        self._own_feeds = (*self._surroundings.configured, self._jobs.feed)
-        self._built_in_feeds = (*self._surroundings.built_in, self._pods.feed, stand_ins.feed)
+        self._own_feeds = (*self._configuration.configured.values(), self._jobs.feed)
+        self._built_in_feeds = (*self._configuration.built_in, self._pods.feed, stand_ins.feed)
         self._feeds = (*self._own_feeds, *self._built_in_feeds)
-        watched = (*self._feeds, *self._surroundings.optional)
+        watched = (*self._feeds, *self._configuration.optional)
         self.vitals = Vitals(kube, watched, lambda: self.ready and self._woken.is_set())
-
-    def stale_kinds(self) -> list[str]:
-        return self.vitals.silent_kinds()
 
     async def run(self, claim_signals: Callable[[], None]) -> None:
         """Ends only by being cancelled or by failing."""
@@ -102,15 +97,15 @@ class Term:
                 tasks.create_task(follow(self._kube, feed, self.vitals.doubt))
             for feed in self._feeds:
                 tasks.create_task(audit(self._kube, feed))
-            for optional in self._surroundings.optional:
+            for optional in self._configuration.optional:
                 tasks.create_task(optional.run(self._kube))
             for queue in queues:
                 tasks.create_task(queue.run())
             await self._learn_the_cluster()
             tasks.create_task(asyncio.to_thread(solver.preload))
             self._pods.check_seats(self._jobs.key_of)
-            self._surroundings.recall()
-            tasks.create_task(self._surroundings.hardware.follow_lapses())
+            self._configuration.recall()
+            tasks.create_task(self._configuration.follow_lapses())
             if self._observer:
                 tasks.create_task(self._observer.run(self._unexplained, self._woken.set))
             else:
@@ -123,7 +118,7 @@ class Term:
 
     async def _learn_the_cluster(self) -> None:
         """Nothing is decided before every kind is listed and, within reason, every job is priced."""
-        for feed in (*self._feeds, *self._surroundings.optional):
+        for feed in (*self._feeds, *self._configuration.optional):
             await feed.listed.wait()
         self._jobs.request_prices()
         await self._jobs.dry_runs.queue.lull(_FIRST_PRICES_SECONDS)
@@ -142,9 +137,9 @@ class Term:
             if not self._observer:
                 self._orphans.look()
             touched = self._jobs.refresh()
-            if reassigned := self._surroundings.reassigned:
+            if reassigned := self._configuration.reassigned:
                 self._pods.recharge(reassigned)
-                self._surroundings.hardware.recharge()
+                self._configuration.hardware.recharge()
                 reassigned.clear()
             if first:
                 first = False

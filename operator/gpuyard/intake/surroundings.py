@@ -1,0 +1,51 @@
+"""Shows the engine and the catalog all that jobs run within, for the operator and the preview alike."""
+
+from collections.abc import Callable
+
+from gpuyard.api import names
+from gpuyard.engine.scheduler import Scheduler
+from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.hardware import Hardware
+from gpuyard.intake.lapses import BRIDGED_FOR
+from gpuyard.intake.lenient import Json
+from gpuyard.intake.reservations import read_reservation, stored_nodes
+
+
+class Surroundings:
+    def __init__(
+        self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], bridged_for: float = BRIDGED_FOR
+    ) -> None:
+        self._state = state
+        self._catalog = catalog
+        self.hardware = Hardware(state, catalog, wake, bridged_for)
+
+    def put(self, kind: str, obj: Json) -> None:
+        """Raises Invalid, and has then changed nothing."""
+        if kind == "Namespace":
+            self._catalog.set_namespace(obj)
+        elif kind == names.FLAVOR_KIND:
+            self._state.set_flavor(self._catalog.set_flavor(obj))
+            self.hardware.review()
+        elif kind == names.TEAM_KIND:
+            self._state.set_team(self._catalog.set_team(obj))
+        elif kind == names.RESERVATION_KIND:
+            self._state.set_reservation(read_reservation(obj), stored_nodes(obj))
+        else:
+            meta = obj["metadata"]
+            key = f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else meta["name"]
+            self.hardware.receivers[kind](key, obj)
+
+    def remove(self, kind: str, key: str) -> None:
+        if kind == "Namespace":
+            self._catalog.remove_namespace(key)
+        elif kind == names.FLAVOR_KIND:
+            self._catalog.remove_flavor(key)
+            self._state.remove_flavor(key)
+            self.hardware.review()
+        elif kind == names.TEAM_KIND:
+            self._catalog.remove_team(key)
+            self._state.remove_team(key)
+        elif kind == names.RESERVATION_KIND:
+            self._state.remove_reservation(key)
+        else:
+            self.hardware.receivers[kind](key, None)
