@@ -116,3 +116,8 @@ def admitted_message(job: Job) -> str:
     if job.spec.invalid:
         text += f"; it runs on, but could not be admitted again: {job.spec.invalid}"
     return "; ".join(part for part in (text, *(job.notes[topic] for topic in sorted(job.notes))) if part)
+
+
+def reclaimed_text(unit: Unit) -> str:
+    spec = unit.job.spec
+    return f"its GPUs were needed for {spec.name}, which is within team {spec.team}'s quota"

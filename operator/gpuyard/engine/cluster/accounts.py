@@ -66,10 +66,6 @@ class Account:
         return self._unbound[level]
 
     @property
-    def share(self) -> float:
-        return self.borrowed / self.team.weight
-
-    @property
     def headroom(self) -> float:
         """How many more GPUs it may run before it passes its quota plus its borrow limit."""
         if self.quota is None or self.quota.borrow_limit is None:

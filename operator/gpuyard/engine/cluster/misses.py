@@ -20,6 +20,8 @@ class Cause(Enum):
     """The quota has the GPUs, but the team's own work leaves no cell with room."""
     NODES = auto()
     CLAIM = auto()
+    UNDECIDED = auto()
+    """It waits for the solver, or for word that its pods can be made."""
 
 
 @dataclass(slots=True)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Asked:
     """A question that is with the solver."""
 

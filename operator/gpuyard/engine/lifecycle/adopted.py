@@ -10,11 +10,13 @@ from __future__ import annotations
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import blame, health, runs, setbacks
+from gpuyard.engine.lifecycle import blame, health, runs, transitions
 from gpuyard.engine.lifecycle.health import Trouble
 from gpuyard.engine.model import Disruption, Pod, PodPhase
 from gpuyard.engine.placing import candidates
-from gpuyard.engine.record import Phase, Reason, Stop
+from gpuyard.engine.record import Phase, Reason
+
+_RECALLS = {Reason.INVALID_SPEC: transitions.REFUSED_BY_API, Reason.SUSPENDED: transitions.SENT_BACK}
 
 
 def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
@@ -30,7 +32,7 @@ def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
         if job.spec.counts_failures and job.gang.started and (removed or any(outside)):
             runs.save(state, job, disrupted_at=state.now)
         if recall and recall[0] == run.serial and not outcome:
-            _requeue(state, job, Stop(recall[1], recall[2], state.now), pods)
+            _requeue(state, job, recall[1], recall[2], pods)
         elif job.gang.started:
             _note_ends(state, job, ended, pods)
     if job.retry_asked:
@@ -39,20 +41,19 @@ def heed(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
         if job.gang.started and job.first_failure:
             _after_failure(state, job, job.first_failure, pods)
     if outcome:
-        ending = (Phase.SUCCEEDED, Reason.COMPLETED) if outcome[0] else (Phase.FAILED, Reason.POD_FAILED)
-        setbacks.finish(state, job, *ending, outcome[1])
+        transitions.end(state, job, transitions.COMPLETED if outcome[0] else transitions.FAILED, outcome[1])
 
 
 def _note_ends(state: State, job: Job, ended: list[Pod], pods: health.Pods) -> None:
     for pod in sorted(ended, key=lambda pod: pod.ended_at):
         if pod.disruption is Disruption.OWN_USE and not job.spec.counts_failures:
-            setbacks.disrupted(state, job, health.disruption(job, pod))
+            blame.disrupted(state, job, health.disruption(job, pod))
             return
         if pod.phase is PodPhase.SUCCEEDED and not pod.disruption:
             # Short pods that come in waves are never all Ready at once, so a success starts the clock anew.
             suspects.note_success(state, pod.node)
             runs.save(state, job, phase=Phase.RUNNING, reason=Reason.PODS_READY, unready_since=None)
-            setbacks.forget(state, job)
+            transitions.forget(state, job)
             job.first_failure = None
         elif job.first_failure is None and _failed_by_itself(pod):
             job.first_failure = pod
@@ -73,9 +74,10 @@ def _after_failure(state: State, job: Job, failed: Pod, pods: health.Pods) -> No
     alive = [
         pod for key, pod in pods.items() if key[0] == job.gang.run.serial and not seen_pods.finished(pod)
     ]
-    trouble = health.failure(job, failed)
     if not alive and _room_elsewhere(state, job, failed.node):
-        setbacks.requeue(state, job, Stop(trouble.reason, trouble.message, state.now), 0, failed.node)
+        transitions.end(
+            state, job, transitions.RETRY_ELSEWHERE, health.failure(job, failed).message, failed.node
+        )
 
 
 def _room_elsewhere(state: State, job: Job, node: str) -> bool:
@@ -87,16 +89,9 @@ def _room_elsewhere(state: State, job: Job, node: str) -> bool:
     return bool(hosts & pool.by_free.at_least(seat.gpus) if pool else hosts)
 
 
-def _requeue(state: State, job: Job, cause: Stop, pods: health.Pods) -> None:
-    if cause.reason is Reason.POD_FAILED:
-        failed = job.first_failure
-        message = cause.message + (f"; {health.failure(job, failed).message}" if failed else "")
-        blame.accuse(state, job, Trouble(cause.reason, message, ""), pods)
-    elif cause.reason is Reason.INVALID_SPEC:
-        n = job.record.refusals + 1
-        again = state.now + setbacks.backoff(*setbacks.REFUSAL_BACKOFF, n)
-        runs.stop(state, job.gang, cause, refusals=n, requeue_at=again)
-    elif cause.reason is Reason.SUSPENDED:
-        runs.stop(state, job.gang, cause, queued=(state.now, job.record.queued[1]))
+def _requeue(state: State, job: Job, reason: Reason, message: str, pods: health.Pods) -> None:
+    if reason is Reason.POD_FAILED:
+        message += f"; {health.failure(job, job.first_failure).message}" if job.first_failure else ""
+        blame.accuse(state, job, Trouble(reason, message, ""), pods)
     else:
-        runs.stop(state, job.gang, cause)
+        transitions.end(state, job, _RECALLS.get(reason, transitions.PODS_GONE), message)

@@ -9,10 +9,20 @@ from math import inf
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import adopted, blame, elastic, health, readiness, runs, setbacks, time_limits
+from gpuyard.engine.lifecycle import (
+    adopted,
+    blame,
+    elastic,
+    gates,
+    health,
+    readiness,
+    runs,
+    time_limits,
+    transitions,
+)
 from gpuyard.engine.lifecycle.health import Health
 from gpuyard.engine.model import Pod, PodPhase
-from gpuyard.engine.record import Phase, Reason, Stage, Stop
+from gpuyard.engine.record import Phase, Reason, Stage
 
 _TAKEN_AWAY = (Reason.NODE_LOST, Reason.POD_DELETED, Reason.POD_EVICTED)
 
@@ -63,7 +73,7 @@ def _advance(state: State, job: Job) -> None:
     refusal, job.refusal = job.refusal, ""
     if _outran_eviction(job, pods):
         message = "all the pods that it needed succeeded before they could be evicted"
-        setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
+        transitions.end(state, job, transitions.COMPLETED, message)
     elif job.gang.started:
         _supervise(state, job, pods)
     elif job.record.failure:
@@ -74,48 +84,18 @@ def _advance(state: State, job: Job) -> None:
         job.wake_at = inf
         return
     if refusal and job.record.phase in (Phase.PENDING, Phase.ADMITTED, Phase.RUNNING):
-        setbacks.refused_by_api(state, job, refusal)
+        transitions.refused_by_api(state, job, refusal)
     if job.spec.retry_token not in ("", job.record.retry_token):
-        setbacks.forgive(state, job)
+        transitions.forgive(state, job)
     if job.record.phase is Phase.DEACTIVATED:
         return
     if job.spec.suspend:
         if job.record.phase is not Phase.SUSPENDED:
-            runs.stop(
-                state,
-                job.gang,
-                Stop(Reason.SUSPENDED, "spec.suspend is true", state.now),
-                phase=Phase.SUSPENDED,
-                expected_start=None,
-            )
+            transitions.end(state, job, transitions.SUSPENDED, "spec.suspend is true")
     elif job.gang.run is None:
-        _wait(state, job)
+        gates.queue(state, job)
     elif job.gang.started:
         elastic.enlist(state, job)
-
-
-def _wait(state: State, job: Job) -> None:
-    if job.record.phase is not Phase.PENDING:
-        runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
-    if job.record.failure:
-        state.stale_jobs.update({job: None} if job.record.reason is None else {})
-        return
-    at = job.record.requeue_at
-    if at is not None and at > state.now:
-        if job.record.reason is None:
-            setbacks.remind(state, job, at)
-        state.wake(job, at)
-        return
-    if at is not None:
-        runs.save(
-            state, job, requeue_at=None, queued=min(job.record.queued, (state.now, job.record.queued[1]))
-        )
-    if job.spec.invalid or not job.gang.parts:
-        state.unexplained[job] = None
-    elif job.gang.line is None:
-        runs.join_queue(state, job.gang)
-    else:
-        job.team.touched = state.tick()
 
 
 def _supervise(state: State, job: Job, pods: health.Pods) -> None:
@@ -133,7 +113,7 @@ def _supervise(state: State, job: Job, pods: health.Pods) -> None:
         elastic.drop_latecomers(state, job, found, pods)
     if not job.spec.adopted and _complete(job):
         message = "all the pods that it needed succeeded"
-        setbacks.finish(state, job, Phase.SUCCEEDED, Reason.COMPLETED, message)
+        transitions.end(state, job, transitions.COMPLETED, message)
     elif time_limits.run_out(state, job) or _end_for_trouble(state, job, gang, list(found.values()), pods):
         return
     elif readiness.in_time(state, job, gang):
@@ -149,7 +129,7 @@ def _end_for_trouble(state: State, job: Job, gang: Health, extras: list[Health],
             return False
         if gang.trouble.reason is Reason.POD_REFUSED and gang.trouble.by_kubelet:
             suspects.note_failure(state, job, gang.trouble.node)
-        setbacks.disrupted(state, job, gang.trouble)
+        blame.disrupted(state, job, gang.trouble)
         return True
     everyone = [gang, *extras]
     failures = [one.trouble for one in everyone if one.trouble and one.failed]
@@ -161,7 +141,7 @@ def _end_for_trouble(state: State, job: Job, gang: Health, extras: list[Health],
         return False
     taken = (one.trouble for one in extras if one.trouble and one.trouble.reason in _TAKEN_AWAY)
     if excuse := next(taken, None):
-        setbacks.disrupted(state, job, excuse)
+        blame.disrupted(state, job, excuse)
     else:
         blame.accuse(state, job, failure, pods)
     return True

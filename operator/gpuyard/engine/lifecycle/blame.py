@@ -12,18 +12,29 @@ from dataclasses import replace
 from gpuyard.engine.cluster import seen_pods, suspects
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import health, runs, setbacks
+from gpuyard.engine.lifecycle import health, runs, transitions
 from gpuyard.engine.lifecycle.health import Trouble
 from gpuyard.engine.model import Disruption, Pod
 from gpuyard.engine.record import Failure, Phase, Reason, Stop
-from gpuyard.engine.wording import duration
 
 NOTICED_IN = 90.0
 """Seconds by which a cluster with the usual settings has called a dead node NotReady."""
-RETRY_BACKOFF = (5.0, 300.0)
-"""The first and the longest pause before a retry."""
 LONG_ATTEMPT = 600.0
 """An attempt that ran for so long is no crash loop, and its retry doesn't wait."""
+_DISRUPTIONS = {
+    Reason.NODE_LOST: transitions.NODE_LOST,
+    Reason.POD_EVICTED: transitions.USED_TOO_MUCH,
+    Reason.POD_DELETED: transitions.DELETED,
+    Reason.POD_REFUSED: transitions.REFUSED_BY_NODE,
+}
+
+
+def disrupted(state: State, job: Job, trouble: Trouble) -> None:
+    """End an attempt that did not fail by itself."""
+    how = (
+        transitions.PUSHED_OUT if trouble.disruption is Disruption.PRESSURE else _DISRUPTIONS[trouble.reason]
+    )
+    transitions.end(state, job, how, trouble.message, trouble.node)
 
 
 def count_restarts(state: State, job: Job, crashed: Pod | None) -> Trouble | None:
@@ -46,10 +57,10 @@ def accuse(state: State, job: Job, trouble: Trouble, pods: health.Pods) -> None:
     assert run is not None
     failure = Failure(run.serial, trouble.node, state.now - run.since)
     if excuse := _excuse(state, job, failure, pods):
-        setbacks.disrupted(state, job, _because(excuse, trouble.message))
+        disrupted(state, job, _because(excuse, trouble.message))
     elif _unaccounted(failure, pods):
-        cause = Stop(Reason.POD_FAILED, trouble.message, state.now)
-        runs.stop(state, job.gang, cause, failure=failure)
+        transitions.end(state, job, transitions.ACCUSED, trouble.message)
+        runs.save(state, job, failure=failure)
         judge(state, job, pods)
     else:
         _convict(state, job, failure, trouble.message)
@@ -72,7 +83,7 @@ def judge(state: State, job: Job, pods: health.Pods) -> None:
     state.judging.pop(job, None)
     runs.save(state, job, failure=None)
     if excuse:
-        setbacks.disrupted(state, job, _because(excuse, stop.message))
+        disrupted(state, job, _because(excuse, stop.message))
     else:
         _convict(state, job, failure, stop.message)
 
@@ -106,9 +117,7 @@ def _convict(state: State, job: Job, failure: Failure, message: str) -> None:
     suspects.note_failure(state, job, failure.node)
     if job.spec.adopted or record.failures >= job.spec.max_retries:
         spent = f"; no retry is left of {record.failures}" if record.failures else ""
-        setbacks.finish(state, job, Phase.FAILED, Reason.POD_FAILED, message + spent)
-        return
-    n = record.failures + 1
-    pause = setbacks.backoff(*RETRY_BACKOFF, n) if failure.lasted < LONG_ATTEMPT else 0
-    message += f"; retry {n} of {job.spec.max_retries}" + (f" comes after {duration(pause)}" if pause else "")
-    setbacks.requeue(state, job, Stop(Reason.POD_FAILED, message, state.now), pause, failure.node, failures=n)
+        transitions.end(state, job, transitions.FAILED, message + spent)
+    else:
+        how = transitions.RETRY if failure.lasted < LONG_ATTEMPT else transitions.RETRY_AT_ONCE
+        transitions.end(state, job, how, message, failure.node)

@@ -6,7 +6,7 @@ from math import inf
 
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import readiness, runs, setbacks
+from gpuyard.engine.lifecycle import readiness, runs, transitions
 from gpuyard.engine.lifecycle.health import Health, Pods
 from gpuyard.engine.record import Reason, Stop
 from gpuyard.engine.wording import duration
@@ -93,5 +93,5 @@ def supervise(state: State, unit: Unit, health: Health) -> None:
         state.wake(job, min(health.look_at, deadline) if health.unready else health.look_at)
         return
     if reason in (Reason.PODS_READY_TIMEOUT, Reason.POD_REFUSED, Reason.POD_EVICTED):
-        setbacks.pause_extras(state, job, message)
+        transitions.pause_extras(state, job, message)
     runs.stop(state, unit, Stop(reason, message, state.now))

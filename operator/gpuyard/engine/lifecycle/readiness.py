@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import runs, setbacks
+from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.lifecycle.health import Health
 from gpuyard.engine.record import Phase, Reason
-from gpuyard.engine.wording import admitted_message
+from gpuyard.engine.wording import admitted_message, duration
 
 STEADY = 60.0
 """How long a container that keeps crashing must stay up before its gang has recovered."""
@@ -44,7 +45,7 @@ def in_time(state: State, job: Job, gang: Health) -> bool:
             runs.save(state, job, unready_since=state.now)
         at, given = deadline(job.gang, job.record.unready_since, gang)
         if state.now >= at:
-            setbacks.timed_out(state, job, gang, given)
+            _time_out(state, job, gang, given)
             return False
         job.ready_by = at
         state.wake(job, at)
@@ -54,6 +55,16 @@ def in_time(state: State, job: Job, gang: Health) -> bool:
     if (message := admitted_message(job)) != job.record.message:
         runs.save(state, job, message=message)
     return True
+
+
+def _time_out(state: State, job: Job, gang: Health, given: float) -> None:
+    assert job.gang.run is not None
+    message = (
+        f"{gang.unready} of {len(job.gang.run.spots)} pods were not ready for {duration(round(given, 3))}"
+    )
+    message += f" ({gang.problem})" if gang.problem else ""
+    suspects.note_failure(state, job, gang.stuck_on)
+    transitions.end(state, job, transitions.NOT_READY, message, gang.stuck_on)
 
 
 def _ready(state: State, job: Job, gang: Health) -> None:
@@ -67,6 +78,6 @@ def _ready(state: State, job: Job, gang: Health) -> None:
         assert job.gang.run is not None
         lasted = max(gang.ready_since, job.gang.run.since) + job.spec.readiness.recovery_timeout
         if state.now >= lasted:
-            setbacks.forget(state, job)
+            transitions.forget(state, job)
         else:
             state.wake(job, lasted)

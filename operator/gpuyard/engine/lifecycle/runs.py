@@ -119,10 +119,8 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
         state.plan.decisions.append(Decision(action, job.spec.uid, new, message=message, by=by))
 
 
-def stop(
-    state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "", **fields: Any
-) -> None:
-    """End a run and put the unit back in line, unless `fields` of the record say otherwise."""
+def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "") -> None:
+    """End a run at no cost to the job, which keeps its place in the queue. `transitions` has the rest."""
     job, had_pods, borrowed = unit.job, unit.started, set[int]()
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)
@@ -150,14 +148,9 @@ def stop(
     job.extras.clear()
     job.notes.clear()
     state.extending.pop(job, None)
-    ended: dict[str, Any] = {
-        "phase": Phase.PENDING,
-        "reason": cause.reason,
-        "message": cause.message,
-        "unready_since": None,
-    }
-    ended |= {"succeeded": frozenset(), "time_limit": None, "stop": cause if had_pods else job.record.stop}
-    save(state, job, **(ended | fields))
+    job.update(unready_since=None, succeeded=frozenset(), time_limit=None)
+    last = cause if had_pods else job.record.stop
+    save(state, job, phase=Phase.PENDING, reason=cause.reason, message=cause.message, stop=last)
     state.stale_jobs[job] = None
 
 

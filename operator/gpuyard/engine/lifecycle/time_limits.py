@@ -8,10 +8,9 @@ from math import inf
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import runs, setbacks
+from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import caps, seating
 from gpuyard.engine.placing.request import Request
-from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.wording import admitted_message, claim_text, duration
 
 
@@ -65,7 +64,7 @@ def _expire(state: State, job: Job) -> bool:
         return False
     refused = "".join(f"; {note}" for note in (job.notes.get("limit"), job.spec.invalid) if note)
     message = f"it reached its time limit of {duration(job.record.time_limit or 0)}{refused}"
-    setbacks.finish(state, job, Phase.FAILED, Reason.TIME_LIMIT, message)
+    transitions.end(state, job, transitions.OUT_OF_TIME, message)
     return True
 
 

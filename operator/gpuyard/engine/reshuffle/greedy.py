@@ -16,7 +16,7 @@ from gpuyard.engine.placing.request import Request
 from gpuyard.engine.placing.victims import Rule
 
 
-def make_room(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
+def displace(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
     """Place the unit at the victims' cost, who are left unseated until `settle`; or change nothing."""
     request = request_for(state, unit, in_quota)
     request.rule, request.within = rule, pool.mask | ~state.with_gpus if pool else -1

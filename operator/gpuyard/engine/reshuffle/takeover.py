@@ -10,26 +10,35 @@ from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import place_free
 from gpuyard.engine.reshuffle import greedy, priorities
+from gpuyard.engine.reshuffle.policy import Policy
+from gpuyard.engine.wording import reclaimed_text
 
 
-def plan(state: State, unit: Unit, miss: Miss) -> bool:
-    """Leave the plan in the what-if, or change nothing and tell the miss if other teams were in the way."""
+class Takeover(Policy):
+    def __init__(self, state: State, unit: Unit, miss: Miss) -> None:
+        """If it fails, the miss is told whether other teams were in the way."""
+        super().__init__(state, unit, in_quota=True)
+        self.miss, self.to_borrowers = miss, reclaimed_text(unit)
 
-    def attempt() -> bool:
-        found = _miss(state, unit)
-        miss.watches |= bool(found and found.outside)
+    def propose(self) -> bool:
+        if not priorities.take_quota(self.state, self.unit, self._fits):
+            return False
+        _settle(self.state, self.unit)
+        _try_the_losers_room(self.state, self.unit)
+        return True
+
+    def _fits(self) -> bool:
+        found = _miss(self.state, self.unit)
+        self.miss.watches |= bool(found and found.outside)
         return found is None
 
-    if not priorities.take_quota(state, unit, attempt):
-        return False
-    _settle(state, unit)
-    _try_the_losers_room(state, unit)
-    return True
+    def why(self, winner: Unit) -> str:
+        return priorities.why(winner)
 
 
 def _miss(state: State, unit: Unit) -> Miss | None:
     rule = victims.borrowers(state.settings, unit)
-    return place_free(state, unit, in_quota=True) and greedy.make_room(state, unit, True, rule)
+    return place_free(state, unit, in_quota=True) and greedy.displace(state, unit, True, rule)
 
 
 def _settle(state: State, unit: Unit) -> None:

@@ -11,13 +11,11 @@ from gpuyard.engine.cluster.jobs import Order, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-from gpuyard.engine.lifecycle import runs, setbacks
+from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place_free
-from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.reshuffle import priorities, reclaim
-from gpuyard.engine.reshuffle.question import Undecided
 from gpuyard.engine.steps import promotion
 from gpuyard.engine.timeline import holds
 from gpuyard.engine.wording import person_text
@@ -74,9 +72,8 @@ def _turns(state: State, team: TeamState) -> Iterator[bool]:
                 heapq.heappush(heap, (borrower.order, next(tie), borrower))
             continue
         if entry.units and entry.head.order == order:
-            try:
-                served = _serve(state, entry)
-            except Undecided:
+            served = _serve(state, entry)
+            if served is None:
                 return
             if not served:
                 if first is None and holds.keep(state, entry):
@@ -90,7 +87,7 @@ def _turns(state: State, team: TeamState) -> Iterator[bool]:
         holds.release(state, team)
 
 
-def _serve(state: State, line: EqualJobs) -> bool:
+def _serve(state: State, line: EqualJobs) -> bool | None:
     """Admit the line's head in quota, or turn it away for good; False if it has to wait."""
     survey(state, line)
     unit, team, miss = line.head, line.team, line.quota_miss
@@ -103,15 +100,15 @@ def _serve(state: State, line: EqualJobs) -> bool:
         miss = line.never or caps.over_cap(state, unit)
         spec = unit.job.spec
         if miss and miss.cause is Cause.PERSON and spec.reject_at_limit and not unit.job.record.attempt:
-            setbacks.finish(
-                state, unit.job, Phase.FAILED, Reason.USER_AT_LIMIT, person_text(unit, miss.resource)
-            )
+            transitions.end(state, unit.job, transitions.REJECTED, person_text(unit, miss.resource))
             return True
         line.quota_miss = None
         if miss is None and line.eligible and (unit.job.gang.in_quota or not unit.extra):
             miss = _admit(state, unit)
             if miss is None:
                 return True
+            if miss.cause is Cause.UNDECIDED:
+                return None
         line.quota_miss = miss = miss or Miss(Cause.QUOTA)
         miss.stamp = state.stamp
         state.retried[line] = None

@@ -13,6 +13,7 @@ from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place_free
+from gpuyard.engine.reshuffle import shares
 
 
 def contested(state: State) -> set[Pool]:
@@ -42,7 +43,7 @@ def lend(state: State) -> None:
 
 def _turn(key: tuple[TeamState, Pool | None], lines: list[EqualJobs]) -> tuple[float, float, int]:
     team, pool = key
-    return team.account(pool).share if pool else 0, *lines[-1].head.order.age
+    return shares.share(team.account(pool)) if pool else 0, *lines[-1].head.order.age
 
 
 def _hopeful(state: State) -> dict[tuple[TeamState, Pool | None], list[EqualJobs]]:

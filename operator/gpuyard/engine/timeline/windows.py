@@ -11,6 +11,8 @@ from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.reshuffle import greedy
+from gpuyard.engine.reshuffle.policy import Policy
+from gpuyard.engine.reshuffle.room import make_room
 from gpuyard.engine.wording import claim_text
 
 
@@ -24,8 +26,8 @@ def enforce(state: State) -> None:
             due = claim.due(unit.job.spec)
             if state.now < due:
                 state.retry_at = min(state.retry_at, due)
-            elif unit.seats and _clear(state, unit):
-                runs.enact(state, claim_text(claim), reservation=name)
+            elif unit.seats:
+                make_room(state, _Clearing(state, unit, name))
     state.enforced = state.stamp
 
 
@@ -46,15 +48,21 @@ def _welcome_owners(state: State, claim: Claim) -> None:
                 runs.enact(state)
 
 
-def _clear(state: State, unit: Unit) -> bool:
-    if not unit.in_quota:
-        state.journal.lift_whole(unit)
-        return True
-    if not greedy.movable(state, unit):
-        return False
-    with state.journal.trial() as trial:
-        old = state.journal.lift(unit)
-        return trial.keep(greedy.relocate(state, unit, old) and greedy.settle(state, unit))
+class _Clearing(Policy):
+    def __init__(self, state: State, intruder: Unit, reservation: str) -> None:
+        super().__init__(state, intruder, intruder.in_quota)
+        self.reservation = reservation
+
+    def propose(self) -> bool:
+        state, unit = self.state, self.unit
+        if not self.in_quota:
+            state.journal.lift_whole(unit)
+            return True
+        moves = greedy.movable(state, unit) and greedy.relocate(state, unit, state.journal.lift(unit))
+        return moves and greedy.settle(state, unit)
+
+    def why(self, winner: Unit) -> str:
+        return claim_text(self.state.claims[self.reservation])
 
 
 def intruders(claim: Claim) -> list[Unit]:

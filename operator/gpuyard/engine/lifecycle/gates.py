@@ -1,0 +1,62 @@
+"""All that keeps an unfinished job out of its team's queue. A gate says whether it is shut, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.lifecycle import runs, transitions
+from gpuyard.engine.record import Phase, Reason
+from gpuyard.engine.wording import moment
+
+_BACKS_OFF_AFTER = {
+    Reason.PODS_READY_TIMEOUT: "a readiness timeout",
+    Reason.POD_FAILED: "a failure",
+    Reason.POD_EVICTED: "an eviction by a kubelet",
+    Reason.POD_DELETED: "the loss of a pod",
+    Reason.POD_REFUSED: "a refused pod",
+}
+
+
+def _awaits_verdict(state: State, job: Job) -> bool:
+    if job.record.failure and job.record.reason is None:  # it was resumed, and `blame` has the words
+        state.stale_jobs[job] = None
+    return job.record.failure is not None
+
+
+def _backs_off(state: State, job: Job) -> bool:
+    record, until = job.record, job.record.requeue_at
+    if until is None:
+        return False
+    if until <= state.now:
+        runs.save(state, job, requeue_at=None, queued=min(record.queued, (state.now, record.queued[1])))
+        return False
+    if record.reason is None:  # it was resumed
+        stop = record.stop
+        reason = stop.reason if stop and stop.reason in _BACKS_OFF_AFTER else Reason.POD_REFUSED
+        message = f"it backs off until {moment(until)}, after {_BACKS_OFF_AFTER[reason]}"
+        runs.save(state, job, reason=reason, message=f"{message}; {transitions.REVIVE} now")
+    state.wake(job, until)
+    return True
+
+
+def _invalid(state: State, job: Job) -> bool:
+    if shut := bool(job.spec.invalid or not job.gang.parts):
+        state.unexplained[job] = None
+    return shut
+
+
+GATES: tuple[Callable[[State, Job], bool], ...] = (_awaits_verdict, _backs_off, _invalid)
+
+
+def queue(state: State, job: Job) -> None:
+    """Put a job that has no run, and is neither suspended nor deactivated, in line if no gate is shut."""
+    if job.record.phase is not Phase.PENDING:
+        runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
+    if any(gate(state, job) for gate in GATES):
+        return
+    if job.gang.line is None:
+        runs.join_queue(state, job.gang)
+    else:
+        job.team.touched = state.tick()

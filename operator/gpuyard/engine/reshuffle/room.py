@@ -1,0 +1,93 @@
+"""The one way to make room: greedy's plan, the solver's if it is better, vetting, and then enactment."""
+
+from __future__ import annotations
+
+from math import inf
+
+from gpuyard.engine.cluster.hosts import mask_of
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.placing import victims
+from gpuyard.engine.placing.request import Part
+from gpuyard.engine.reshuffle import greedy
+from gpuyard.engine.reshuffle.policy import Policy
+from gpuyard.engine.reshuffle.question import SMALL, ask, plain, replay
+
+EPSILON = 1e-6
+
+
+def make_room(state: State, policy: Policy) -> bool | None:
+    """Whether room was made. None while that waits for the solver, or for word that the pods can be made."""
+    with state.journal.trial():
+        with state.journal.trial() as trial:
+            has_plan = trial.keep(policy.propose())
+        found = _contest(state, policy, has_plan) if _vetted(state) else None
+        if not found:
+            return found
+        if not _vetted(state):
+            return None
+        winner = next(iter(_starters(state)), policy.unit)
+        by = None if policy.reservation else winner
+        runs.enact(state, policy.why(winner), by, policy.reservation, policy.to_borrowers)
+        return True
+
+
+def _starters(state: State) -> list[Unit]:
+    return [unit for unit in state.journal.before() if unit.run is None and unit.seats]
+
+
+def _vetted(state: State) -> bool:
+    """Before the what-if may disturb anyone, the pods that it starts must be known to be acceptable."""
+    gangs = (unit for unit in _starters(state) if not unit.extra and unit.job.spec.needs_vetting)
+    unit = next((unit for unit in gangs if state.now > unit.job.vetted_until), None)
+    if unit is None or not greedy.disturbs(state):
+        return True
+    if unit.job not in state.vetting:
+        state.vetting[unit.job] = unit
+        state.plan.vet.append(unit.job.spec.uid)
+    return False
+
+
+def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
+    """Leave the better of greedy's plan, which is the what-if, and the solver's; None if that is asked."""
+    journal, waiting = state.journal, policy.waiting
+    if not (waiting and state.settings.reshuffle and all(plain(group[0]) for group, _ in waiting)):
+        return has_plan
+    entries, gain = journal.entries[:], greedy.worth(state) if has_plan else -inf
+    journal.undo()
+    asked, solution = state.answers.pop(policy.subject, (None, None))
+    if asked is None:
+        units, parts = waiting[0]
+        small = parts[0].pool is not None and len(parts[0].pool.members) <= SMALL
+        alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
+        hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
+        if hopeful and ask(state, policy, mask_of(seat.host for seat, _ in entries)):
+            return None
+    elif solution is not None:
+        assert isinstance(asked, Policy)
+        with journal.trial() as trial:
+            started = replay(state, asked, solution)
+            valid = started and greedy.settle(state, started[0]) and policy.accepts(started)
+            if valid and greedy.worth(state) > gain + EPSILON:
+                return trial.keep()
+    journal.redo(entries)
+    return has_plan
+
+
+def ceiling(state: State, unit: Unit, parts: list[Part]) -> float:
+    """The most that starting the unit can gain, given how many GPUs must be cleared and how many stopped."""
+    settings, lead = state.settings, parts[0]
+    start = victims.weight(settings, unit.gpus) * settings.portability
+    if lead.pool is None or not lead.shape.gpus:
+        return start
+    gpus, wanted, cleared = lead.shape.gpus, lead.count - lead.pool.by_free.pods(lead.shape.gpus, -1), 0
+    for size in sorted(lead.pool.by_free, key=lambda size: -(size % gpus)):
+        pods = min(max(wanted, 0), lead.pool.by_free[size].bit_count())
+        cleared += pods * (gpus - size % gpus)
+        wanted -= pods
+    cleared += max(wanted, 0) * gpus
+    stopped = max(gpus * lead.count - lead.pool.free, 0)
+    if settings.weight == "jobs":
+        return start - (1 if stopped else 1 - state.most_portable if cleared else 0)
+    return start - stopped - max(cleared - stopped, 0) * (1 - state.most_portable)

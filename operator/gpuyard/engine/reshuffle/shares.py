@@ -1,0 +1,51 @@
+"""Fair shares of what is borrowed: who borrows first, and who may lose how much to whom."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from math import floor
+
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.teams import TeamState
+
+_ROUNDING = 1e-9
+
+
+def share(account: Account, change: int = 0) -> float:
+    """The lowest borrows first."""
+    return (account.borrowed + change) / account.team.weight
+
+
+def above(account: Account, floor_share: float) -> int:
+    """How many borrowed GPUs the account can lose and still have that share."""
+    return floor(account.borrowed - floor_share * account.team.weight + _ROUNDING)
+
+
+def spare(winner: Account, floor_share: float) -> dict[Account, int]:
+    """The same for each other team on the flavor that can lose any."""
+    others = (other for other in winner.pool.accounts.values() if other.borrowed and other is not winner)
+    return {other: gpus for other in others if (gpus := above(other, floor_share)) > 0}
+
+
+def lost(account: Account, units: Sequence[Unit]) -> int:
+    """The GPUs that it would lose with those units."""
+    gone = {*units, *(extra for unit in units if not unit.extra for extra in unit.job.extras.values())}
+    return sum(seat.gpus for unit in gone for seat in unit.seats if seat.account is account)
+
+
+def fair(state: State, winner: TeamState, strictly: bool) -> bool:
+    """Whether the what-if raises the smaller share of the winner and each loser, or at least keeps it."""
+    gained: Counter[Account] = Counter()
+    for seat, sign in state.journal.entries:
+        if seat.account and not seat.in_quota:
+            gained[seat.account] += sign * seat.gpus
+    for loser, gpus in gained.items():
+        if gpus < 0 and loser.team is not winner:
+            mine = winner.account(loser.pool)
+            rise = min(share(loser), share(mine)) - min(share(loser, -gpus), share(mine, -gained[mine]))
+            if rise < (_ROUNDING if strictly else -1000 * _ROUNDING):
+                return False
+    return True
