@@ -1,5 +1,5 @@
-"""Reading the Jobs and pods that other controllers make, as work for the queue. No I/O.
+"""Reading the Jobs and pods that other controllers make, as work for the queue. The controller does the I/O.
 
 Each such workload gets a *stand-in*: a GpuJob that stores its record, so that the engine sees one kind of
-job. The workload is the only source of what the stand-in asks for.
+job. The workload alone says what the stand-in asks for.
 """

@@ -1,63 +1,147 @@
 """Gated pods as work for the queue: one by one, or as a gang."""
 
-from gpuyard.adoption.members import Member, controller_of, template_of
-from gpuyard.adoption.source import GANG, POD, Source, reference, specify, stand_in_name
+from typing import Self
+
+from gpuyard.adoption.members import Member, controller_of, digest, template_of
+from gpuyard.adoption.steps import Steps
+from gpuyard.adoption.workload import Workload, reference, specify, stand_in_name
 from gpuyard.api import names
+from gpuyard.engine.record import Reason, Run, Stage
 from gpuyard.intake.lenient import Json, mapping, number
 
 _AGREED = ("gang-size", "scheduling-class", "priority", "flavors", "user", "time-limit", "ready-timeout")
+_MADE_FOR = f"{names.GROUP}/made-for"
+"""On a gang's GpuJob: which pods were waiting when it was created."""
 
 
-def pod_source(pod: Member) -> Source:
-    owner = reference("v1", "Pod", pod.meta)
-    source = Source(POD, owner, pod.meta, [owner], [pod])
-    if pod.finished:
-        source.outcome = (pod.phase == "Succeeded", f"pod {pod.name} {pod.phase.lower()}{_why(pod)}")
-    if not pod.waiting:
-        source.missing = _behind_other_gates([pod]) or f"pod {pod.name} was stopped"
-    if names.GANG_SIZE_ANNOTATION in pod.meta["annotations"]:
-        source.problem = f"it has the annotation {names.GANG_SIZE_ANNOTATION} but no label {names.GANG_LABEL}"
-    _note_outsiders(source)
-    specify(source, _tasks([pod], 1))
-    return source
+class _GatedPods(Workload):
+    """They start by being pinned and ungated, and stop by being deleted."""
+
+    async def stop(self, steps: Steps) -> bool:
+        def is_ours(pod: Member) -> bool:
+            return bool(controller_of(pod.meta) or (pod.seat and steps.knows(pod.seat.job)))
+
+        if unwanted := list(filter(is_ours, self.unwanted(steps))):
+            steps.tell_stop()
+            await steps.delete(unwanted)
+        return False
+
+    async def start(self, steps: Steps, run: Run) -> None:
+        seated, counted = self.seated(steps), steps.record.succeeded
+        won = {(seat.task, seat.replica) for seat, pod in seated if _ended(pod, "Succeeded")}
+        done = won | counted
+        if len(done) == len(run.spots):
+            steps.finish(True, "all its pods succeeded")
+        elif all(pod.finished for _, pod in seated) and (run.stage is Stage.CREATED or self.missing):
+            steps.requeue(Reason.POD_DELETED, "its pods are gone")
+        else:
+            steps.release([spot for spot in run.spots if (spot.task, spot.replica) in won - counted])
+            vacant = [spot for spot in self.vacant(steps, run) if (spot.task, spot.replica) not in done]
+            if not await steps.fill(vacant) and not seated:
+                steps.requeue(Reason.POD_DELETED, "its pods changed as it was admitted")
+            elif sum(pod.live for pod in self.members) > self.size:
+                message = "the gang has more pods than its size; the others wait for one of them to go"
+                steps.tell("PodsWaiting", message, warning=True)
 
 
-def gang_source(pods: list[Member], stand_in: str) -> Source | None:
-    """`stand_in` is its UID: pods that finished under an earlier one belong to an earlier gang."""
-    pods = [pod for pod in pods if not pod.finished or (pod.seat and pod.seat.job == stand_in)]
-    if not pods:
-        return None
-    present = [pod for pod in pods if pod.live] or pods
-    first = min(present, key=lambda pod: (pod.meta["creationTimestamp"], pod.name))
-    source = Source(GANG, reference("v1", "Pod", first.meta), first.meta, _owners(pods), pods)
-    written = first.meta["annotations"].get(names.GANG_SIZE_ANNOTATION, "")
-    size = number(written.strip()) or 0
-    if not 1 <= size <= names.MAX_PODS:
-        source.problem = (
-            f"the annotation {names.GANG_SIZE_ANNOTATION} of pod {first.name} is {written[:60]!r}: "
-            f"it must be the number of pods in the gang, from 1 to {names.MAX_PODS}"
-        )
-        size = 1
-    source.problem = source.problem or _disagreement(first, present)
-    succeeded = sum(pod.phase == "Succeeded" and "deletionTimestamp" not in pod.meta for pod in pods)
-    failed = [pod for pod in pods if pod.phase == "Failed" and "deletionTimestamp" not in pod.meta]
-    source.size = max(size - succeeded, 1)
-    if succeeded >= size:
-        source.outcome = (True, "all its pods succeeded")
-    elif bare := [pod for pod in failed if not controller_of(pod.meta)]:
-        source.outcome = (
-            False,
-            f"pod {bare[0].name} failed{_why(bare[0])}, and has no controller to replace it",
-        )
-    waiting = [pod for pod in pods if pod.waiting][: source.size]
-    if len(waiting) < source.size:
-        source.missing = _shortage(source, len(waiting))
-    _note_outsiders(source)
-    tasks = _tasks(waiting or [first], source.size)
-    if len(tasks) > names.MAX_TASKS:
-        source.problem = f"the gang's pods are of {len(tasks)} sizes or placements, above {names.MAX_TASKS}"
-    specify(source, tasks[: names.MAX_TASKS])
-    return source
+class SinglePod(_GatedPods):
+    kind = "Pod"
+
+    @staticmethod
+    def identify(pod: Json) -> tuple[str, str] | None:
+        return (pod["name"], pod["uid"]) if _queues_itself(pod) else None
+
+    @classmethod
+    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
+        pod = members[0]
+        owner = reference("v1", "Pod", pod.meta)
+        workload = cls(owner, pod.meta, [owner], [pod])
+        if pod.finished:
+            workload.outcome = (pod.phase == "Succeeded", f"pod {pod.name} {pod.phase.lower()}{_why(pod)}")
+        if not pod.waiting:
+            workload.missing = _behind_other_gates([pod]) or f"pod {pod.name} was stopped"
+        if names.GANG_SIZE_ANNOTATION in pod.meta["annotations"]:
+            workload.problem = (
+                f"it has the annotation {names.GANG_SIZE_ANNOTATION} but no label {names.GANG_LABEL}"
+            )
+        _note_outsiders(workload)
+        specify(workload, _tasks([pod], 1))
+        return workload
+
+    @property
+    def family(self) -> str:
+        """The same for the pods that one controller makes from one template."""
+        owner, labels = controller_of(self.meta), mapping(self.meta, "labels")
+        return f"{owner['uid']}/{labels.get('controller-revision-hash', '')}" if owner else ""
+
+
+class Gang(_GatedPods):
+    kind = "Gang"
+    linger = 30
+
+    @staticmethod
+    def identify(pod: Json) -> tuple[str, str] | None:
+        gang = mapping(pod, "labels").get(names.GANG_LABEL)
+        return (gang, gang) if gang and _queues_itself(pod) else None
+
+    @classmethod
+    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
+        """Pods that finished under an earlier stand-in belong to an earlier gang."""
+        pods = [pod for pod in members if not pod.finished or (pod.seat and pod.seat.job == stand_in)]
+        if not pods:
+            return None
+        present = [pod for pod in pods if pod.live] or pods
+        first = min(present, key=lambda pod: (pod.meta["creationTimestamp"], pod.name))
+        workload = cls(reference("v1", "Pod", first.meta), first.meta, _owners(pods), pods)
+        written = first.meta["annotations"].get(names.GANG_SIZE_ANNOTATION, "")
+        size = number(written.strip()) or 0
+        if not 1 <= size <= names.MAX_PODS:
+            workload.problem = (
+                f"the annotation {names.GANG_SIZE_ANNOTATION} of pod {first.name} is {written[:60]!r}: "
+                f"it must be the number of pods in the gang, from 1 to {names.MAX_PODS}"
+            )
+            size = 1
+        workload.problem = workload.problem or _disagreement(first, present)
+        succeeded = sum(_ended(pod, "Succeeded") for pod in pods)
+        failed = [pod for pod in pods if _ended(pod, "Failed")]
+        workload.size = max(size - succeeded, 1)
+        if succeeded >= size:
+            workload.outcome = (True, "all its pods succeeded")
+        elif bare := [pod for pod in failed if not controller_of(pod.meta)]:
+            workload.outcome = (
+                False,
+                f"pod {bare[0].name} failed{_why(bare[0])}, and has no controller to replace it",
+            )
+        waiting = [pod for pod in pods if pod.waiting][: workload.size]
+        if len(waiting) < workload.size:
+            workload.missing = _shortage(workload, len(waiting))
+        _note_outsiders(workload)
+        tasks = _tasks(waiting or [first], workload.size)
+        if len(tasks) > names.MAX_TASKS:
+            workload.problem = (
+                f"the gang's pods are of {len(tasks)} sizes or placements, above {names.MAX_TASKS}"
+            )
+        specify(workload, tasks[: names.MAX_TASKS])
+        return workload
+
+    def notes(self) -> dict[str, str]:
+        uids = sorted(pod.meta["uid"] for pod in self.members if pod.waiting)
+        return {_MADE_FOR: digest(" ".join(uids)) if uids else ""}
+
+    def starts_over(self, notes: Json) -> bool:
+        """Never for the same pods again: they would fail the same way, without end."""
+        others_wait = self.notes()[_MADE_FOR] not in ("", notes.get(_MADE_FOR))
+        return others_wait and not any(pod.seat and pod.live for pod in self.members)
+
+
+def _queues_itself(pod: Json) -> bool:
+    """Not so a pod that its Job has orphaned."""
+    marked = names.OF_JOB_ANNOTATION in mapping(pod, "annotations")
+    return names.TEAM_LABEL in mapping(pod, "labels") and not marked
+
+
+def _ended(pod: Member, phase: str) -> bool:
+    return pod.phase == phase and "deletionTimestamp" not in pod.meta
 
 
 def _why(pod: Member) -> str:
@@ -84,14 +168,14 @@ def _owners(pods: list[Member]) -> list[Json]:
     return list(owners.values())
 
 
-def _shortage(source: Source, waiting: int) -> str:
-    lacking = source.size - waiting
-    gang = source.meta["labels"][names.GANG_LABEL]
-    text = f"the gang {gang} has {waiting} of its {source.size} pods; "
+def _shortage(workload: Workload, waiting: int) -> str:
+    lacking = workload.size - waiting
+    gang = workload.meta["labels"][names.GANG_LABEL]
+    text = f"the gang {gang} has {waiting} of its {workload.size} pods; "
     text += "1 is missing" if lacking == 1 else f"{lacking} are missing"
-    if hint := _behind_other_gates(source.members):
+    if hint := _behind_other_gates(workload.members):
         return f"{text}; {hint}"
-    if source.owners[0]["kind"] == "StatefulSet":
+    if workload.owners[0]["kind"] == "StatefulSet":
         return f"{text}; a StatefulSet makes them all only with podManagementPolicy: Parallel"
     return text
 
@@ -114,19 +198,20 @@ def _disagreement(first: Member, pods: list[Member]) -> str:
             text = f"the pods {first.name} and {pod.name} of one gang differ in {key}"
             if (first.seat and pod.waiting) or (pod.seat and first.waiting):
                 gang = first.meta["labels"][names.GANG_LABEL]
+                name = stand_in_name(Gang.kind, gang, gang)
                 text += (
                     "; to have the running pods deleted, so that the gang starts anew: "
-                    f"kubectl delete -n {first.meta['namespace']} gpujob {stand_in_name(GANG, gang, gang)}"
+                    f"kubectl delete -n {first.meta['namespace']} gpujob {name}"
                 )
             return text
     return ""
 
 
-def _note_outsiders(source: Source) -> None:
-    for pod in source.members:
+def _note_outsiders(workload: Workload) -> None:
+    for pod in workload.members:
         if pod.live and not pod.seat and names.ADMISSION_GATE not in pod.gates:
-            source.outside = True
-            source.problem = (
+            workload.outside = True
+            workload.problem = (
                 f"pod {pod.name} has no scheduling gate {names.ADMISSION_GATE}, so it runs outside the "
                 "queue: its GPUs count against the team of its namespace; create it with the gate"
             )

@@ -3,8 +3,8 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from gpuyard.adoption.source import Source, in_its_terms
-from gpuyard.adoption.sources import Sources
+from gpuyard.adoption.kinds import Workloads
+from gpuyard.adoption.workload import Workload, in_its_terms
 from gpuyard.engine.model import JobSpec, Owner, Pod, PodPhase, Task, Team
 from gpuyard.engine.record import Entitlement, Phase, Record, Run, Spot, Stage
 from gpuyard.engine.scheduler import Scheduler
@@ -12,9 +12,9 @@ from gpuyard.intake.catalog import Catalog
 
 
 class Observed:
-    def __init__(self, sources: Sources, catalog: Catalog, state: Scheduler) -> None:
-        sources.all_job_pods = True
-        self._sources = sources
+    def __init__(self, workloads: Workloads, catalog: Catalog, state: Scheduler) -> None:
+        workloads.all_job_pods = True
+        self._workloads = workloads
         self._catalog = catalog
         self._state = state
         self._charged: dict[str, tuple[JobSpec, tuple[Spot, ...]]] = {}
@@ -23,14 +23,14 @@ class Observed:
     def account(self, stand_ins: Container[str]) -> list[JobSpec]:
         """Charge the workloads that run to their teams, and return those that wait."""
         waiting, charged = [], {}
-        for key in self._sources:
-            source = None if key in stand_ins else self._sources.get(key)
-            if source is None or source.outcome:
+        for key in self._workloads:
+            workload = None if key in stand_ins else self._workloads.get(key)
+            if workload is None or workload.outcome:
                 continue
-            spec, pods = self._spec(key, source), self._bound(source)
+            spec, pods = self._spec(key, workload), self._bound(workload)
             if pods and spec.team:
                 charged[key] = self._charge(spec, pods)
-            elif not source.outside:
+            elif not workload.outside:
                 waiting.append(spec)
         for key in self._charged.keys() - charged.keys():
             self._state.remove_job(key)
@@ -55,15 +55,17 @@ class Observed:
                 self._claim_quota(spec, spots)
         self._users = users
 
-    def _spec(self, key: str, source: Source) -> JobSpec:
-        meta = {name: source.meta[name] for name in ("name", "namespace", "creationTimestamp")}
-        spec = self._catalog.read_job({"metadata": meta | {"uid": key}, "spec": source.spec})
-        spec = replace(spec, reject_at_limit=spec.reject_at_limit and source.rejectable)
-        fault = source.problem or in_its_terms(spec.invalid)
-        return replace(spec, invalid=fault or source.missing, incomplete=not fault and bool(source.missing))
+    def _spec(self, key: str, workload: Workload) -> JobSpec:
+        meta = {name: workload.meta[name] for name in ("name", "namespace", "creationTimestamp")}
+        spec = self._catalog.read_job({"metadata": meta | {"uid": key}, "spec": workload.spec})
+        spec = replace(spec, reject_at_limit=spec.reject_at_limit and workload.rejectable)
+        fault = workload.problem or in_its_terms(spec.invalid)
+        return replace(
+            spec, invalid=fault or workload.missing, incomplete=not fault and bool(workload.missing)
+        )
 
-    def _bound(self, source: Source) -> list[Pod]:
-        keys = (f"{source.meta['namespace']}/{pod.name}" for pod in source.members if not pod.finished)
+    def _bound(self, workload: Workload) -> list[Pod]:
+        keys = (f"{workload.meta['namespace']}/{pod.name}" for pod in workload.members if not pod.finished)
         pods = filter(None, map(self._state.pod, keys))
         return [pod for pod in pods if pod.bound and self._state.flavors_on(pod.node) is not None]
 

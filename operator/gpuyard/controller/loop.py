@@ -9,11 +9,12 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from gpuyard.controller import solver
-from gpuyard.controller.adopting.handover import Handover
+from gpuyard.controller.adopting.handover import hand_over
 from gpuyard.controller.adopting.stand_ins import StandIns
 from gpuyard.controller.leading.leadership import LeaderClient
 from gpuyard.controller.observe_only import Observer
@@ -25,7 +26,6 @@ from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.watching.liveness import Vitals
 from gpuyard.controller.watching.watches import KopfWatches, audit, follow
-from gpuyard.controller.workqueue import namespace_in
 from gpuyard.controller.writing.applier import Applier
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.hurry import Hurry
@@ -33,6 +33,7 @@ from gpuyard.controller.writing.orphans import Orphans
 from gpuyard.controller.writing.reports import Reports
 from gpuyard.controller.writing.statuses import Store
 from gpuyard.controller.writing.vetting import Vetting
+from gpuyard.controller.writing.writer import Context
 from gpuyard.engine.faults import JobFault
 from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import Action, Plan, Question
@@ -61,24 +62,19 @@ class Loop:
         self._pods = Pods(self.state, catalog, wake, self._check_pods)
         self._configuration = Configuration(self.state, catalog, self._jobs, wake)
         self._events = Events(kube)
-        store = Store(kube, self._jobs, self._events, hooks)
-        stand_ins = self._stand_ins = StandIns(kube, self._jobs, self._events, wake)
+        context = Context(kube, self.state, catalog, self._jobs, self._pods, self._events, wake)
+        stand_ins = self._stand_ins = StandIns(context)
         self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, self._see_pod
-        self._orphans = Orphans(kube, catalog, self._jobs, self._pods)
-        handover = Handover(
-            kube, self.state, catalog, self._jobs, self._pods, stand_ins.feed, self._events, wake
-        )
-        self._observer = Observer(kube, self.state, catalog, self._jobs) if settings.observe_only else None
-        self._applier = Applier(kube, self.state, self._jobs, self._pods, store, wake, handover.apply)
-        self._vetting = Vetting(kube, self.state, self._jobs, self._on_vetted)
-        self._reports = Reports(kube, self.state, self._configuration, self._events)
-        self._causes = Causes(kube, self._pods)
-        self._causes.queue.namespace_of = self._jobs.namespace_of
-        self._hurry = Hurry(kube, self.state)
-        self._hurry.queue.namespace_of = namespace_in
+        self._orphans = Orphans(context)
+        self._observer = Observer(context) if settings.observe_only else None
+        self._applier = Applier(context, Store(context, hooks), partial(hand_over, context, stand_ins.feeds))
+        self._vetting = Vetting(context, self._on_vetted)
+        self._reports = Reports(context, self._configuration)
+        self._causes = Causes(kube, self._pods, self._jobs.namespace_of)
+        self._hurry = Hurry(context)
         self._outsiders = Outsiders(self.state, hooks)
         self._own_feeds = (*self._configuration.configured.values(), self._jobs.feed)
-        self._built_in_feeds = (*self._configuration.built_in, self._pods.feed, stand_ins.feed)
+        self._built_in_feeds = (*self._configuration.built_in, self._pods.feed, *stand_ins.feeds.values())
         self._feeds = (*self._own_feeds, *self._built_in_feeds)
         watched = (*self._feeds, *self._configuration.optional)
         self.vitals = Vitals(kube, watched, lambda: self.ready and self._woken.is_set())
@@ -107,7 +103,7 @@ class Loop:
             self._configuration.recall()
             tasks.create_task(self._configuration.follow_lapses())
             if self._observer:
-                tasks.create_task(self._observer.run(self._unexplained, self._woken.set))
+                tasks.create_task(self._observer.run(self._unexplained))
             else:
                 self._stand_ins.begin()
                 tasks.create_task(self._explain())

@@ -6,7 +6,6 @@ them is stored but words, which a real run overwrites.
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +13,16 @@ import structlog
 
 from gpuyard.adoption.observed import Observed
 from gpuyard.controller.leading.leadership import LeaderClient
-from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.writing.statuses import write_status
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.engine.wording import some
-from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.status import job_status
-from gpuyard.kube import Client, KubeError, Object
+from gpuyard.kube import KubeError, Object
 
 PREFIX = "observe-only: "
 _PAUSE, _PAUSE_PER_WRITE = 0.5, 0.02
@@ -43,22 +41,20 @@ class ObserverClient(LeaderClient):
         return await super().request(method, path, body, **options)
 
 
-class Observer:
-    def __init__(self, kube: Client, state: Scheduler, catalog: Catalog, jobs: Jobs) -> None:
-        self._kube = kube
-        self._state = state
-        self._jobs = jobs
-        self._observed = Observed(jobs.sources, catalog, state)
+class Observer(Writer):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._observed = Observed(self._jobs.workloads, self._catalog, self._state)
         self._logged: dict[str, Words] = {}
 
-    async def run(self, changed: asyncio.Event, wake: Callable[[], None]) -> None:
+    async def run(self, changed: asyncio.Event) -> None:
         while True:
             await changed.wait()
             changed.clear()
             started = time.monotonic()
             waiting = self._observed.account({job.key for job in self._jobs.by_uid.values()})
             if self._state.work_changed:
-                wake()  # for the teams' statuses
+                self._wake()  # for the teams' statuses
             self._state.cycle(time.time())
             words, specs = _what_if(self._state, waiting, time.time())
             took = time.monotonic() - started

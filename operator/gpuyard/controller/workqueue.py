@@ -11,21 +11,25 @@ import asyncio
 import heapq
 import itertools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import structlog
 
 from gpuyard.kube import ApiError, KubeError
 from gpuyard.workloads.refusal import refusal
 
+T = TypeVar("T")
 URGENT = -1
 """The rank of work that another namespace may be waiting for. It has as many workers again."""
 SLOW = 3.0
 """Seconds without progress after which work counts as hanging."""
 UNANSWERED = "the API server is slow to answer in this namespace; an admission webhook may be hanging"
 _REQUESTS_OF_A_LANE = 112
+_STEPS_AT_ONCE, _FEWEST_STEPS = 96, 16
+"""For one key. A namespace may send a few more requests, so that a large gang blocks no small one."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _QUIET_FAILURES = 3
 _log = structlog.get_logger()
@@ -61,6 +65,24 @@ class Turn:
 TURN: ContextVar[Turn] = ContextVar("turn")
 
 
+async def each(items: Iterable[T], step: Callable[[T], Awaitable[object]]) -> None:
+    """Run a step for all items, some at a time. After a failure no more begin, and none is cut short."""
+    todo, turn = list(items)[::-1], TURN.get()
+
+    async def lane() -> None:
+        try:
+            while todo:
+                await step(todo.pop())
+                turn.progress()
+        finally:
+            todo.clear()
+
+    lanes = [lane() for _ in range(min(len(todo), max(_STEPS_AT_ONCE // turn.crowd, _FEWEST_STEPS)))]
+    for outcome in await asyncio.gather(*lanes, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
 def namespace_in(key: str) -> str:
     return key.partition("/")[0]
 
@@ -78,7 +100,7 @@ class WorkQueue:
         self._name = name
         self._work = work
         self._workers = workers
-        self.namespace_of = namespace_of
+        self._namespace_of = namespace_of
         self._tell = tell
         self._lanes: dict[str, _Lane] = {}
         self._waiting: dict[str, int] = {}
@@ -148,7 +170,7 @@ class WorkQueue:
         self.add(key, rank)
 
     def _push(self, key: str, rank: int) -> None:
-        if (namespace := self.namespace_of(key)) not in self._lanes:
+        if (namespace := self._namespace_of(key)) not in self._lanes:
             self._lanes[namespace] = _Lane()
         heapq.heappush(self._lanes[namespace].heap, (rank, next(self._order), key))
         self._stirred.set()

@@ -41,6 +41,8 @@ def _owning_job(obj: Object) -> str | None:
 
 
 class GpuJobWorkload:
+    """Every step may be repeated. One that raises ApiError is tried again; one that raises Refused is not."""
+
     def __init__(
         self,
         job: Object,
@@ -70,6 +72,7 @@ class GpuJobWorkload:
         return origin_of(self._job)
 
     def probes(self) -> dict[str, Object]:
+        """For each task, a pod whose dry run tells its cost. Equal tasks of other jobs give equal pods."""
         labels = {names.JOB_LABEL: _PROBE, names.REPLICA_LABEL: "0", names.ATTEMPT_LABEL: "1"}
         return {
             task: _from_template(template, {"name": _PROBE}, labels | {names.TASK_LABEL: task})
@@ -103,6 +106,7 @@ class GpuJobWorkload:
             return pod, devices.assign(pod, spot, self._flavors)
 
     async def prepare(self, kube: Client, *, renew: bool) -> None:
+        """Make what the gang's pods share. With `renew` none exists yet, so what is outdated is replaced."""
         if self._person and self._person.workspace:
             await self._make_workspace(kube, self._person)
         if not self._service:
@@ -148,21 +152,25 @@ class GpuJobWorkload:
         return found
 
     async def stop(self, kube: Client, name: str, uid: str, version: str | None, grace: int | None) -> None:
+        """Delete a pod gracefully, unless a `version` is given and it has changed since."""
         await kube.delete(
             resources.PODS, name, self._namespace, uid=uid, resource_version=version, grace=grace
         )
 
     async def halt(self, kube: Client, name: str, uid: str) -> Object:
+        """Stop a pod gracefully and keep it, for its logs."""
         patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": HALTED}}
         return await kube.patch(resources.PODS, name, patch, self._namespace)
 
     async def own(self, kube: Client, meta: Object) -> Object:
+        """Make an ownerless pod the job's, unless it has changed since `meta`."""
         change = self._owned(meta["name"]) | {"resourceVersion": meta["resourceVersion"]}
         if names.ADDRESS_LABEL in meta["labels"]:
             change["labels"] = {names.ADDRESS_LABEL: self._uid}
         return await kube.patch(resources.PODS, meta["name"], {"metadata": change}, self._namespace)
 
     async def unname(self, kube: Client, name: str) -> None:
+        """Take a pod out of the job's DNS names."""
         try:
             await kube.patch(
                 resources.PODS, name, {"metadata": {"labels": {names.ADDRESS_LABEL: None}}}, self._namespace
@@ -174,6 +182,7 @@ class GpuJobWorkload:
     async def rehearse(
         self, kube: Client, attempt: int, task: str, replica: int, *, for_real: bool = False
     ) -> Object:
+        """Show the API server a pod that will never run, as a dry run or gated, and return its answer."""
         name = naming.pod_name(self._name, self._uid, "trial", task, replica)
         with _well_formed(task):
             pod = self._unplaced(name, attempt, task, replica)

@@ -6,6 +6,7 @@ they are read for a few pods of each job that is slow to be Ready, ever less oft
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.workqueue import WorkQueue
@@ -18,11 +19,11 @@ _BETWEEN_READS = 0.1
 
 
 class Causes:
-    def __init__(self, kube: Client, pods: Pods) -> None:
+    def __init__(self, kube: Client, pods: Pods, namespace_of: Callable[[str], str]) -> None:
         self._kube = kube
         self._pods = pods
         self._since: dict[str, float] = {}
-        self.queue = WorkQueue("causes", self._look, workers=1)
+        self.queue = WorkQueue("causes", self._look, 1, namespace_of)
         pods.on_unready = self._note
 
     def _note(self, job: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import structlog
 
 from gpuyard.adoption.heritage import Heritage
-from gpuyard.adoption.sources import Sources, is_stand_in
+from gpuyard.adoption.kinds import Workloads, is_stand_in
 from gpuyard.api.job import FIXED_ONCE_PLACED
 from gpuyard.controller.reading.dryrun import DryRuns
 from gpuyard.controller.reading.quarantine import Quarantine
@@ -20,7 +20,7 @@ from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.status import read_record
 from gpuyard.kube import Client, Object, resources
-from gpuyard.workloads import Workload, workload_of
+from gpuyard.workloads import GpuJobWorkload, workload_of
 
 PATIENCE = 1.0
 """For how many seconds a job whose dry run is slow keeps later arrivals of its namespace from passing it."""
@@ -50,7 +50,7 @@ class Jobs:
         self._overruled: dict[str, Record] = {}
         self._touched: dict[str, None] = {}
         self.by_uid: dict[str, Job] = {}
-        self.sources = Sources()
+        self.workloads = Workloads()
         self.heritage = Heritage()
         self._deleted_stand_ins: dict[str, str] = {}
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
@@ -77,7 +77,7 @@ class Jobs:
     def named(self, key: str) -> Job | None:
         return self.by_uid.get(self._uid_of.get(key, ""))
 
-    def workload(self, job: Job) -> Workload:
+    def workload(self, job: Job) -> GpuJobWorkload:
         return workload_of(job.obj, self._catalog)
 
     def reread(self, namespace: str | None = None) -> None:
@@ -203,7 +203,7 @@ class Jobs:
             self.dry_runs.release(job.uid)
             return
         try:
-            probes = self.sources.probes(job.obj) if job.adopted else self.workload(job).probes()
+            probes = self.workloads.probes(job.obj) if job.adopted else self.workload(job).probes()
         except Exception:
             _log.exception("cannot build a job's pods", job=job.key)
             probes = {}
@@ -248,7 +248,7 @@ class Jobs:
             if job.adopted:
                 record = self.record(job) or job.stored
                 started = bool(record and record.entitlement)
-                return self.sources.read_job(
+                return self.workloads.read_job(
                     self._catalog, job.obj, verdict.defaulted, verdict.error, started
                 )
             return self._catalog.read_job(job.obj, verdict.defaulted, verdict.error)

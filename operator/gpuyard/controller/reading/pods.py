@@ -5,8 +5,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from gpuyard.adoption.kinds import workload_key
 from gpuyard.adoption.members import controller_of
-from gpuyard.adoption.sources import workload_key
 from gpuyard.api import names
 from gpuyard.controller.reading.tracked import OwnPod
 from gpuyard.controller.watching.feed import Feed

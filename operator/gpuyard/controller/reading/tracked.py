@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from gpuyard.adoption.sources import is_stand_in
+from gpuyard.adoption.kinds import is_stand_in
 from gpuyard.engine.model import JobSpec, Owner
 from gpuyard.engine.record import Record
 from gpuyard.hooks import Decided

@@ -5,26 +5,19 @@ It works from the record as it is now, never from a list of steps, so anything m
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
 
-from gpuyard.controller.reading.jobs import Jobs
-from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.tracked import Job, OwnPod
-from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue
+from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue, each
 from gpuyard.controller.writing.statuses import Lag, Store, lag
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
-from gpuyard.engine.scheduler import Scheduler
-from gpuyard.kube import ApiError, Client, resources
-from gpuyard.workloads import Refused, Workload
+from gpuyard.kube import ApiError, resources
+from gpuyard.workloads import GpuJobWorkload, Refused
 from gpuyard.workloads.refusal import of_a_webhook, passing, refusal
 
-T = TypeVar("T")
-
 _JOBS_AT_ONCE = 16
-_PODS_AT_ONCE = 96
-"""For one job. A namespace may send a few more requests, so that a large gang blocks no small one."""
 _WEBHOOK_PATIENCE = 5.0
 """Seconds for which a run keeps its GPUs while a webhook fails its pods."""
 _HALTED_IN = 10.0
@@ -35,47 +28,19 @@ _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
 """Seconds after each write of words, which caps them at 100 and 10 a second in all."""
 
 
-async def each(items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:
-    """Run a step for all items, some at a time. After a failure no more begin, and none is cut short."""
-    todo, turn = list(items)[::-1], TURN.get()
-
-    async def lane() -> None:
-        try:
-            while todo:
-                await step(todo.pop())
-                turn.progress()
-        finally:
-            todo.clear()
-
-    lanes = [lane() for _ in range(min(len(todo), max(_PODS_AT_ONCE // turn.crowd, _JOBS_AT_ONCE)))]
-    for outcome in await asyncio.gather(*lanes, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-
-
-class Applier:
+class Applier(Writer):
     def __init__(
-        self,
-        kube: Client,
-        state: Scheduler,
-        jobs: Jobs,
-        pods: Pods,
-        store: Store,
-        wake: Callable[[], None],
-        hand_over: Callable[[Job, Record], Awaitable[float | None]],
+        self, context: Context, store: Store, hand_over: Callable[[Job, Record], Awaitable[float | None]]
     ) -> None:
-        self._kube = kube
-        self._state = state
-        self._jobs = jobs
-        self._pods = pods
+        super().__init__(context)
         self._store = store
-        self._wake = wake
         self._hand_over = hand_over
         self._starting = 0
-        self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE, jobs.namespace_of, self._tell)
+        lanes = context.jobs.namespace_of
+        self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE, lanes, self._tell)
         # Creating pods is what hangs most, and must hold up neither statuses nor evictions.
-        self.starts = WorkQueue("start", self._start_pods, _JOBS_AT_ONCE, jobs.namespace_of, self._tell)
-        self.words = WorkQueue("explain", self._write_words, 1, jobs.namespace_of)
+        self.starts = WorkQueue("start", self._start_pods, _JOBS_AT_ONCE, lanes, self._tell)
+        self.words = WorkQueue("explain", self._write_words, 1, lanes)
 
     @property
     def _requests(self) -> asyncio.Semaphore:
@@ -182,7 +147,7 @@ class Applier:
 
         await each(doomed, stop)
 
-    async def _halt(self, job: Job, workload: Workload, pod: OwnPod) -> bool:
+    async def _halt(self, job: Job, workload: GpuJobWorkload, pod: OwnPod) -> bool:
         """Have its kubelet stop it, which keeps its logs. False if that can't be done, or wasn't in time."""
         if pod.halted_at is None:
             try:
@@ -237,7 +202,7 @@ class Applier:
                     self._state.pods_created(job.uid, run.serial)
         self._wake()
 
-    async def _take_names_back(self, job: Job, workload: Workload, record: Record) -> None:
+    async def _take_names_back(self, job: Job, workload: GpuJobWorkload, record: Record) -> None:
         """A pod on a lost node stays for as long as the node does, and would share its successor's name."""
         serials = {run.serial for run in record.runs}
 
@@ -249,7 +214,9 @@ class Applier:
         pods = self._pods.of(job.uid).values()
         await each([p for p in pods if p.addressed and p.owner and p.owner.serial not in serials], take_back)
 
-    async def _start_pod(self, job: Job, workload: Workload, attempt: int, run: Run, spot: Spot) -> None:
+    async def _start_pod(
+        self, job: Job, workload: GpuJobWorkload, attempt: int, run: Run, spot: Spot
+    ) -> None:
         async with self._requests:
             if not (job.spec and self._still_starting(job, run)):
                 return
@@ -278,8 +245,7 @@ class Applier:
             self.queue.add_later(job.uid, left, rank=2)
             return
         try:
-            version = job.obj["metadata"]["resourceVersion"]
-            await self._kube.delete(resources.GPU_JOBS, job.name, job.namespace, resource_version=version)
+            await self._delete_job(job)
         except ApiError as error:
             if error.status != 409 or not job.deleted:
                 raise

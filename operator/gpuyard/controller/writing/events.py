@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict
 
 import structlog
 
-from gpuyard.adoption.source import Source, reference
+from gpuyard.adoption.workload import Workload, reference
 from gpuyard.api import names
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import WorkQueue
@@ -43,13 +43,13 @@ class Events:
             occasion = f"{record.attempt}/{notice.reason}/{notice.occasion}"
             self._post_once(subject, job.namespace, occasion, notice, warning=notice.reason in WARNINGS)
 
-    def tell(self, source: Source, reason: str, message: str, *, warning: bool = False) -> None:
+    def tell(self, workload: Workload, reason: str, message: str, *, warning: bool = False) -> None:
         """On an adopted Job or pod, where its owner looks first. The same words make one Event."""
-        namespace, notice = source.meta["namespace"], Notice(reason, message)
-        self._post_once(source.subject, namespace, f"{reason}/{message}", notice, warning=warning)
+        namespace, notice = workload.meta["namespace"], Notice(reason, message)
+        self._post_once(workload.subject, namespace, f"{reason}/{message}", notice, warning=warning)
 
-    def warn(self, source: Source, reason: str, message: str) -> None:
-        self.tell(source, reason, message, warning=True)
+    def warn(self, workload: Workload, reason: str, message: str) -> None:
+        self.tell(workload, reason, message, warning=True)
 
     def accuse(self, suspicion: Suspicion) -> None:
         """A node has no namespace, and like its kubelet's Events this one takes its name for its UID."""

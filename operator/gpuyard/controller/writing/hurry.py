@@ -7,19 +7,18 @@ Job whose controller doesn't act, must not keep another's GPUs either.
 import math
 import time
 
-from gpuyard.controller.workqueue import WorkQueue
-from gpuyard.engine.explain.views import View
+from gpuyard.controller.workqueue import WorkQueue, namespace_in
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.intake.pods import read_pod
-from gpuyard.kube import Client, resources
+from gpuyard.kube import resources
 
 _LOOK_AGAIN = 1.0
 
 
-class Hurry:
-    def __init__(self, kube: Client, state: View) -> None:
-        self._kube = kube
-        self._state = state
-        self.queue = WorkQueue("hurry", self._look, workers=8)
+class Hurry(Writer):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.queue = WorkQueue("hurry", self._look, 8, namespace_in)
 
     async def _look(self, key: str) -> None:
         pod, cut_at = self._state.pod(key), self._state.cut_at(key)

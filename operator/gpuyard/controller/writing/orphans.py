@@ -9,16 +9,13 @@ import contextlib
 import time
 from math import inf
 
-from gpuyard.controller.reading.jobs import Jobs
-from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.tracked import Job
-from gpuyard.controller.workqueue import WorkQueue, namespace_in
-from gpuyard.controller.writing.applier import each
+from gpuyard.controller.workqueue import WorkQueue, each, namespace_in
 from gpuyard.controller.writing.statuses import write_status
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.record import Reason
-from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.status import job_status
-from gpuyard.kube import Client, Object, resources
+from gpuyard.kube import Object, resources
 from gpuyard.workloads import Refused, naming
 from gpuyard.workloads.orphans import Orphan, origin_of, read_orphan, record_from
 
@@ -26,12 +23,9 @@ _GATHERING, _PATIENCE = 10.0, 30.0
 """Seconds for which a job is held: for the rest of its gang to be bound, and in all."""
 
 
-class Orphans:
-    def __init__(self, kube: Client, catalog: Catalog, jobs: Jobs, pods: Pods) -> None:
-        self._kube = kube
-        self._catalog = catalog
-        self._jobs = jobs
-        self._pods = pods
+class Orphans(Writer):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._job_of: dict[str, str] = {}
         self._by_job: dict[str, dict[str, Orphan]] = {}
         self._held: set[Job] = set()
@@ -97,7 +91,7 @@ class Orphans:
         own = naming.pod_prefix(job.name, job.uid)
         strays = [pod for pod in self._of(job) if pod.live and not pod.meta["name"].startswith(own)]
         if strays and job.spec and (job.held_since or not _unqueued(job)) and await self._exists(job):
-            await each(strays, self._delete)
+            await self._delete_pods(pod.meta for pod in strays)
 
     async def _take_back(self, job: Job) -> bool:
         """The status first, so that a restart can go on from it. False while it is too early to tell."""
@@ -125,9 +119,6 @@ class Orphans:
         if current := await self._kube.find(resources.GPU_JOBS, job.name, job.namespace):
             self._jobs.feed.observe(current)
         return current is not None and not job.deleted
-
-    async def _delete(self, pod: Orphan) -> None:
-        await self._kube.delete(resources.PODS, pod.meta["name"], pod.meta["namespace"], uid=pod.meta["uid"])
 
 
 def _held_for(job: Job) -> float:

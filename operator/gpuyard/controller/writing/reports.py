@@ -9,23 +9,20 @@ from dataclasses import replace
 from gpuyard.api import names
 from gpuyard.controller.reading.configuration import Configuration
 from gpuyard.controller.workqueue import WorkQueue
-from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.statuses import write_status
-from gpuyard.engine.explain.views import View
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.plan import ReservationReport
 from gpuyard.intake.reports import flavor_status, invalid_status, partly_ignored, team_status
 from gpuyard.intake.reservations import reservation_status
-from gpuyard.kube import Client, Object
+from gpuyard.kube import Object
 
 _DEBOUNCE = 1.0
 _ALL = ""
 
 
-class Reports:
-    def __init__(self, kube: Client, state: View, configuration: Configuration, events: Events) -> None:
-        self._kube = kube
-        self._events = events
-        self._state = state
+class Reports(Writer):
+    def __init__(self, context: Context, configuration: Configuration) -> None:
+        super().__init__(context)
         self._configuration = configuration
         self._verdicts: dict[str, ReservationReport] = {}
         self.queue = WorkQueue("report", self._report, workers=2)

@@ -4,10 +4,9 @@ import time
 from dataclasses import replace
 from enum import Enum, auto
 
-from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
-from gpuyard.controller.writing.events import Events
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.record import Phase, Record, Run, Stage
 from gpuyard.hooks import Hooks, Stored
 from gpuyard.intake.status import job_status
@@ -55,28 +54,33 @@ def _started(runs: tuple[Run, ...]) -> list[Run]:
     return [replace(run, stage=Stage.CREATED) if run.stage is Stage.STARTING else run for run in runs]
 
 
+async def reread(kube: Client, feed: Feed, meta: Object) -> bool:
+    """Give the feed the newest state of an object. Returns whether it still exists."""
+    current = await kube.find(feed.resource, meta["name"], meta.get("namespace"))
+    if current is None:
+        feed.forget({"metadata": meta})
+    elif feed.labels is None or feed.labels in current["metadata"].get("labels", ()):
+        feed.observe(current)
+    return current is not None
+
+
 async def write_status(kube: Client, feed: Feed, obj: Object, status: Object) -> bool:
     """Replace the status if the object is still as `obj` shows it. Either way the feed gets the newest."""
-    resource, meta = feed.resource, obj["metadata"]
+    resource = feed.resource
     body = {**obj, "apiVersion": resource.api_version, "kind": resource.kind, "status": status}
     try:
         feed.observe(await kube.replace(resource, body, subresource="status"))
     except ApiError as error:
         if error.status not in (404, 409):
             raise
-        if current := await kube.find(resource, meta["name"], meta.get("namespace")):
-            feed.observe(current)
-        else:
-            feed.forget(obj)
+        await reread(kube, feed, obj["metadata"])
         return False
     return True
 
 
-class Store:
-    def __init__(self, kube: Client, jobs: Jobs, events: Events, hooks: Hooks) -> None:
-        self._kube = kube
-        self._jobs = jobs
-        self._events = events
+class Store(Writer):
+    def __init__(self, context: Context, hooks: Hooks) -> None:
+        super().__init__(context)
         self._hooks = hooks
 
     async def save(self, job: Job, *, words: bool = False, for_: tuple[str, ...] = ()) -> Record | None:

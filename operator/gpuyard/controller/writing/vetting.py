@@ -11,28 +11,24 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from gpuyard.controller.reading.jobs import Jobs
 from gpuyard.controller.reading.tracked import Job
-from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue
-from gpuyard.controller.writing.applier import each
+from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue, each
 from gpuyard.controller.writing.resource_quotas import shortfall
+from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import JobSpec
-from gpuyard.engine.scheduler import Scheduler
-from gpuyard.kube import ApiError, Client, Object, resources
-from gpuyard.workloads import Refused, Workload
+from gpuyard.kube import ApiError, Object, resources
+from gpuyard.workloads import GpuJobWorkload, Refused
 from gpuyard.workloads.refusal import of_a_webhook, refusal, refusals
 
 _DEADLINE, _DEADLINE_PER_POD = 40, 0.1
 _REFUND_SECONDS = 5
 
 
-class Vetting:
-    def __init__(self, kube: Client, state: Scheduler, jobs: Jobs, done: Callable[[str], None]) -> None:
-        self._kube = kube
-        self._state = state
-        self._jobs = jobs
+class Vetting(Writer):
+    def __init__(self, context: Context, done: Callable[[str], None]) -> None:
+        super().__init__(context)
         self._done = done
-        self.queue = WorkQueue("vet", self._vet, 4, jobs.namespace_of, self._note_delay)
+        self.queue = WorkQueue("vet", self._vet, 4, self._jobs.namespace_of, self._note_delay)
         self._asked: set[str] = set()
 
     def ask(self, uid: str) -> None:
@@ -98,34 +94,31 @@ class Vetting:
 
     async def _try_adopted(self, job: Job) -> None:
         """Gated pods have passed admission, but must still be there. A Job's have yet to pass it."""
-        source = self._jobs.sources.behind(job.obj)
-        if source is None or source.missing:
-            raise Refused(source.missing if source else "its pods are gone")
-        for probe in self._jobs.sources.probes(job.obj).values():
+        workload = self._jobs.workloads.behind(job.obj)
+        if workload is None or workload.missing:
+            raise Refused(workload.missing if workload else "its pods are gone")
+        for probe in self._jobs.workloads.probes(job.obj).values():
             with refusals("its Job"):
                 pod = await self._kube.create(resources.PODS, probe, job.namespace, dry_run=True)
             # Pods of its own that are still leaving count against the ResourceQuotas, and will be refunded.
-            if not source.members and (problem := await self._shortfall(job, [(pod, source.size)])):
+            if not workload.members and (problem := await self._shortfall(job, [(pod, workload.size)])):
                 raise Refused(problem)
 
     async def _shortfall(self, job: Job, gang: list[tuple[Object, int]]) -> str:
         return shortfall(await self._kube.list(resources.RESOURCE_QUOTAS, job.namespace), gang)
 
-    async def _trial(self, job: Job, spec: JobSpec, workload: Workload, attempt: int) -> None:
+    async def _trial(self, job: Job, spec: JobSpec, workload: GpuJobWorkload, attempt: int) -> None:
         """Pods that a crash leaves behind belong to no run, so the applier deletes them."""
         made: list[Object] = []
 
         async def create(pod: tuple[str, int]) -> None:
             made.append(await workload.rehearse(self._kube, attempt, *pod, for_real=True))
 
-        async def delete(pod: Object) -> None:
-            await self._kube.delete(resources.PODS, pod["metadata"]["name"], job.namespace)
-
         job.on_trial = True
         try:
             await workload.prepare(self._kube, renew=False)
             await each(((task.name, n) for task in spec.tasks for n in range(task.min_replicas)), create)
-            await each(made, delete)
+            await self._delete_pods(pod["metadata"] for pod in made)
         finally:
             job.on_trial = False
 

@@ -1,16 +1,21 @@
-"""What a workload asks for, whatever its kind, and the stand-in that follows from it."""
+"""What each kind of workload has to say and do, and the stand-in that follows from it."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from gpuyard.adoption.members import Member, controller_of, digest
+from gpuyard.adoption.steps import Steps
 from gpuyard.api import job as api
 from gpuyard.api import names
+from gpuyard.engine.model import JobSpec, Owner
+from gpuyard.engine.record import Run, Spot
 from gpuyard.intake.lenient import Json, mapping
+from gpuyard.kube import Resource
 
-JOB, POD, GANG = "Job", "Pod", "Gang"
 IMMUTABLE = ("adopted", "user")
 FIXED = (*IMMUTABLE, *api.FIXED_ONCE_PLACED)
 _SPEC: TypeAdapter[api.JobSpec] = TypeAdapter(api.CheckedJobSpec)
@@ -25,9 +30,18 @@ _FLAVORS = f"{names.GROUP}/flavors"
 _READY_TIMEOUT = f"{names.GROUP}/ready-timeout"
 
 
-@dataclass(slots=True)
-class Source:
-    kind: str
+@dataclass
+class Workload(ABC):
+    """One Job, pod or gang as it is now. A kind is a subclass, listed in `kinds.KINDS`."""
+
+    kind: ClassVar[str]
+    """As its stand-in's `spec.adopted` has it."""
+    resource: ClassVar[Resource | None] = None
+    """The object that makes its pods, and is watched if it has a team's label. None for mere pods."""
+    counts_failures: ClassVar[bool] = False
+    linger: ClassVar[float] = 0
+    """Seconds for which it keeps its stand-in, and so its place in the queue, once it has no pods."""
+
     subject: Json
     """The object that hears its Events: the Job, or the oldest pod."""
     meta: Json
@@ -46,22 +60,74 @@ class Source:
     """Which pods it lacks to start."""
     outcome: tuple[bool, str] | None = None
     """Once it has finished: whether it succeeded, and how."""
-    job: Json | None = None
+
+    @staticmethod
+    @abstractmethod
+    def identify(pod: Json) -> tuple[str, str] | None:
+        """From a pod's metadata: the name of its workload, and what tells that from others of the name."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
+        """`obj` is of its `resource`, and `stand_in` the UID of its GpuJob; either may be missing."""
+
+    @abstractmethod
+    async def stop(self, steps: Steps) -> bool:
+        """Stop what the record does not want. Returns whether that is all there is to do for now."""
+
+    @abstractmethod
+    async def start(self, steps: Steps, run: Run) -> None:
+        """See that the run has its pods. It is called at every change for as long as the run lasts."""
+
+    @staticmethod
+    def joins(obj: Json) -> bool:
+        """Whether a labelled object of its `resource` is a workload."""
+        return True
+
+    def probes(self) -> dict[str, Json]:
+        """By task, a pod for a dry run. Pods that exist need none."""
+        return {}
+
+    def task_of(self, pod: Member, spec: JobSpec | None) -> str | None:
+        """Whose spots a waiting pod may take."""
+        return pod.task
+
+    def notes(self) -> dict[str, str]:
+        """Annotations for a new stand-in."""
+        return {}
+
+    def starts_over(self, notes: Json) -> bool:
+        """Whether a finished stand-in with these annotations is to make way for a new one."""
+        return False
+
+    @property
+    def may_run(self) -> bool:
+        return not self.outcome and any(pod.live for pod in self.members)
 
     @property
     def family(self) -> str:
-        """The same for the single pods that one controller makes from one template; else empty."""
-        owner = controller_of(self.meta) if self.kind == POD else None
-        return (
-            f"{owner['uid']}/{mapping(self.meta, 'labels').get('controller-revision-hash', '')}"
-            if owner
-            else ""
-        )
+        """See `JobSpec.family`."""
+        return ""
 
     @property
     def rejectable(self) -> bool:
         """Nobody can submit a controller's pods again, so they wait at a limit that would reject them."""
-        return self.kind == JOB or not any(controller_of(pod.meta) for pod in self.members)
+        return self.resource is not None or not any(controller_of(pod.meta) for pod in self.members)
+
+    def seated(self, steps: Steps) -> list[tuple[Owner, Member]]:
+        ours = (steps.uid, steps.run.serial) if steps.run else None
+        return [(p.seat, p) for p in self.members if p.seat and (p.seat.job, p.seat.serial) == ours]
+
+    def unwanted(self, steps: Steps) -> list[Member]:
+        """The pods that were let go for another run than this."""
+        wanted = {pod.name for _, pod in self.seated(steps)}
+        return [pod for pod in self.members if pod.seat and pod.live and pod.name not in wanted]
+
+    def vacant(self, steps: Steps, run: Run) -> list[Spot]:
+        """A pod that is terminating still has its spot."""
+        taken = {(seat.task, seat.replica) for seat, pod in self.seated(steps) if not pod.finished}
+        taken |= steps.record.succeeded
+        return [spot for spot in run.spots if (spot.task, spot.replica) not in taken]
 
 
 def stand_in_name(kind: str, name: str, identity: str) -> str:
@@ -73,9 +139,9 @@ def reference(api_version: str, kind: str, of: Json) -> Json:
     return {"apiVersion": api_version, "kind": kind, "name": of["name"], "uid": of["uid"]}
 
 
-def specify(source: Source, tasks: list[Json]) -> None:
+def specify(workload: Workload, tasks: list[Json]) -> None:
     """Fill in the stand-in's spec. A field that can't be read is left out, and becomes the problem."""
-    meta, spec = source.meta, {"adopted": source.kind, "portability": 0, "tasks": tasks}
+    meta, spec = workload.meta, {"adopted": workload.kind, "portability": 0, "tasks": tasks}
     written = {key: value.strip() for key, value in mapping(meta, "annotations").items()}
     stated = [
         (f"annotation {key}", written[key], {name: _typed(name, written[key])})
@@ -91,14 +157,14 @@ def specify(source: Source, tasks: list[Json]) -> None:
         stated.append((f"annotation {_READY_TIMEOUT}", timeout, {"waitForPodsReady": {"timeout": timeout}}))
     for where, value, fields in stated:
         if fault := _fault({**spec, "tasks": _ANY_TASKS, **fields}):
-            source.problem = source.problem or f"the {where} is {value[:60]!r}: {fault}"
+            workload.problem = workload.problem or f"the {where} is {value[:60]!r}: {fault}"
         else:
             spec |= fields
     if controller_of(meta):
         spec.setdefault("user", f"namespace:{meta['namespace']}")
-    elif source.kind != JOB and spec.get("priority") != -1:
+    elif workload.resource is None and spec.get("priority") != -1:
         spec.setdefault("schedulingClass", "Guaranteed")  # nobody would make an evicted bare pod again
-    source.spec = normal(spec)
+    workload.spec = normal(spec)
 
 
 def in_its_terms(fault: str) -> str:

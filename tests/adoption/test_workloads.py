@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuyard.adoption.source import stand_in_name
-from gpuyard.adoption.sources import Sources
+from gpuyard.adoption.kinds import Workloads
+from gpuyard.adoption.workload import stand_in_name
 from gpuyard.engine.model import Settings
 from gpuyard.intake.catalog import Catalog
 from tests.scenarios.adopting import batch_job, gated_pod, marks
@@ -18,11 +18,14 @@ def stored(obj, **status):
 
 
 def read(*objects):
-    sources = Sources()
+    workloads = Workloads()
     for obj in objects:
         obj = obj if "status" in obj else stored(obj)
-        (sources.set_job if obj["kind"] == "Job" else sources.set_pod)(obj["metadata"]["name"], obj)
-    return [sources.get(key) for key in sources]
+        if obj["kind"] == "Pod":
+            workloads.set_pod(obj["metadata"]["name"], obj)
+        else:
+            workloads.set_object(obj["kind"], obj["metadata"]["name"], obj)
+    return [workloads.get(key) for key in workloads]
 
 
 @pytest.mark.parametrize(
@@ -44,9 +47,9 @@ def test_a_job_is_as_wide_as_the_pods_that_it_can_still_run(completions, status,
 
 def test_annotations_are_read_as_people_write_them():
     notes = marks(scheduling_class="opportunistic", priority=" 7", flavors="h100, a100;l4", time_limit="8h")
-    (source,) = read(gated_pod("p", notes=notes))
-    assert not source.problem and source.spec["tasks"][0]["flavors"] == ["h100", "a100", "l4"]
-    assert [source.spec[key] for key in ("schedulingClass", "priority", "timeLimit")] == [
+    (workload,) = read(gated_pod("p", notes=notes))
+    assert not workload.problem and workload.spec["tasks"][0]["flavors"] == ["h100", "a100", "l4"]
+    assert [workload.spec[key] for key in ("schedulingClass", "priority", "timeLimit")] == [
         "Opportunistic",
         7,
         "8h",
@@ -68,11 +71,11 @@ def test_a_bad_gang_size_is_named(size):
 
 def test_a_gang_has_one_task_for_each_kind_of_pod_and_must_agree_on_its_team():
     pods = [gated_pod(name, gpus, gang="g", size=3) for name, gpus in (("a", 0), ("b", 2), ("c", 2))]
-    (source,) = read(*pods)
-    assert sorted(task.get("replicas", 1) for task in source.spec["tasks"]) == [1, 2]
-    assert not source.missing and not source.problem
-    (source,) = read(*pods[:2], gated_pod("d", gang="g", size=3, team="other"))
-    assert source.problem == "the pods a and d of one gang differ in gpuyard.io/virtual-cluster"
+    (workload,) = read(*pods)
+    assert sorted(task.get("replicas", 1) for task in workload.spec["tasks"]) == [1, 2]
+    assert not workload.missing and not workload.problem
+    (workload,) = read(*pods[:2], gated_pod("d", gang="g", size=3, team="other"))
+    assert workload.problem == "the pods a and d of one gang differ in gpuyard.io/virtual-cluster"
 
 
 def test_a_pod_behind_another_gate_is_not_yet_there():
@@ -94,8 +97,8 @@ def test_adopted_pods_get_only_flavors_that_assign_by_count():
     catalog.set_team(team("a", quota(1, "exact"), quota(1, "counted")))
 
     def spec(**notes):
-        (source,) = read(gated_pod("p", notes=marks(**notes)))
-        return catalog.read_job({"metadata": {"name": "p", "namespace": "default"}, "spec": source.spec})
+        (workload,) = read(gated_pod("p", notes=marks(**notes)))
+        return catalog.read_job({"metadata": {"name": "p", "namespace": "default"}, "spec": workload.spec})
 
     assert (spec().tasks[0].flavors, spec().invalid, spec().portability) == (("counted",), "", 0)
     assert "only a GpuJob can run on exact" in spec(flavors="exact").invalid
