@@ -21,7 +21,6 @@ from gpuyard.controller.observe_only import Observer
 from gpuyard.controller.reading.causes import Causes
 from gpuyard.controller.reading.configuration import Configuration
 from gpuyard.controller.reading.jobs import PATIENCE, Jobs
-from gpuyard.controller.reading.outsiders import Outsiders
 from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.watching.liveness import Vitals
@@ -72,7 +71,6 @@ class Loop:
         self._reports = Reports(context, self._configuration)
         self._causes = Causes(kube, self._pods, self._jobs.namespace_of)
         self._hurry = Hurry(context)
-        self._outsiders = Outsiders(self.state, hooks)
         self._own_feeds = (*self._configuration.configured.values(), self._jobs.feed)
         self._built_in_feeds = (*self._configuration.built_in, self._pods.feed, *stand_ins.feeds.values())
         self._feeds = (*self._own_feeds, *self._built_in_feeds)
@@ -84,8 +82,8 @@ class Loop:
         queues = [self._reports.queue, self._jobs.dry_runs.queue]
         if not self._observer:
             workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
-            queues.append(self._orphans.queue)
-            queues += [self._applier.starts, self._applier.words, *(worker.queue for worker in workers)]
+            queues += [self._orphans.queue, self._applier.starts, self._applier.words]
+            queues += [worker.queue for worker in workers]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
             tasks.create_task(KopfWatches(self._kube, self._own_feeds, claim_signals).run())
@@ -148,7 +146,6 @@ class Loop:
                 _log.warning("the clock was set back", seconds=round(plan.set_back, 1))
             self._hooks.timed(Timed.CYCLE, time.time() - now)
             self._note_decisions(plan, now)
-            self._outsiders.tell(now)
             self._hooks.tell(lambda witness: witness.cycled(self.state))
             for uid in () if self._observer else dict.fromkeys((*plan.changed, *touched)):
                 self._applier.attend(uid)
@@ -172,8 +169,7 @@ class Loop:
 
     def _statuses(self) -> list[Stored]:
         now, jobs = time.time(), self._jobs.by_uid
-        own = [Stored(uid, job.spec, job.stored, now) for uid, job in jobs.items() if job.stored]
-        return own + self._outsiders.statuses(now)
+        return [Stored(uid, job.spec, job.stored, now) for uid, job in jobs.items() if job.stored]
 
     def _name_teams(self, uids: list[str]) -> None:
         """The engine notes a job's team when it places the job. Until then it is the one it resolves to."""

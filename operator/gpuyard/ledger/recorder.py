@@ -10,6 +10,7 @@ from gpuyard.engine.record import Stage
 from gpuyard.hooks import Stored
 from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
+from gpuyard.ledger.outsiders import Outsiders
 
 
 class Recorder:
@@ -21,11 +22,13 @@ class Recorder:
         self._holdings: dict[str, object] = {}
         self._reservations: object = None
         self._windows: tuple[Window, ...] | None = None
+        self._outsiders = Outsiders()
         self._beat_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def term_began(self, state: View, statuses: Callable[[], list[Stored]]) -> None:
         self._backlog.lapse = self._backlog.lapse or "no operator was recording"
+        self._outsiders = Outsiders()
         self._tick(None, statuses)
         self._tick_soon(state, statuses)
 
@@ -44,6 +47,11 @@ class Recorder:
             self._backlog.add(stored)
 
     def cycled(self, state: View) -> None:
+        for stored in self._outsiders.changes(state, time.time()):
+            self.stored(stored)
+        self._note_windows(state)
+
+    def _note_windows(self, state: View) -> None:
         if state.configuration_changed or (state.verdicts, state.reservations) == self._reservations:
             return
         self._reservations, active = (dict(state.verdicts), dict(state.reservations)), _active_windows(state)
@@ -63,12 +71,12 @@ class Recorder:
         if not self._leading():
             return
         if self._backlog.wants_census:
-            jobs = tuple(statuses())
+            jobs = (*statuses(), *self._outsiders.statuses(now))
             self._backlog.add(Census(now, jobs, self._backlog.lapse))
             self._holdings = {job.uid: holding for job in jobs if (holding := _holding(job))}
             self._reservations, self._windows, self._beat_at = None, None, now
             if state:
-                self.cycled(state)
+                self._note_windows(state)
         elif abs(now - self._beat_at) >= BEAT_SECONDS:
             self._backlog.add(Beat(now))
             self._beat_at = now

@@ -133,10 +133,6 @@ class Jobs:
         self._overdue.pop(uid, None)
 
     def _receive(self, key: str, obj: Object | None) -> None:
-        self._take(key, obj)
-        self.on_change(key, obj)
-
-    def _take(self, key: str, obj: Object | None) -> None:
         meta = obj["metadata"] if obj else {}
         uid = None if "deletionTimestamp" in meta else meta.get("uid")
         if (former := self._uid_of.get(key)) and former != uid:
@@ -149,16 +145,18 @@ class Jobs:
         if obj and uid:
             meta.pop("managedFields", None)
             meta.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
-            if not self._update(self.by_uid.get(uid), key, obj):
-                return
-        self._wake()
+        if not (obj and uid) or self._update(self.by_uid.get(uid), key, obj):
+            self._wake()
+        self.on_change(key, obj)
 
     def _update(self, job: Job | None, key: str, obj: Object) -> bool:
         """Returns whether there is anything new in it, beyond the echo of our own write."""
         uid = obj["metadata"]["uid"]
         if job is None:
             stored = _stored_record(key, obj)
-            self.by_uid[uid] = Job(key, obj, stored, announced=stored, accepted=_accepted(obj, stored))
+            namespace, _, name = key.partition("/")
+            job = self.by_uid[uid] = Job(uid, namespace, name, key, obj, stored, announced=stored)
+            job.accepted = _accepted(obj, stored)
             self._uid_of[key] = uid
             self._arriving[uid] = time.monotonic()
             self.unread[uid] = None

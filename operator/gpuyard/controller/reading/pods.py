@@ -43,7 +43,7 @@ class Pods:
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self._key_of_job: Callable[[str], str | None] | None = None
         self._unchecked: dict[str, tuple[str, bool]] = {}
-        self._unready: dict[str, dict[str, _Unready]] = {}
+        self._unready: dict[str, _Unready] = {}
         self.on_unready: Callable[[str], None] = lambda job: None
         self.feed = Feed(resources.PODS, self._receive)
 
@@ -53,14 +53,13 @@ class Pods:
 
     def unready(self, job: str) -> list[tuple[str, str]]:
         """The keys and UIDs of a job's pods that have a node and are not Ready, by task and replica."""
-        found = sorted(self._unready.get(job, {}).items(), key=lambda entry: _place(entry[1].pod))
-        return [(key, one.uid) for key, one in found]
+        pods = (pod for pod in self._state.pods_of(job) if pod.name in self._unready)
+        return [(pod.name, self._unready[pod.name].uid) for pod in sorted(pods, key=_place)]
 
     def explain(self, key: str, uid: str, cause: Cause | None) -> None:
         """Add what a pod's Events say to what its status does."""
-        owner = self._shown[key].owner if key in self._shown else None
-        one = self._unready.get(owner.job, {}).get(key) if owner else None
-        if one and one.uid == uid:
+        one, shown = self._unready.get(key), self._shown.get(key)
+        if one and one.uid == uid and shown and shown.owner:
             one.cause = cause
             self._show(key, cause.explaining(one.pod) if cause else one.pod)
 
@@ -130,16 +129,13 @@ class Pods:
                 self._on_new(uid)
 
     def _explained(self, key: str, obj: Object | None, pod: Pod | None) -> Pod | None:
-        former = self._shown[key].owner if key in self._shown else None
-        known = self._unready.get(former.job, {}).pop(key, None) if former else None
-        if former and not self._unready.get(former.job, True):
-            del self._unready[former.job]
+        known = self._unready.pop(key, None)
         if not (obj and pod and pod.owner and pod.bound) or pod.ready or pod.finished or pod.deleted_by:
             return pod
         uid = obj["metadata"]["uid"]
         unchanged = known and known.uid == uid and known.pod.phase is pod.phase
         cause = known.cause if known and unchanged else None
-        self._unready.setdefault(pod.owner.job, {})[key] = _Unready(uid, pod, cause)
+        self._unready[key] = _Unready(uid, pod, cause)
         self.on_unready(pod.owner.job)
         return cause.explaining(pod) if cause else pod
 

@@ -30,6 +30,9 @@ class OwnPod:
 
 @dataclass(slots=True, eq=False)
 class Job:
+    uid: str
+    namespace: str
+    name: str
     key: str
     """`namespace/name`."""
     obj: Object
@@ -67,18 +70,6 @@ class Job:
     """Its templates passed their dry runs in an earlier term, so only their price is wanted."""
 
     @property
-    def uid(self) -> str:
-        return str(self.obj["metadata"]["uid"])
-
-    @property
     def adopted(self) -> bool:
         """It stands in for a Job or pods that another controller runs."""
         return is_stand_in(self.obj)
-
-    @property
-    def name(self) -> str:
-        return str(self.obj["metadata"]["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.obj["metadata"]["namespace"])

@@ -1,10 +1,12 @@
-"""Tells witnesses, such as the ledger, of GPU pods outside the queue, each as if it were a job of one pod."""
+"""GPU pods outside the queue, which the ledger takes each as if it were a job of one pod."""
+
+from collections.abc import Iterator
 
 from gpuyard.engine.explain.views import Outsider, View
 from gpuyard.engine.model import JobSpec, Task
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage
-from gpuyard.hooks import Decided, Hooks, Stored
+from gpuyard.hooks import Decided, Stored
 
 _TASK = "pod"
 
@@ -12,29 +14,24 @@ _TASK = "pod"
 class Outsiders:
     """A pod counts from when this term first saw it charged, so that no hour is ever counted twice."""
 
-    def __init__(self, state: View, hooks: Hooks) -> None:
-        self._state = state
-        self._hooks = hooks
+    def __init__(self) -> None:
         self._stamp = 0
         self._told: dict[str, tuple[Outsider, float]] = {}
 
     def statuses(self, now: float) -> list[Stored]:
         return [_stored(one, since, now) for one, since in self._told.values()]
 
-    def tell(self, now: float) -> None:
-        if self._stamp == self._state.outsiders_version:
+    def changes(self, state: View, now: float) -> Iterator[Stored]:
+        if self._stamp == state.outsiders_version:
             return
-        self._stamp, before, self._told = self._state.outsiders_version, self._told, {}
-        for one in self._state.outsiders():
+        self._stamp, before, self._told = state.outsiders_version, self._told, {}
+        for one in state.outsiders():
             known, since = before.pop(_uid(one), (None, now))
             self._told[_uid(one)] = one, since
             if one != known:
-                self._say(_stored(one, since, now, None if known else Action.START))
+                yield _stored(one, since, now, None if known else Action.START)
         for one, since in before.values():
-            self._say(_stored(one, since, now, Action.RELEASE))
-
-    def _say(self, stored: Stored) -> None:
-        self._hooks.tell(lambda witness: witness.stored(stored))
+            yield _stored(one, since, now, Action.RELEASE)
 
 
 def _uid(one: Outsider) -> str:
