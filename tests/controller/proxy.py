@@ -98,7 +98,7 @@ class Proxy:
         return self._sandbox.call(end())
 
     async def _start(self):
-        connector = aiohttp.TCPConnector(ssl=self._upstream.ssl_context(), limit=0)
+        connector = aiohttp.TCPConnector(ssl=self._upstream.api_client().rest_client.ssl_context, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", self._serve)

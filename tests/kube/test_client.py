@@ -27,8 +27,6 @@ async def test_a_list_is_read_through_all_its_pages(kube):
     [brief] = await kube.list(CONFIG_MAPS, fields="metadata.name=n3", metadata_only=True)
     assert brief["metadata"]["name"] == "n3"
     assert "data" not in brief
-    await kube.delete_all(CONFIG_MAPS, "default", labels="set=a")
-    assert await kube.list(CONFIG_MAPS, "default") == []
 
 
 async def test_a_strict_dry_run_returns_defaults_names_typos_and_stores_nothing(kube):

@@ -4,11 +4,15 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from gpuyard.kube import ApiError, Client, ConfigError, config, connect, load_config
 
@@ -88,8 +92,8 @@ async def test_a_pod_uses_its_service_account_and_follows_its_rotation(
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", sandbox.server.rpartition(":")[2])
     async with connect() as kube:
         assert (await whoami(kube), kube.config.namespace) == ("system:serviceaccount:default:old", "home")
-        (tmp_path / "token").write_text(token(sandbox, "new"))
-        kube.config = replace(kube.config, expires=0)
+    (tmp_path / "token").write_text(token(sandbox, "new"))
+    async with Client(replace(kube.config, expires=0)) as kube:
         assert await whoami(kube) == "system:serviceaccount:default:new"
 
 
@@ -111,10 +115,45 @@ async def test_a_server_that_never_answers_times_out():
     assert caught.value.transient
 
 
-async def test_client_keys_are_not_left_in_temporary_files(sandbox, tmp_path, monkeypatch):
-    kubeconfig = sandbox.user_kubeconfig("ada")
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    for _ in range(2):  # the library remembers the files of the first time
-        async with connect(kubeconfig) as kube:
-            assert await whoami(kube) == "ada"
-            assert not list(tmp_path.iterdir())
+async def test_client_keys_need_no_disk_and_a_new_certificate_is_taken_up(sandbox, tmp_path, monkeypatch):
+    ada, bob = sandbox.user_kubeconfig("ada"), sandbox.user_kubeconfig("bob")
+    monkeypatch.setattr("tempfile.tempdir", os.devnull)
+    monkeypatch.setattr(config, "_REREAD_SECONDS", 0)
+
+    def log_in(kubeconfig):
+        user = yaml.safe_load(kubeconfig.read_text())["users"][0]["user"]
+        return kubeconfig_with(sandbox, tmp_path / "draft", user).replace(tmp_path / "config")
+
+    async with connect(log_in(ada)) as kube, asyncio.timeout(30):
+        assert await whoami(kube) == "ada"
+        log_in(bob)
+        while await whoami(kube) != "bob":
+            await asyncio.sleep(0.1)
+
+
+async def test_requests_go_through_the_kubeconfigs_proxy_and_follow_no_redirect(tmp_path):
+    asked = []
+
+    async def redirect(request):
+        asked.append(str(request.url))
+        raise web.HTTPFound("/elsewhere")
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", redirect)
+    async with TestServer(app) as proxy:
+        content = yaml.safe_load(Path(named(tmp_path / "config", "a", "http://127.0.0.1:1")).read_bytes())
+        content["clusters"][0]["cluster"]["proxy-url"] = str(proxy.make_url(""))
+        content["contexts"][0]["context"]["user"] = "needless"
+        (tmp_path / "config").write_text(yaml.safe_dump(content))
+        async with connect(tmp_path / "config") as kube:
+            with pytest.raises(ApiError, match="302"):
+                await kube.request("POST", "/api", {}, params={"a": "b=c d&e", "none": None})
+    assert asked == ["http://127.0.0.1:1/api?a=b%3Dc+d%26e"]
+
+
+def test_a_user_without_a_home_can_connect(sandbox):
+    code = (
+        "import os, sys; from gpuyard.kube import load_config; os.getuid = lambda: 1000680000;"
+        "load_config(sys.argv[1]).api_client(); assert 'HOME' not in os.environ"
+    )
+    subprocess.run([sys.executable, "-c", code, sandbox.kubeconfig], env={}, check=True)

@@ -13,7 +13,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from gpuyard.kube import ApiError, ConfigError, connect, load_config, plugin
+from gpuyard.kube import ApiError, Client, ConfigError, connect, load_config, plugin
 from tests.kube.test_config import kubeconfig_with, token, whoami
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -53,7 +53,7 @@ def login(sandbox, tmp_path):
         (printing(), {}, "neither a token nor a certificate"),
         (printing(clientCertificateData="secret"), {}, "neither a token nor a certificate"),
         (printing(token="secret\nmore"), {}, "not one line"),
-        (printing(token="secret", expirationTimestamp="soon"), {}, "not a time"),
+        (printing(token="secret", expirationTimestamp="soon"), {}, "printed no ExecCredential"),
         (printing("v0", token="secret"), {}, "answered in v0"),
         (
             "",
@@ -83,18 +83,20 @@ def test_a_plugin_that_hangs_is_ended_with_its_children(login, tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("user", "said"),
     [
-        ({"tokenFile": "gone"}, "tokenFile .*gone cannot be read"),
-        ({"tokenFile": "empty"}, "tokenFile .*empty is empty"),
-        ({"client-certificate": "gone"}, "client-certificate .*gone cannot be read"),
+        ({"tokenFile": "gone"}, "tokenFile failed: .*No such file.*gone"),
+        ({"tokenFile": "empty"}, "tokenFile gave no token"),
+        ({"client-certificate": "gone"}, "client-certificate cannot be read: .*gone"),
         ({"client-key-data": "a2V5"}, "no client-certificate"),
-        ({"auth-provider": {"name": "azure"}}, "azure gave no token"),
-        ({"auth-provider": {"name": "oidc", "config": {"id-token": "x"}}}, "oidc gave no token"),
+        ({"auth-provider": {"name": "azure"}}, "auth-provider gave no token"),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": "x"}}}, "auth-provider gave no token"),
+        ({"auth-provider": {"name": "oidc", "config": {"refresh-token": "secret"}}}, "key id-token"),
     ],
 )
 def test_other_credentials_that_are_missing_are_named(sandbox, tmp_path, user, said):
     (tmp_path / "empty").write_text("\n")
-    with pytest.raises(ConfigError, match=said):
+    with pytest.raises(ConfigError, match=said) as raised:
         load_config(kubeconfig_with(sandbox, tmp_path / "config", user))
+    assert "secret" not in str(raised.value)
 
 
 def test_a_context_whose_user_is_missing_is_refused(sandbox, tmp_path):
@@ -133,9 +135,9 @@ async def test_the_last_good_token_serves_until_the_plugin_works_again(
             while not condition(await whoami(kube)):
                 await asyncio.sleep(0.1)
 
-    async with connect(login(printing(token=token(sandbox, "old")))) as kube:
+    old = load_config(login(printing(token=token(sandbox, "old"))))
+    async with Client(replace(old, expires=time.time())) as kube:
         login(broken)
-        kube.config = replace(kube.config, expires=time.time())
         assert (await whoami(kube)).endswith(":old")
         assert "sleep" not in broken or not caplog.text, "the request waited for the plugin"
         await until(lambda name: name.endswith(":old") and "exit code 1: down" in caplog.text)

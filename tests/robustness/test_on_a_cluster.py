@@ -4,6 +4,8 @@ import json
 from contextlib import suppress
 from random import Random
 
+import pytest
+
 from gpuyard.kube import ApiError
 from gpuyard.sandbox import gpu_node
 from tests.controller.yard import job, task
@@ -52,12 +54,13 @@ def test_a_good_job_starts_amid_whatever_the_schemas_accept(cluster, operator, y
     assert yard.status("first")["attempt"] == 1
 
 
+@pytest.mark.parametrize("depth", [800, 9000], ids=["kopf-decodes-it", "kopf-cannot"])
 def test_a_template_nested_beyond_pythons_stack_ends_no_watch_and_no_listing(
-    cluster, operator, yard, tmp_path
+    cluster, operator, yard, tmp_path, depth
 ):
     yard.set_up()
     text = json.dumps(job("deep", task(pod_spec={"novel": "DEEP"})))
-    (tmp_path / "deep.json").write_text(text.replace('"DEEP"', "[" * 3000 + "]" * 3000))
+    (tmp_path / "deep.json").write_text(text.replace('"DEEP"', "[" * depth + "]" * depth))
     path = "/apis/gpuyard.io/v1alpha1/namespaces/default/gpujobs"
     cluster.kubectl("create", "--raw", path, "-f", str(tmp_path / "deep.json"))
     yard.until("deep", reason="InvalidSpec", saying="novel")

@@ -7,10 +7,13 @@ import structlog
 from aiohttp.http import HttpProcessingError
 
 
-def _retries_are_warnings(record: logging.LogRecord) -> bool:
-    if record.name.startswith("kopf") and str(record.msg).startswith("Request attempt"):
+def _kopfs_errors(record: logging.LogRecord) -> bool:
+    """A request that it repeats is a warning, and an object too deep for it is reported by its watch."""
+    if not record.name.startswith("kopf"):
+        return True
+    if str(record.msg).startswith("Request attempt"):
         record.levelno, record.levelname = logging.WARNING, "WARNING"
-    return True
+    return not (record.exc_info and isinstance(record.exc_info[1], RecursionError))
 
 
 def _not_a_callers_fault(record: logging.LogRecord) -> bool:
@@ -37,7 +40,7 @@ def log_as_json() -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processors=[strip, render], foreign_pre_chain=common)
     )
-    handler.addFilter(_retries_are_warnings)
+    handler.addFilter(_kopfs_errors)
     handler.addFilter(_not_a_callers_fault)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)

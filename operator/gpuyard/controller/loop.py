@@ -24,7 +24,7 @@ from gpuyard.controller.reading.jobs import PATIENCE, Jobs
 from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.watching.liveness import Vitals
-from gpuyard.controller.watching.watches import KopfWatches, audit, follow
+from gpuyard.controller.watching.watches import KopfWatch, audit, follow
 from gpuyard.controller.writing.applier import Applier
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.hurry import Hurry
@@ -86,7 +86,8 @@ class Loop:
             queues += [worker.queue for worker in workers]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
-            tasks.create_task(KopfWatches(self._kube, self._own_feeds, claim_signals).run())
+            for feed in self._own_feeds:
+                tasks.create_task(KopfWatch(self._kube, feed).run(claim_signals))
             for feed in self._built_in_feeds:
                 tasks.create_task(follow(self._kube, feed, self.vitals.doubt))
             for feed in self._feeds:

@@ -1,18 +1,19 @@
-"""Requests to the API server, straight over aiohttp.
+"""Requests to the API server, sent by the Kubernetes client as dicts: its typed methods refuse valid pods.
 
-The kubernetes library's typed methods refuse valid objects and cost several times the CPU, so they are not
-used. A request is repeated only when the server surely did not act on it:
-after a 401 with new credentials, and after a 429. Every other failure is the caller's to judge.
+A request is repeated only when the server surely did not act on it: after a 401 with new credentials, and
+after a 429. Every other failure is the caller's to judge.
 """
 
 import asyncio
 import builtins
 import json
 import re
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import urlencode
 from weakref import WeakValueDictionary
 
 import aiohttp
@@ -38,7 +39,6 @@ _TIMEOUT = 35
 """Seconds. A webhook may take 30, and the error that names it is worth waiting for."""
 _AT_ONCE, _LARGE_AT_ONCE, _LARGE = 128, 4, 100_000
 _COLLECTION = re.compile(r"/namespaces/[^/]+/[^/]+")
-_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,17 +61,14 @@ class Client:
         self._renewal = Renewal(config)
         self._timeout = aiohttp.ClientTimeout(total=timeout)
         self._user_agent = user_agent
-        self._session: aiohttp.ClientSession | None = None
+        self._apis: dict[object, Any] = {}
+        """The library's clients, by their certificates."""
         self._slots: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
     @property
     def config(self) -> Config:
         """With the newest credentials that could be had."""
         return self._renewal.config
-
-    @config.setter
-    def config(self, config: Config) -> None:
-        self._renewal.config = config
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,14 +77,11 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+        while self._apis:
+            await self._apis.popitem()[1].close()
 
-    async def get(
-        self, resource: Resource, name: str, namespace: str | None = None, *, subresource: str | None = None
-    ) -> Object:
-        return await self.request("GET", resource.path(name, namespace, subresource))
+    async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object:
+        return await self.request("GET", resource.path(name, namespace))
 
     async def find(self, resource: Resource, name: str, namespace: str | None = None) -> Object | None:
         """Like `get`, but None if there is no such object."""
@@ -99,19 +93,10 @@ class Client:
             return None
 
     async def list(
-        self,
-        resource: Resource,
-        namespace: str | None = None,
-        *,
-        labels: str | None = None,
-        fields: str | None = None,
-        metadata_only: bool = False,
+        self, resource: Resource, namespace: str | None = None, **options: Any
     ) -> builtins.list[Object]:
-        """The objects that match the selectors, in all namespaces unless one is given."""
-        found = await self.listing(
-            resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only
-        )
-        return found.items
+        """The items of `listing`, whose options it takes."""
+        return (await self.listing(resource, namespace, **options)).items
 
     async def listing(
         self,
@@ -124,7 +109,7 @@ class Client:
         page_size: int = 500,
         keep: Callable[[Object], Object] = lambda obj: obj,
     ) -> Listing:
-        """Like `list`, with the version to watch from. `keep` can cut each object down as its page comes."""
+        """What matches, in all namespaces unless one is given. `keep` cuts each down as its page comes."""
         path = resource.path(None, namespace)
         accept = metadata_accept("PartialObjectMetadataList") if metadata_only else _JSON
         query: dict[str, str | int | None] = {
@@ -170,11 +155,10 @@ class Client:
         type: Literal["merge", "json", "strategic"] = "merge",
         subresource: str | None = None,
         dry_run: bool = False,
-        strict: bool = False,
     ) -> Object:
         """A `metadata.resourceVersion` or `metadata.uid` in a merge patch acts as a precondition."""
         path = resource.path(name, namespace, subresource)
-        options = _write_options(dry_run, strict)
+        options = _write_options(dry_run=dry_run)
         return await self.request("PATCH", path, body, params=options, content_type=_PATCH_TYPES[type])
 
     async def apply(
@@ -184,18 +168,15 @@ class Client:
         namespace: str | None = None,
         *,
         manager: str = "gpuyard",
-        force: bool = True,
-        subresource: str | None = None,
-        dry_run: bool = False,
         strict: bool = False,
     ) -> Object:
         """Server-side apply: create the object, or set the fields that `manager` owns."""
         meta = body["metadata"]
         return await self.request(
             "PATCH",
-            resource.path(meta["name"], namespace or meta.get("namespace"), subresource),
+            resource.path(meta["name"], namespace or meta.get("namespace")),
             {"apiVersion": resource.api_version, "kind": resource.kind, **body},
-            params={"fieldManager": manager, "force": str(force).lower(), **_write_options(dry_run, strict)},
+            params={"fieldManager": manager, "force": "true", **_write_options(strict=strict)},
             content_type=_PATCH_TYPES["apply"],
         )
 
@@ -232,20 +213,6 @@ class Client:
                 raise
             return None
 
-    async def delete_all(
-        self,
-        resource: Resource,
-        namespace: str | None = None,
-        *,
-        labels: str | None = None,
-        grace: int | None = None,
-    ) -> None:
-        """Delete every matching object of one namespace, or of a cluster-scoped kind, in one request."""
-        options = {"gracePeriodSeconds": grace, "propagationPolicy": "Background"}
-        await self.request(
-            "DELETE", resource.path(None, namespace), options, params={"labelSelector": labels}
-        )
-
     async def request(
         self,
         method: str,
@@ -257,29 +224,28 @@ class Client:
         accept: str = _JSON,
     ) -> Object:
         """Any request with a JSON reply. Parameters that are None are left out."""
-        data = None if body is None else _encode(body).encode()
         headers = {"Accept": accept, "Content-Type": content_type}
+        url = self._url(path, params)
         # Requests wait only for others of their verb, kind and namespace, which would hang alike.
-        large = len(data or b"") > _LARGE
+        large = len(json.dumps(body)) > _LARGE
         key = (method, large, *_COLLECTION.findall(path))
-        slots = self._slots.setdefault(key, asyncio.Semaphore(_LARGE_AT_ONCE if large else _AT_ONCE))
-        try:
-            async with (
-                slots,
-                await self._send(method, path, data, params, headers, self._timeout) as response,
-            ):
-                reply: Object = decode(await response.read())
-                return reply
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._no_reply(error) from error
+        async with self._slots.setdefault(key, asyncio.Semaphore(_LARGE_AT_ONCE if large else _AT_ONCE)):
+            with self._naming_failures():
+                reply = await self._send(
+                    lambda api: api.call_api(method, url, headers, body, None, self._timeout)
+                )
+                decoded: Object = decode(await reply.read())
+                return decoded
 
     async def lines(
         self, path: str, *, params: Params | None = None, accept: str = "*/*", timeout: float | None = None
     ) -> AsyncGenerator[bytes, None]:
         """Stream a reply, such as a watch or a log, by lines of any length. `timeout` limits a silence."""
         limits = aiohttp.ClientTimeout(connect=self._timeout.total, sock_read=timeout)
-        try:
-            async with await self._send("GET", path, None, params, {"Accept": accept}, limits) as response:
+        url, headers = self._url(path, params), {"Accept": accept}
+        with self._naming_failures():
+            reply = await self._send(lambda api: api.call_api("GET", url, headers, _request_timeout=limits))
+            async with reply.response as response:
                 rest = b""
                 async for chunk in response.content.iter_any():
                     *whole, rest = (rest + chunk).split(b"\n")
@@ -287,106 +253,107 @@ class Client:
                         yield line
                 if rest:
                     yield rest
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._no_reply(error) from error
 
+    @asynccontextmanager
     async def websocket(
-        self, path: str, params: Mapping[str, str | int], protocol: str
-    ) -> aiohttp.ClientWebSocketResponse:
-        """For `portforward` and its kin. The caller closes it."""
+        self, path: str, params: Params, protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """For `portforward` and its kin."""
 
-        async def shake_hands() -> aiohttp.ClientWebSocketResponse:
-            config = self.config
-            async with asyncio.timeout(self._timeout.total):
-                return await self._connections().ws_connect(
-                    config.server + path,
-                    params=params,
-                    protocols=[protocol],
-                    headers=config.headers(),
-                    ssl=self._renewal.ssl,
-                    server_hostname=config.tls_server_name,
-                    proxy=config.proxy,
-                )
+        async def shake_hands(_: object) -> aiohttp.ClientWebSocketResponse:
+            session = await sessions.enter_async_context(self.session(_accepted))
+            return await session.ws_connect(self._url(path, params), protocols=[protocol])
 
+        async with AsyncExitStack() as sessions:
+            with self._naming_failures():
+                channels = await self._send(shake_hands)
+            yield await sessions.enter_async_context(channels)
+
+    def session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """One that speaks as this client, with the certificates of now. The caller closes it."""
+        connector = aiohttp.TCPConnector(ssl=self.config.api_client().rest_client.ssl_context)
+        return aiohttp.ClientSession(connector=connector, timeout=self._timeout, **self._options(middleware))
+
+    def _options(self, middleware: aiohttp.ClientMiddlewareType) -> dict[str, Any]:
+        return {
+            "middlewares": (middleware, self._sign),
+            "headers": {"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
+            "proxy": self.config.proxy,
+            "trust_env": False,
+            "cookie_jar": aiohttp.DummyCookieJar(),
+        }
+
+    def _url(self, path: str, params: Params | None) -> str:
+        query = urlencode({key: value for key, value in (params or {}).items() if value is not None})
+        return f"{self.config.server}{path}{query and '?'}{query}"
+
+    async def _send(self, call: Callable[[Any], Awaitable[Any]]) -> Any:
         await self._renewal.when_due()
+        used = self.config
         try:
-            try:
-                return await shake_hands()
-            except aiohttp.WSServerHandshakeError:
-                # aiohttp drops a refusal's text. A plain request gets it, and renews stale credentials.
-                try:
-                    await self.request("GET", path, params=params)
-                except ApiError as error:
-                    if "upgrade request required" not in error.message.lower():
-                        raise
-                return await shake_hands()
-        except aiohttp.WSServerHandshakeError as error:
-            why = f"no WebSocket opens through {self.config.server}: {error.message}"
-            raise ApiError(error.status, "NoUpgrade", why) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._no_reply(error) from error
-
-    def _connections(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"User-Agent": self._user_agent, "Accept-Encoding": "identity"},
-            )
-        return self._session
-
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        data: bytes | None,
-        params: Params | None,
-        headers: dict[str, str],
-        timeout: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        query = {key: value for key, value in params.items() if value is not None} if params else None
-        await self._renewal.when_due()
-        attempt = 0
-        while True:
-            attempt += 1
-            config = self.config
-            response = await self._connections().request(
-                method,
-                config.server + path,
-                data=data,
-                params=query,
-                headers=[*headers.items(), *config.headers()],
-                timeout=timeout,
-                ssl=self._renewal.ssl,
-                server_hostname=config.tls_server_name,
-                proxy=config.proxy,
-                allow_redirects=False,
-            )
-            if response.status < 300:
-                return response
-            async with response:
-                error = ApiError.from_reply(response.status, response.reason or "", await response.read())
-            pause = response.headers.get("Retry-After", "")
-            if attempt < _ATTEMPTS and error.status == 429 and pause.isdigit():
-                await asyncio.sleep(min(int(pause), 5))
-            elif attempt > 1 or error.status != 401:
-                raise error
-            elif not await self._renewal.after_refusal(config, self._timeout.total):
+            return await call(await self._api())
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            if not await self._renewal.after_refusal(used, self._timeout.total):
                 if trouble := self._renewal.trouble:
-                    raise ApiError(401, error.reason, f"the credentials cannot be renewed: {trouble}")
-                raise error
+                    error.message = f"the credentials cannot be renewed: {trouble}"
+                raise
+        return await call(await self._api())
 
-    def _no_reply(self, error: Exception) -> ApiError:
-        if isinstance(error, TimeoutError):
-            return ApiError(0, "Timeout", f"the API server at {self.config.server} did not answer in time")
-        return ApiError(
-            0, "Unreachable", f"no usable reply from the API server at {self.config.server}: {error}"
-        )
+    async def _api(self) -> Any:
+        """A connection keeps its certificate, so a new one needs a new pool. The last may still be in use."""
+        if len(self._apis) > 2:
+            await self._apis.pop(next(iter(self._apis))).close()
+        certificates = self.config.ca, self.config.identity
+        if certificates not in self._apis:
+            self._apis[certificates] = self.config.api_client(**self._options(_accepted))
+        return self._apis[certificates]
+
+    async def _sign(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        config = self.config
+        proof = [("Authorization", config.authorization)] if config.authorization else []
+        request.headers.update([*proof, *config.impersonation])
+        request.server_hostname = config.tls_server_name
+        response = await send(request)
+        if 300 <= response.status < 400:  # the libraries would follow it, and take the credentials along
+            raise await _refusal(response)
+        return response
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        server = f"the API server at {self.config.server}"
+        try:
+            yield
+        except TimeoutError as error:
+            raise ApiError(0, "Timeout", f"{server} did not answer in time") from error
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(0, "Unreachable", f"no usable reply from {server}: {error}") from error
+
+
+async def _accepted(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    for attempt in range(1, _ATTEMPTS + 1):
+        if (response := await send(request)).status < 400:
+            return response
+        error, pause = await _refusal(response), response.headers.get("Retry-After", "")
+        if attempt == _ATTEMPTS or error.status != 429 or not pause.isdigit():
+            break
+        await asyncio.sleep(min(int(pause), 5))
+    raise error
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    async with response:
+        return ApiError.from_reply(response.status, response.reason or "", await response.read())
 
 
 def metadata_accept(kind: str) -> str:
     return f"{_JSON};as={kind};g=meta.k8s.io;v=v1"
 
 
-def _write_options(dry_run: bool, strict: bool) -> Params:
+def _write_options(dry_run: bool = False, strict: bool = False) -> Params:
     return {"dryRun": "All" if dry_run else None, "fieldValidation": "Strict" if strict else None}

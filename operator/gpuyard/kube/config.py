@@ -1,8 +1,8 @@
 """Finds the cluster and its credentials as kubectl does."""
 
+import functools
 import math
 import os
-import ssl
 import sys
 import time
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import yaml
 
-from gpuyard.kube import contexts, credentials
 from gpuyard.kube.errors import ConfigError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -27,8 +27,8 @@ class Config:
     server: str
     namespace: str = "default"
     authorization: str | None = field(default=None, repr=False)
-    ca: bytes | None = field(default=None, repr=False)
-    identity: bytes | None = field(default=None, repr=False)
+    ca: str | None = field(default=None, repr=False)
+    identity: str | None = field(default=None, repr=False)
     """The client's certificate and key, as PEM. Held here, a killed process leaves no copy on disk."""
     impersonation: tuple[tuple[str, str], ...] = ()
     """The Impersonate-* headers, of which some may repeat."""
@@ -39,33 +39,44 @@ class Config:
     context: str | None = None
     expires: float = math.inf  # by time.time(): when to look for newer credentials
 
-    def headers(self) -> list[tuple[str, str]]:
-        """Those that say who asks, for every request."""
-        proof = [("Authorization", self.authorization)] if self.authorization else []
-        return [*proof, *self.impersonation]
-
     def reload(self) -> "Config":
         """Read the credentials again. This blocks, and may run an exec plugin."""
         return (
             _from_files(self.kubeconfig, self.context, attended=False) if self.kubeconfig else _in_cluster()
         )
 
-    def ssl_context(self) -> ssl.SSLContext:
+    def api_client(self, **session: Any) -> Any:
+        """The library's ApiClient, with the certificates of now. `session` are options of aiohttp's."""
+        library = _library()
+        settings = library.Configuration(
+            ca_cert_data=self.ca,
+            verify_ssl=not self.insecure,
+            connection_pool_maxsize=0,
+            client_session_kwargs=session,
+        )
+        settings.disable_strict_ssl_verification = (
+            True  # the CAs of older clusters fail it; kubectl lets them
+        )
         try:
-            context = ssl.create_default_context(
-                cadata=self.ca.decode("ascii", "ignore") if self.ca else None
-            )
-            if self.identity:
-                with _readable(self.identity) as certificate, _readable(self.identity) as key:
-                    context.load_cert_chain(certificate, key)
+            with (
+                _readable(self.identity) as settings.cert_file,
+                _readable(self.identity) as settings.key_file,
+            ):
+                return library.ApiClient(settings)
         except (OSError, ValueError) as error:
             raise ConfigError(f"cannot load the certificates for {self.server}: {error}") from error
-        # Python 3.13 turned this on, but the CAs of older clusters fail it and kubectl accepts them.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if self.insecure:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
+
+
+@functools.cache
+def _library() -> Any:
+    """It is slow to import, and the import raises for a user without a home, as a container's may be."""
+    if homeless := os.path.expanduser("~") == "~":
+        os.environ["HOME"] = os.sep
+    from kubernetes.aio import client
+
+    if homeless:
+        del os.environ["HOME"]
+    return client
 
 
 def load_config(kubeconfig: str | Path | None = None, context: str | None = None) -> Config:
@@ -84,36 +95,24 @@ def load_config(kubeconfig: str | Path | None = None, context: str | None = None
     )
 
 
-def _usable(paths: str) -> list[str]:
+def _usable(paths: str) -> str:
     # Path.expanduser raises for a user without a home.
     files = [Path(os.path.expanduser(path)) for path in paths.split(os.pathsep) if path]
-    return [str(file.absolute()) for file in files if file.is_file() and file.stat().st_size]
+    return os.pathsep.join(str(file.absolute()) for file in files if file.is_file() and file.stat().st_size)
 
 
 def _from_files(paths: str, context: str | None, *, attended: bool) -> Config:
-    files = _usable(paths)
-    if not files:
+    from kubernetes.config import ConfigException  # slow to import
+
+    from gpuyard.kube import kubeconfig
+
+    if not (files := _usable(paths)):
         raise ConfigError(f"kubeconfig {paths} is empty or missing")
     try:
-        chosen = contexts.choose(files, context)
-        cluster, proof = chosen.cluster, credentials.of(chosen, attended=attended)
-        return Config(
-            server=chosen.server,
-            namespace=chosen.namespace,
-            authorization=proof.authorization,
-            ca=chosen.ca(),
-            identity=proof.identity,
-            impersonation=credentials.impersonation(chosen.user.fields),
-            insecure=bool(cluster.fields.get("insecure-skip-tls-verify")),
-            tls_server_name=cluster.fields.get("tls-server-name"),
-            proxy=cluster.fields.get("proxy-url"),
-            kubeconfig=os.pathsep.join(files),
-            context=chosen.name,
-            expires=max(proof.expires - 10, time.time() + 1)
-            if proof.expires
-            else time.time() + _REREAD_SECONDS,
-        )
-    except (yaml.YAMLError, OSError, ValueError) as error:
+        found = kubeconfig.read(files, context, attended=attended)
+        found["expires"] = max(found.get("expires", time.time() + _REREAD_SECONDS), time.time() + 1)
+        return Config(**found, kubeconfig=files)
+    except (ConfigException, yaml.YAMLError, OSError, ValueError) as error:
         raise ConfigError(f"cannot use kubeconfig {paths}: {error}") from error
     except (AttributeError, KeyError, TypeError) as error:
         raise ConfigError(f"{paths} is not a kubeconfig with clusters, users and contexts") from error
@@ -129,7 +128,7 @@ def _in_cluster() -> Config:
             server=found.host,
             namespace=(SERVICE_ACCOUNT / "namespace").read_text().strip(),
             authorization=next(iter(found.api_key.values())).strip(),
-            ca=ca.read_bytes(),
+            ca=ca.read_text(),
             expires=time.time() + _REREAD_SECONDS,
         )
     except (ConfigException, OSError) as error:
@@ -137,14 +136,14 @@ def _in_cluster() -> Config:
 
 
 @contextmanager
-def _readable(content: bytes) -> Iterator[str]:
+def _readable(content: str | None) -> Iterator[str | None]:
     """A path to read it from once. The ssl module takes keys only by path, and no disk may be writable."""
     out, into = os.pipe()
     try:
         with open(into, "wb", buffering=0) as pipe:
             os.set_blocking(into, False)
-            if pipe.write(content) != len(content):
+            if content and pipe.write(content.encode()) < len(content):
                 raise ValueError(f"a client certificate and key of {len(content)} bytes are too long")
-        yield f"/dev/fd/{out}"
+        yield content and f"/dev/fd/{out}"
     finally:
         os.close(out)

@@ -5,10 +5,8 @@ Anyone who may write a pod template can store such an object, and it must not en
 
 import json
 import re
-from collections.abc import AsyncIterator
 from typing import Any
 
-import aiohttp
 from pydantic_core import from_json
 
 MAX_DEPTH = 128
@@ -20,10 +18,10 @@ def decode(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:
-        return json.loads(shallow(data))
+        return json.loads(_shallow(data))
 
 
-def shallow(data: bytes) -> bytes:
+def _shallow(data: bytes) -> bytes:
     """The same JSON, with the lists and mappings that lie deeper than MAX_DEPTH emptied."""
     kept, start, depth = [], 0, 0
     for token in _TOKEN.finditer(data):
@@ -38,19 +36,12 @@ def shallow(data: bytes) -> bytes:
     return b"".join([*kept, data[start:]])
 
 
-class ShallowLines:
-    """Stands in for the content of a watch's response that a library decodes."""
-
-    def __init__(self, content: aiohttp.StreamReader) -> None:
-        self._content = content
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._content, name)
-
-    async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
-        rest = b""
-        async for chunk in self._content.iter_chunked(size):
-            lines, newline, rest = (rest + chunk).rpartition(b"\n")
-            for line in lines.split(b"\n") if newline else ():
-                may_be_deep = line.count(b"{") + line.count(b"[") > 2 * MAX_DEPTH
-                yield (shallow(line) if may_be_deep else line) + newline
+def prune(obj: dict[str, Any]) -> None:
+    """The same, in place, for an object that a library has decoded."""
+    level: list[Any] = [obj]
+    for _ in range(MAX_DEPTH):
+        children = (child for part in level for child in (part.values() if isinstance(part, dict) else part))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            break
+    for part in level:
+        part.clear()

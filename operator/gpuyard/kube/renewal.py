@@ -19,7 +19,6 @@ _log = logging.getLogger(__name__)
 class Renewal:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.ssl = config.ssl_context()
         self.trouble = ""
         """Why the last try failed."""
         self._trying: Future[None] = Future()
@@ -63,7 +62,7 @@ class Renewal:
             if (stale.authorization or stale.identity) and not (fresh.authorization or fresh.identity):
                 raise ConfigError("the kubeconfig no longer has any")
             if (fresh.identity, fresh.ca) != (stale.identity, stale.ca):
-                self.ssl = fresh.ssl_context()
+                fresh.api_client()  # raises if they can't be loaded
             self.config, self.trouble = fresh, ""
         except ConfigError as error:
             if str(error) != self.trouble:

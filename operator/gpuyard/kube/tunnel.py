@@ -75,7 +75,7 @@ class Tunnel:
         path = resources.PODS.path(to.pod, to.namespace, "portforward")
         self.trouble = None
         try:
-            async with await self._kube.websocket(path, {"ports": to.port}, "v4.channel.k8s.io") as channels:
+            async with self._kube.websocket(path, {"ports": to.port}, "v4.channel.k8s.io") as channels:
                 sending = asyncio.create_task(_send(reader, channels))
                 try:
                     await _receive(channels, writer)

@@ -23,7 +23,7 @@ def key_of(obj: Object) -> str:
     return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
 
 
-def _version(obj: Object) -> int:
+def version_of(obj: Object) -> int:
     return int(obj["metadata"]["resourceVersion"])
 
 
@@ -58,7 +58,7 @@ class Feed:
         self.newest = max(self.newest, int(version))
 
     def observe(self, obj: Object) -> None:
-        key, version = key_of(obj), _version(obj)
+        key, version = key_of(obj), version_of(obj)
         if version > self._known(key):
             self._present[key] = version
             self.reached(version)
@@ -66,18 +66,17 @@ class Feed:
             self._deliver(key, obj)
 
     def forget(self, obj: Object) -> None:
-        self._drop(key_of(obj), _version(obj))
+        self._drop(key_of(obj), version_of(obj))
 
     def replace(self, listing: Listing) -> None:
         """Take a full listing: what it lacks was deleted, unless it is newer than the listing."""
         version = int(listing.resource_version)
         self.check(listing)
-        for obj in sorted(listing.items, key=_version):
+        for obj in sorted(listing.items, key=version_of):
             self.observe(obj)
         for key in self._missing_from(listing):
             self._drop(key, version)
         self._complete_to(version)
-        self.listed.set()
 
     def check(self, listing: Listing, reached: int = 0) -> None:
         """Raise if it contradicts what is known. `reached` is `newest` from before it was asked for.
@@ -88,7 +87,7 @@ class Feed:
         if now < reached:
             raise Rewound(f"etcd was restored: {self.resource.plural} went back from {reached} to {now}")
         for obj in listing.items:
-            key, version = key_of(obj), _version(obj)
+            key, version = key_of(obj), version_of(obj)
             if version <= self._known(key) <= now and version != self._present.get(
                 key, self._deleted.get(key)
             ):
@@ -96,7 +95,7 @@ class Feed:
 
     def confirm(self, listing: Listing) -> bool:
         """Whether nothing in a listing, for which metadata is enough, is news."""
-        behind = any(_version(obj) > self._known(key_of(obj)) for obj in listing.items)
+        behind = any(version_of(obj) > self._known(key_of(obj)) for obj in listing.items)
         if behind or self._missing_from(listing):
             return False
         self._complete_to(int(listing.resource_version))
@@ -113,6 +112,7 @@ class Feed:
         self._complete = max(self._complete, version)
         self.reached(version)
         self._deleted = {key: seen for key, seen in self._deleted.items() if seen > self._complete}
+        self.listed.set()
 
     def _drop(self, key: str, version: int) -> None:
         if version >= self._present.get(key, self._known(key)):

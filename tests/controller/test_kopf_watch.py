@@ -1,0 +1,32 @@
+"""What Kopf's handlers give a feed, against the real API server."""
+
+import asyncio
+
+from gpuyard.controller.watching.feed import Feed
+from gpuyard.controller.watching.watches import KopfWatch, audit
+from gpuyard.kube import Client, load_config, resources
+from tests.controller.yard import job
+
+
+class NamesOnly(Client):
+    async def listing(self, *args, **options):
+        assert options.get("metadata_only"), "the objects did not come through Kopf"
+        return await super().listing(*args, **options)
+
+
+async def test_jobs_come_by_arrival_and_count_as_listed_only_when_all_have(cluster):
+    names, seen = list("zmaxb"), asyncio.Queue()
+    for name in names:
+        cluster.create(job(name))
+    feed = Feed(resources.GPU_JOBS, lambda key, obj: seen.put_nowait((key, bool(obj))))
+    async with NamesOnly(load_config(cluster.kubeconfig)) as kube, asyncio.TaskGroup() as group:
+        tasks = [
+            group.create_task(run) for run in (KopfWatch(kube, feed).run(lambda: None), audit(kube, feed))
+        ]
+        async with asyncio.timeout(30):
+            await feed.listed.wait()
+            assert [seen.get_nowait() for _ in names] == [(f"default/{name}", True) for name in names]
+            cluster.delete("GpuJob", "m")
+            assert await seen.get() == ("default/m", False)
+        for task in tasks:
+            task.cancel()
