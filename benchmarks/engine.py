@@ -1,75 +1,149 @@
-"""The engine alone: what an event costs at 500 nodes and at 5,000."""
+"""The engine alone: what an event costs as nodes, jobs and teams grow, and what a node's change costs."""
 
 import gc
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 from benchmarks.figures import Figure, Options, show
-from benchmarks.synthetic import NODE_GPUS, Cluster
-from gpuyard.engine.model import Quota, SchedulingClass, Settings, Team
+from benchmarks.synthetic import NODE_GPUS, Cluster, node
+from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team
 
 TEAMS = 20
-WAITING_PER_NODE = 4
 EVENTS = 1000
+HOUR = 3600
 
 
 def run(options: Options) -> Iterator[Figure]:
+    yield from _nodes_grow(options)
+    yield from _jobs_differ(options)
+    yield from _teams_grow(options)
+
+
+def _nodes_grow(options: Options) -> Iterator[Figure]:
     small, large = options.sized(500), options.sized(5000)
-    (base, _), (costs, full) = _measure(small, capped=True), _measure(large, capped=True)
-    both = (
-        f"{show(statistics.mean(costs), 'ms')} against {show(statistics.mean(base), 'ms')}, {full:.0%} full"
-    )
-    growth = statistics.mean(costs) / statistics.mean(base)
-    yield Figure(f"mean cost of an event, {large} nodes / {small}", growth, at_most=2, baseline=both)
+    base, load = Load(small, capped=True).events(), Load(large, capped=True)
+    costs = load.events()
+    yield _growth(f"{large} nodes / {small}", costs, base, load)
     yield Figure(f"p95 at {small} nodes", _p95(base), "ms", at_most=20)
     yield Figure(f"p95 at {large} nodes", _p95(costs), "ms", at_most=20)
-    costs, full = _measure(large, capped=False)
-    mean = f"mean {show(statistics.mean(costs), 'ms')}, {full:.0%} full"
-    yield Figure(f"p95 at {large} nodes with no borrow limits", _p95(costs), "ms", baseline=mean)
+    load = Load(large)
+    costs = load.events()
+    yield Figure(
+        f"p95 at {large} nodes with no borrow limits", _p95(costs), "ms", baseline=_mean(costs, load)
+    )
+    yield from _nodes_change(load, large)
+
+
+def _jobs_differ(options: Options) -> Iterator[Figure]:
+    small, large = options.sized(100), options.sized(1000)
+    base, load = Load(small, distinct=True).events(), Load(large, distinct=True)
+    costs = load.events()
+    yield _growth(f"all jobs distinct, {large} nodes / {small}", costs, base, load)
+    jobs = f"{len(load.cluster.state.jobs)} jobs"
+    yield Figure(f"p95 at {large} nodes, all jobs distinct", _p95(costs), "ms", at_most=20, baseline=jobs)
+
+
+def _teams_grow(options: Options) -> Iterator[Figure]:
+    nodes, teams = options.sized(500), options.sized(1000)
+    base, load = Load(nodes, cells=False).events(), Load(nodes, teams, cells=False)
+    yield _growth(f"{teams} teams / {TEAMS}", load.events(), base, load)
+
+
+def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
+    cluster, state, now = load.cluster, load.cluster.state, load.cluster.now
+    state.set_reservation(Reservation("past", "gpu", team="t0", node_count=1, start=0, end=1))
+    state.set_reservation(Reservation("next", "gpu", team="t1", node_count=4, start=now + 99 * HOUR))
+    state.set_reservation(Reservation("repair", "gpu", nodes=(node(0).name,), start=now + 99 * HOUR))
+    cluster.longest = 0
+    gc.freeze()
+    cluster.run()
+    yield Figure(f"longest cycle of a rebuild at {nodes} nodes", cluster.longest, "s", at_most=0.5)
+    changes: dict[str, Callable[[int], object]] = {
+        "relabelled": lambda n: state.set_node(replace(node(n), labels=(("foo", "bar"), *node(n).labels))),
+        "cordoned": lambda n: state.set_node(replace(node(n), cordoned=True)),
+        "removed": lambda n: state.remove_node(node(n).name),
+        "added": lambda n: state.set_node(node(n)),
+    }
+    costs: dict[str, list[float]] = {name: [] for name in changes}
+    others = 0
+    for index in cluster.random.sample(range(1, nodes), min(20, nodes - 1)):
+        for name, change in changes.items():
+            start = time.perf_counter()
+            change(index)
+            decisions = cluster.run()
+            costs[name].append(1000 * (time.perf_counter() - start))
+            others += len(decisions) if name in ("relabelled", "cordoned") else 0
+    gc.unfreeze()
+    for name, cost in costs.items():
+        worst = f"at worst {show(max(cost), 'ms')}"
+        yield Figure(f"a node is {name}, median", statistics.median(cost), "ms", at_most=20, baseline=worst)
+    yield Figure("decisions that a label or a cordon caused", others, at_most=0)
+
+
+def _growth(name: str, costs: list[float], base: list[float], load: "Load") -> Figure:
+    ratio, against = statistics.mean(costs) / statistics.mean(base), show(statistics.mean(base), "ms")
+    return Figure(
+        f"mean cost of an event, {name}", ratio, at_most=2, baseline=f"{against}; {_mean(costs, load)}"
+    )
+
+
+def _mean(costs: list[float], load: "Load") -> str:
+    return f"{show(statistics.mean(costs), 'ms')} when {load.cluster.fullness:.0%} full"
 
 
 def _p95(costs: list[float]) -> float:
     return statistics.quantiles(costs, n=20)[-1]
 
 
-def _teams(nodes: int, capped: bool) -> list[Team]:
-    """Four fifths of the GPUs are promised, half of them as node cells. Borrowing may add a tenth."""
-    own = max(nodes * 4 // 5 // TEAMS, 1)
-    limit = own * NODE_GPUS // 8 if capped else None
-    quotas = Quota("gpu", own * NODE_GPUS, (), limit), Quota("gpu", 0, (("node", own),), limit)
-    return [Team(f"t{index}", (quotas[index % 2],)) for index in range(TEAMS)]
+class Load:
+    """A cluster with four waiting jobs a node. Four fifths of its GPUs are promised."""
 
-
-def _submit(cluster: Cluster) -> None:
-    draw = cluster.random
-    kind, priority = draw.choices(list(SchedulingClass), [8, 1, 1])[0], draw.choices([0, 1, 2], [8, 1, 1])[0]
-    cluster.submit(f"t{draw.randrange(TEAMS)}", None, kind, priority)
-
-
-def _measure(nodes: int, capped: bool) -> tuple[list[float], float]:
-    """Milliseconds for each event, a job ending or one arriving, and how full the cluster is."""
-    cluster = Cluster(nodes, _teams(nodes, capped), Settings())
-    while (lacking := WAITING_PER_NODE * nodes - cluster.submitted + len(cluster.pods)) > 0:
-        for _ in range(max(lacking, TEAMS)):
-            _submit(cluster)
+    def __init__(
+        self, nodes: int, teams: int = TEAMS, capped: bool = False, distinct: bool = False, cells: bool = True
+    ) -> None:
+        """Every other team has `cells` of a node. If `capped`, borrowing may add a tenth."""
+        self._teams, self._distinct = teams, distinct
+        gpus = max(nodes * NODE_GPUS * 4 // 5 // teams, 1)
+        limit = gpus // 8 if capped else None
+        quotas = [Quota("gpu", gpus, (), limit)]
+        quotas += [Quota("gpu", 0, (("node", max(gpus // NODE_GPUS, 1)),), limit)] if cells else []
+        owners = [Team(f"t{index}", (quotas[index % len(quotas)],)) for index in range(teams)]
+        self.cluster = cluster = Cluster(nodes, owners, Settings())
+        while (lacking := 4 * nodes - cluster.submitted + len(cluster.pods)) > 0:
+            for _ in range(max(lacking, TEAMS)):
+                self._submit()
+            cluster.run()
+        cluster.now += HOUR
         cluster.run()
-    cluster.now += 3600
-    cluster.run()
-    cluster.state.explain(cluster.now)
-    gc.collect()
-    gc.freeze()
-    costs = []
-    for event in range(EVENTS):
-        cluster.now += 1
-        ending = cluster.random.choice(list(cluster.pods))
-        start = time.perf_counter()
-        if event % 2:
-            _submit(cluster)
-        else:
-            cluster.remove(ending)
-        cluster.run()
-        cluster.state.explain(cluster.now, limit=10)
-        costs.append(1000 * (time.perf_counter() - start))
-    gc.unfreeze()
-    return costs, cluster.fullness
+        cluster.state.explain(cluster.now)
+
+    def _submit(self) -> None:
+        cluster, draw = self.cluster, self.cluster.random
+        own: dict[str, Any] = {"priority": draw.choices([0, 1, 2], [8, 1, 1])[0]}
+        if self._distinct:
+            own = {"priority": draw.randrange(10**6), "time_limit": draw.uniform(2, 48) * HOUR}
+            own |= {"user": f"u{cluster.submitted}", "cpu": draw.randrange(1000, 8000)}
+        kind = draw.choices(list(SchedulingClass), [8, 1, 1])[0]
+        cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, **own)
+
+    def events(self, count: int = EVENTS) -> list[float]:
+        """Milliseconds for each event, a job ending or one arriving, a second apart."""
+        cluster, costs = self.cluster, []
+        gc.collect()
+        gc.freeze()
+        for event in range(count):
+            cluster.now += 1
+            ending = cluster.random.choice(list(cluster.pods))
+            start = time.perf_counter()
+            if event % 2:
+                self._submit()
+            else:
+                cluster.remove(ending)
+            cluster.run()
+            cluster.state.explain(cluster.now, limit=10)
+            costs.append(1000 * (time.perf_counter() - start))
+        gc.unfreeze()
+        return costs

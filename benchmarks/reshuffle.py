@@ -71,7 +71,7 @@ def _fragmented(nodes: int, seed: int) -> Cluster:
     free = _free(cluster)
     for uid in cluster.random.sample(sorted(cluster.pods), len(cluster.pods) // 10):
         after = free + _holds(cluster, uid)
-        if all(after[pod.node] <= NODE_GPUS // 2 for pod in cluster.pods[uid]):
+        if all(after[pod.node] <= NODE_GPUS // 2 for pod in cluster.pods_of(uid)):
             free = after
             cluster.remove(uid)
     cluster.run()
@@ -79,7 +79,7 @@ def _fragmented(nodes: int, seed: int) -> Cluster:
 
 
 def _holds(cluster: Cluster, uid: str) -> Counter[str]:
-    return Counter(pod.node for pod in cluster.pods[uid] for _ in range(dict(pod.requests)[GPU]))
+    return Counter(pod.node for pod in cluster.pods_of(uid) for _ in range(dict(pod.requests)[GPU]))
 
 
 def _free(cluster: Cluster) -> Counter[str]:
@@ -133,7 +133,7 @@ def _by_node(holds: dict[str, Counter[str]], free: Counter[str]) -> dict[str, li
 def _whole_problem(cluster: Cluster, size: tuple[int, int]) -> Problem:
     """Every job and node, read from the pods and not from the engine. Only GPUs are scarce here."""
     nodes, running = tuple(cluster.state.nodes), []
-    for key, pods in enumerate(cluster.pods.values()):
+    for key, pods in enumerate(map(cluster.pods_of, cluster.pods)):
         each = ((GPU, gpus := dict(pods[0].requests)[GPU]),)
         holds = tuple((pod.node, each) for pod in pods)
         running.append(

@@ -1,7 +1,10 @@
 """A generated cluster around the bare engine, whose pods start and stop at once."""
 
 import random
+import time
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from gpuyard.engine.model import (
     Amounts,
@@ -27,8 +30,12 @@ SIZES = {(1, 1): 50, (1, 2): 15, (1, 4): 14, (1, 8): 12, (2, 4): 3, (2, 8): 3, (
 """Pods and GPUs a pod, with how many jobs in a hundred are of that size."""
 
 
-def resources(gpus: int, pods: int) -> Amounts:
-    return (("cpu", 8000 * gpus), ("memory", gpus << 35), (GPU, gpus), ("pods", pods))
+def resources(gpus: int, pods: int, cpu: int = 8000) -> Amounts:
+    return (("cpu", cpu * gpus), ("memory", gpus << 35), (GPU, gpus), ("pods", pods))
+
+
+def node(index: int) -> Node:
+    return Node(f"n{index}", resources(NODE_GPUS, 110), labels=(("rack", f"r{index // RACK}"),))
 
 
 class Cluster:
@@ -37,13 +44,13 @@ class Cluster:
         self.random = random.Random(seed)
         self.now = 0.0
         self.submitted = 0
-        self.pods: dict[str, list[Pod]] = {}
-        """By running job."""
+        self.longest = 0.0
+        """Seconds that the longest cycle took."""
+        self.pods: dict[str, dict[int, list[Pod]]] = {}
+        """By running job and run."""
         self.state.set_flavor(Flavor("gpu", topology=(Level("rack", "rack"),)))
         for index in range(nodes):
-            self.state.set_node(
-                Node(f"n{index}", resources(NODE_GPUS, 110), labels=(("rack", f"r{index // RACK}"),))
-            )
+            self.state.set_node(node(index))
         for team in teams:
             self.state.set_team(team)
 
@@ -52,54 +59,57 @@ class Cluster:
         team: str,
         size: tuple[int, int] | None = None,
         kind: SchedulingClass = SchedulingClass.FLEXIBLE,
-        priority: int = 0,
+        cpu: int = 8000,
+        task: dict[str, Any] | None = None,
+        **fields: Any,
     ) -> str:
+        """`cpu` is in millicores for each GPU. `task` and `fields` change the task and the job."""
         pods, gpus = size or self.random.choices(list(SIZES), list(SIZES.values()))[0]
         self.submitted += 1
-        uid, task = f"j{self.submitted}", Task("worker", resources(gpus, 1), GPU, pods, pods)
-        portability = 0 if kind is SchedulingClass.GUARANTEED else self.state.settings.portability
+        uid, work = f"j{self.submitted}", Task("worker", resources(gpus, 1, cpu), GPU, pods, pods)
+        fields["portability"] = 0 if kind is SchedulingClass.GUARANTEED else self.state.settings.portability
+        tasks = (replace(work, **task) if task else work,)
         self.state.set_job(
-            JobSpec(
-                uid,
-                uid,
-                team,
-                (task,),
-                self.now,
-                self.submitted,
-                kind,
-                priority,
-                portability,
-                needs_vetting=False,
-            )
+            JobSpec(uid, uid, team, tasks, self.now, self.submitted, kind, needs_vetting=False, **fields)
         )
         return uid
 
+    def pods_of(self, uid: str) -> list[Pod]:
+        return [pod for pods in self.pods[uid].values() for pod in pods]
+
     def remove(self, uid: str) -> None:
         self.state.remove_job(uid)
-        self._delete_pods(uid)
+        for serial in list(self.pods.get(uid, ())):
+            self._delete_pods(uid, serial)
 
-    def _delete_pods(self, uid: str) -> None:
-        for pod in self.pods.pop(uid, ()):
+    def _delete_pods(self, uid: str, serial: int) -> None:
+        for pod in self.pods.get(uid, {}).pop(serial, ()):
             self.state.remove_pod(pod.name)
+        if not self.pods.get(uid):
+            self.pods.pop(uid, None)
 
     def run(self, solve: Solver | None = None) -> list[Decision]:
         """Cycle, and do what the plans say, until all is quiet."""
         done: list[Decision] = []
         while True:
-            plan = self.state.settle(self.now, solve)
+            start = time.perf_counter()
+            plan = self.state.cycle(self.now)
+            self.longest = max(self.longest, time.perf_counter() - start)
             done += plan.decisions
+            for question in plan.questions:
+                self.state.answer(question.key, solve(question.problem) if solve else None)
             for decision in plan.decisions:
                 if decision.action is Action.START:
                     self._create_pods(decision)
-                elif decision.action in (Action.EVICT, Action.MOVE):
-                    self._delete_pods(decision.job)
-            if not plan.decisions and plan.wake_at != self.now:
+                elif decision.action in (Action.EVICT, Action.MOVE, Action.RELEASE):
+                    self._delete_pods(decision.job, decision.run.serial)
+            if not plan.decisions and not plan.questions and plan.wake_at != self.now:
                 return done
 
     def _create_pods(self, start: Decision) -> None:
         uid, serial = start.job, start.run.serial
         requests = self.state.spec(uid).tasks[0].requests
-        self.pods[uid] = [
+        pods = self.pods.setdefault(uid, {})[serial] = [
             Pod(
                 f"{uid}-{serial}-{spot.replica}",
                 spot.node,
@@ -110,7 +120,7 @@ class Cluster:
             )
             for spot in start.run.spots
         ]
-        for pod in self.pods[uid]:
+        for pod in pods:
             self.state.set_pod(pod)
         self.state.pods_created(uid, serial)
 

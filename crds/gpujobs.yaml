@@ -524,10 +524,40 @@ spec:
                     format: date-time
                     type: string
                   held:
-                    description: 'While it waits: the nodes on which room is held for it.'
-                    type: array
-                    items:
-                      type: string
+                    description: 'While it waits: the room that is held for it.'
+                    type: object
+                    properties:
+                      places:
+                        description: Where its pods would go.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            task:
+                              description: The task whose pods would go here.
+                              type: string
+                            node:
+                              description: The node's name.
+                              type: string
+                            pods:
+                              description: How many.
+                              type: integer
+                            flavor:
+                              description: The flavor whose quota would pay for them.
+                              type: string
+                            charge:
+                              description: The part of the quota that would.
+                              type: string
+                      start:
+                        description: From when, if that is known.
+                        format: date-time
+                        type: string
+                      hasQuota:
+                        description: It waits for other teams' work alone.
+                        type: boolean
+                      anyCells:
+                        description: Any cells will do, so other teams are not kept from these.
+                        type: boolean
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string

@@ -6,7 +6,7 @@ import pytest
 
 from gpuyard.checker import check_settled, check_state
 from gpuyard.engine.model import Taint, WithinTeam
-from gpuyard.engine.record import Entitlement, Phase, Stage
+from gpuyard.engine.record import Entitlement, Held, Phase, Spot, Stage
 from tests.checker.scenes import bare, pods_of, rules, running, scene, waiting, with_record, with_run
 from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, nodes, task, team
 
@@ -75,7 +75,15 @@ SETTLED = {
         "entitled",
     ),
     "another job's hold": (
-        scene(FULL, SMALL, with_record(waiting("x", "b", task(9, 4)), held=("n0", "n1")), holds=True),
+        scene(
+            FULL,
+            SMALL,
+            with_record(
+                waiting("x", "b", task(9, 4)),
+                held=Held(tuple((Spot("worker", 0, node), 1) for node in ("n0", "n1"))),
+            ),
+            holds=True,
+        ),
         None,
     ),
     "would break a promised node": (

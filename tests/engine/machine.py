@@ -96,6 +96,7 @@ class Healthy:
             divide(rng, *self.shape),
             solver=rng.choice([solve_fully, solve_fully, None]),
             weight=rng.choice(["gpus", "gpus", "jobs"]),
+            **({"slice": 60} if seed % 7 == 0 else {}),
         )
         self.equip(rng)
         for _ in range(4 if self.large else 0):
@@ -107,13 +108,18 @@ class Healthy:
         rules = [method for name in dir(self) if hasattr(method := getattr(self, name), "weight")]
         (chosen,) = rng.choices(rules, [method.weight for method in rules])
         self.last = chosen.__name__
+        settled = self.w.settled
         chosen(rng)
+        if self.w.settled is settled:
+            return
         assert self.disturbed or not self.account().deficits(), "a level is short on sound hardware"
         if not self._has_unknown_pods():
-            decided = self.w.fresh_engine().settle(self.w.now, self.w.solver).decisions
+            fresh = self.w.fresh_engine()
+            decided = fresh.settle(self.w.now, self.w.solver).decisions
             assert not decided, (
                 f"a fresh engine would decide {[(d.action.value, d.job, d.message) for d in decided]}"
             )
+            assert fresh.flavor_report("k80") == self.w.flavor_report(), "a fresh engine counts differently"
 
     def _has_unknown_pods(self):
         """A new engine can't tell whose the pods of a deleted job were, so a claim need not wait for them."""
@@ -245,7 +251,9 @@ class Troubled(Healthy):
 
     @rule(2)
     def break_node(self, rng):
-        how = rng.choice(["dies", "cordon", "taint", "gpu", "label", "deleted", "bare pod", "condition"])
+        how = rng.choice(
+            ["dies", "cordon", "taint", "gpu", "label", "rack", "deleted", "bare pod", "condition"]
+        )
         self.disturbed = True
         w, gpus, name = self.w, self.shape[2], rng.choice(self.hardware).name
         if name not in w.objects["node"]:
@@ -263,6 +271,11 @@ class Troubled(Healthy):
                 "taint": {"taints": (Taint("broken"),)},
                 "gpu": {"allocatable": amounts(gpus - 1, 8 * gpus, 32 * gpus, 110)},
                 "label": {"labels": node(name, gpus, "other").labels},
+                "rack": {
+                    "labels": tuple(
+                        (k, "r0" if k == "rack" else v) for k, v in w.objects["node"][name].labels
+                    )
+                },
             }
             w.edit_node(name, **changes[how])
 

@@ -86,7 +86,10 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
     notes = {
         "failure": failure,
         "restarts": 2,
-        "held": ["n1"],
+        "held": {
+            "places": [{"task": "worker", "node": "n1", "pods": 2, "charge": "count"}],
+            "hasQuota": True,
+        },
         "evictions": 1,
         "disruptedAt": "1970-01-01T00:00:13Z",
     }

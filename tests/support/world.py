@@ -150,7 +150,12 @@ class World:
 
     def fork(self):
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 20_000))  # hosts, seats and jobs form long chains
-        return copy.deepcopy(self, {id(self.decisions): [], id(self.settled): self.settled})
+        records = [self[name] for name in self.specs]
+        values = [*self.specs.values(), *self.pods.values(), *self.behaviours.values(), *records]
+        values += [*self.stored.values(), *(run for record in records for run in record.runs), self.settled]
+        values += [value for kind in self.objects.values() for value in kind.values()]
+        values += [task for spec in self.specs.values() for task in spec.tasks]
+        return copy.deepcopy(self, {id(self.decisions): [], **{id(value): value for value in values}})
 
     def answer(self):
         """Deliver what a slow solver was asked."""
@@ -185,6 +190,10 @@ class World:
         """One checked cycle, whose records are stored but whose pods are not yet touched."""
         before = self.snapshot()
         plan = self.state.cycle(self.now)
+        while plan.unfinished:
+            earlier, plan = plan, self.state.cycle(self.now)
+            for name in ("changed", "decisions", "vet", "questions"):
+                getattr(plan, name)[:0] = getattr(earlier, name)
         self.verdicts = {name: self.state.verdicts[name] for name in self.objects["reservation"]}
         after = self.snapshot()
         self._require(check_step(before, after, plan.decisions) + check_state(after))

@@ -65,6 +65,30 @@ class Failure(Model):
     """For how long the attempt had run."""
 
 
+class HeldPlace(Model):
+    task: str = ""
+    """The task whose pods would go here."""
+    node: str = ""
+    """The node's name."""
+    pods: int = 0
+    """How many."""
+    flavor: str = ""
+    """The flavor whose quota would pay for them."""
+    charge: str = ""
+    """The part of the quota that would."""
+
+
+class HeldRoom(Model):
+    places: list[HeldPlace] = Field(default_factory=list)
+    """Where its pods would go."""
+    start: Time | None = None
+    """From when, if that is known."""
+    has_quota: bool = False
+    """It waits for other teams' work alone."""
+    any_cells: bool = False
+    """Any cells will do, so other teams are not kept from these."""
+
+
 class Bookkeeping(Model):
     last_run: int = 0
     """The highest number given to a run so far."""
@@ -94,8 +118,8 @@ class Bookkeeping(Model):
     """How long this attempt may run."""
     planned_start: Time | None = None
     """When the scheduler reckons that it can start."""
-    held: list[str] = Field(default_factory=list)
-    """While it waits: the nodes on which room is held for it."""
+    held: HeldRoom | None = None
+    """While it waits: the room that is held for it."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 

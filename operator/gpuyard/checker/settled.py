@@ -101,14 +101,14 @@ class _Search:
         return seats
 
     @cached_property
-    def holders(self) -> list[tuple[JobSpec, Record]]:
-        return [(spec, record) for spec, record in self.snapshot.jobs if record.held]
+    def holders(self) -> list[tuple[JobSpec, Record, set[str]]]:
+        return [(spec, record, record.held.nodes) for spec, record in self.snapshot.jobs if record.held]
 
     def _unheld(self, spec: JobSpec, record: Record, ask: Ask) -> Ask | None:
         """What is left to the job beside the holds on this flavor. None if its own team's takes its quota."""
         pool, nodes = self.snapshot.hardware.pools[ask.flavor], set(ask.nodes)
-        for holder, theirs in self.holders:
-            if holder.uid == spec.uid or pool.gpus.keys().isdisjoint(theirs.held):
+        for holder, theirs, held in self.holders:
+            if holder.uid == spec.uid or pool.gpus.keys().isdisjoint(held):
                 continue
             if holder.team == spec.team:
                 if (-holder.priority, theirs.queued) <= (-spec.priority, record.queued):
@@ -118,9 +118,7 @@ class _Search:
             owned = dict(self.snapshot.quota[spec.team, ask.flavor].cells)
             wide = [level for level in pool.members if level in owned]
             domains = (domain for level in {NODE, *wide} for domain in pool.members[level].values())
-            nodes.difference_update(
-                *(domain for domain in domains if not set(domain).isdisjoint(theirs.held))
-            )
+            nodes.difference_update(*(domain for domain in domains if not held.isdisjoint(domain)))
         return replace(ask, nodes=frozenset(nodes))
 
     def missed_start(self, spec: JobSpec, record: Record, wanted: Wanted) -> Iterator[Violation]:
@@ -139,7 +137,7 @@ class _Search:
         team = self.snapshot.team[spec.team]
         if not wanted or not self._within_limits(team, wanted) or not self._within_own_limits(spec, wanted):
             return
-        for holder, _ in self.holders if team.limits or spec.user_limits else ():
+        for holder, _, _ in self.holders if team.limits or spec.user_limits else ():
             if holder is not spec and holder.team == team.name and (team.limits or holder.user == spec.user):
                 return  # A hold keeps room under its team's and its person's limits, from borrowers too.
         borrows = spec.scheduling_class is not SchedulingClass.GUARANTEED

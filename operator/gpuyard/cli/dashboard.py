@@ -51,7 +51,8 @@ async def _serve(way: Way, port: int, browser: bool) -> None:
     if first.status not in (200, 503):
         raise CommandError(f"{first.source} (HTTP {first.status}) does not answer as a gpuyard operator does")
     stopped = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job inherits an ignored SIGINT
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     mirror = Mirror(way)
     runner = web.AppRunner(mirror.application(), access_log=None, shutdown_timeout=0.1)
     await runner.setup()

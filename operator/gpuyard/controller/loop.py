@@ -147,7 +147,8 @@ class Loop:
                 _log.warning("the clock was set back", seconds=round(plan.set_back, 1))
             self._hooks.timed(Timed.CYCLE, time.time() - now)
             self._note_decisions(plan, now)
-            self._hooks.tell(lambda witness: witness.cycled(self.state))
+            if not self.state.configuration_changed:
+                self._hooks.tell(lambda witness: witness.cycled(self.state))
             for uid in () if self._observer else dict.fromkeys((*plan.changed, *touched)):
                 self._applier.attend(uid)
             for name in plan.hurry:
@@ -227,7 +228,7 @@ class Loop:
                 changed = self.state.explain(time.time(), _EXPLAINED_AT_ONCE)
             for uid in changed:
                 self._applier.retell(uid)
-            if changed:
+            if self.state.unexplained:
                 self._unexplained.set()
             await asyncio.sleep(3 * (time.monotonic() - started))
 

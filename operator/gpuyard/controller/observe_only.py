@@ -55,7 +55,7 @@ class Observer(Writer):
             waiting = self._observed.account({job.key for job in self._jobs.by_uid.values()})
             if self._state.work_changed:
                 self._wake()  # for the teams' statuses
-            self._state.cycle(time.time())
+            self._state.settle(time.time())
             words, specs = _what_if(self._state, waiting, time.time())
             took = time.monotonic() - started
             self._log(words, specs)

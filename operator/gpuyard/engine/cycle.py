@@ -6,58 +6,77 @@ from math import inf
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import GRANT
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.steps import arrivals, clock, entitlement, layout, lending
+from gpuyard.engine.steps import arrivals, clock, entitlement, lending, rebuild
 from gpuyard.engine.steps.rebalance import rebalance
 from gpuyard.engine.timeline import holds, windows
-
-ROUNDS = 200
-"""A cycle that is still finding work after so many rounds hands over its plan and asks to be run again."""
 
 
 @naming_the_job()
 def cycle(state: State, now: float) -> Plan:
+    """A cycle that has spent its slice hands over its plan, and asks to be run again at once."""
     plan = state.plan = Plan()
-    clock.follow(state, now)
     state.journal.undo()
-    arrivals.take_in(state)
-    layout.update(state)
-    suspects.expire(state)
-    advance.ring_timers(state)
-    advance.advance(state)
-    starts.drop_hopeless(state)
-    busy = not state.settings.observe_only and all(_round(state) for _ in range(ROUNDS))
-    state.answers.clear()
-    holds.record(state)
+    state.journal.work = 0
+    if _catch_up(state, now):
+        while not state.settings.observe_only and not state.spent and _round(state):
+            state.journal.work += 8
+        holds.record(state)
+    plan.unfinished = state.spent or state.behind
+    if not plan.unfinished:
+        state.answers.clear()
     plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
     wake_at = min(
         state.timers[0][0] if state.timers else inf,
         state.recount_at,
         state.relayout_at,
-        state.retry_at,
-        *(account.put_off.due for account in state.putting_off),
+        state.wakeups.next_alarm,
         *(suspicion.until for suspicion in state.suspects.values()),
     )
-    plan.wake_at = state.now if busy else wake_at if wake_at < inf else None
+    plan.wake_at = state.now if plan.unfinished else wake_at if wake_at < inf else None
     return plan
+
+
+def _catch_up(state: State, now: float) -> bool:
+    """Take in all that the engine was told. Nothing is placed before that is done."""
+    if state.rebuilding and not rebuild.update(state):
+        return False
+    clock.follow(state, now)
+    arrivals.take_in(state)
+    if state.new_specs or state.removed or not rebuild.update(state):
+        return False
+    suspects.expire(state)
+    advance.ring_timers(state)
+    advance.advance(state)
+    if state.stale_jobs:
+        return False
+    starts.drop_hopeless(state)
+    if state.holds_lost:
+        holds.restore(state, trusted=state.rebuilds == 1)
+        state.holds_lost = False
+    return True
 
 
 def _round(state: State) -> bool:
     """Whether anything happened that another round could build on."""
+    wakeups = state.wakeups
     advance.advance(state)
-    if state.stamp != state.lent:
-        state.lent = state.stamp
-        if state.holds_lost:
-            holds.restore(state)
+    if state.served != wakeups.count and not state.stale_jobs:
+        state.served = wakeups.count
         windows.enforce(state)
         entitlement.grant(state)
-        if state.stale_jobs or entitlement.due(state):
+        if not (state.stale_jobs or wakeups.awake[GRANT]):
+            time_limits.retry_extensions(state)
+            lending.lend(state)
+            if not wakeups.awake[GRANT]:
+                rebalance(state)
+        elif not state.spent:
+            state.served = -1
             return True
-        time_limits.retry_extensions(state)
-        lending.lend(state)
-        if not entitlement.due(state):
-            rebalance(state)
+        if state.spent:
+            state.served = -1
     starts.start_ready(state)
-    return bool(state.stale_jobs) or state.stamp != state.lent
+    return bool(state.stale_jobs) or state.served != wakeups.count

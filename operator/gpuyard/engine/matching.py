@@ -10,10 +10,10 @@ NAME = "metadata.name"
 
 
 def selects(requirements: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
-    return all(_holds(requirement, labels.get(requirement.key)) for requirement in requirements)
+    return all(holds(requirement, labels.get(requirement.key)) for requirement in requirements)
 
 
-def _holds(requirement: Requirement, value: str | None) -> bool:
+def holds(requirement: Requirement, value: str | None) -> bool:
     match requirement.operator:
         case "In":
             return value in requirement.values

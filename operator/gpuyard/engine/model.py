@@ -76,6 +76,8 @@ class Settings:
     reshuffle: bool = True
     """Off: entitled jobs still take their GPUs back, but nothing is moved and no program is solved."""
     holds: bool = True
+    slice: int = 6000
+    """How much work a cycle does before it hands over its plan, in units of about one seat taken."""
     observe_only: bool = False
     """What runs is accounted for, and nothing is placed, started or evicted."""
 

@@ -39,7 +39,7 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A reshuffle to solve elsewhere (`reshuffle.program.solve`) and hand back to `State.answer`."""
+    """A reshuffle to solve elsewhere (`reshuffle.program.solve`) and hand back to `Scheduler.answer`."""
 
     key: int
     problem: Problem
@@ -52,12 +52,14 @@ class Plan:
     decisions: list[Decision] = field(default_factory=list)
     """In order. A job's record is stored before the pods of a victim that names it in `by` are touched."""
     vet: list[str] = field(default_factory=list)
-    """Jobs that would evict someone: try their pods on the API server, then call `State.vetted`."""
+    """Jobs that would evict someone: try their pods on the API server, then call `Scheduler.vetted`."""
     questions: list[Question] = field(default_factory=list)
     hurry: list[str] = field(default_factory=list)
     """Pods that must be gone by their `SeenPod.cut_at`, whatever their grace periods."""
     set_back: float = 0
     """By how many seconds the clock has gone back since the last cycle."""
+    unfinished: bool = False
+    """The cycle has spent its slice, and `wake_at` is now."""
     wake_at: float | None = None
     """When to run a cycle even if nothing happens."""
 

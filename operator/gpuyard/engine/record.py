@@ -111,6 +111,23 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
+class Held:
+    """The room that is held for a team's first waiting job."""
+
+    spots: tuple[tuple[Spot, int], ...]
+    """Each with how many such pods. Their replica numbers mean nothing."""
+    start: float | None = None
+    has_quota: bool = True
+    """It waits for other teams' work alone."""
+    any_cells: bool = False
+    """Any cells will do and enough are whole, so that other teams need not be kept from these."""
+
+    @property
+    def nodes(self) -> set[str]:
+        return {spot.node for spot, _ in self.spots}
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """A job's state. Its pods are exactly the unfinished spots of the runs that are not Claimed.
 
@@ -155,8 +172,7 @@ class Record:
     time_limit: float | None = None
     """The limit granted to this attempt."""
     expected_start: float | None = None
-    held: tuple[str, ...] = ()
-    """While it waits: the nodes on which room is held for it."""
+    held: Held | None = None
     stop: Stop | None = None
     finished_at: float | None = None
     retry_token: str = ""

@@ -40,7 +40,7 @@ class Scheduler(View):
         return explain(self._state, now, limit)
 
     def settle(self, now: float, solve: Solver | None = None) -> Plan:
-        """Cycle until no answer is awaited, vouching for every job and solving in place. For offline use."""
+        """Cycle until all is decided, vouching for every job and solving in place. For offline use."""
         total = Plan()
         while True:
             plan = self.cycle(now)
@@ -51,7 +51,7 @@ class Scheduler(View):
                 self.vetted(uid)
             for question in plan.questions:
                 self.answer(question.key, solve(question.problem) if solve else None)
-            if not plan.vet and not plan.questions:
+            if not (plan.vet or plan.questions or plan.unfinished):
                 total.changed = list(dict.fromkeys(total.changed))
                 return total
 
@@ -68,25 +68,23 @@ class Scheduler(View):
             copy.set_reservation(reservation, state.reserved_nodes.get(name, ()))
         for uid in self.jobs:
             copy.set_job(self.spec(uid), self.record(uid))
+        for suspicion in state.suspects.values():
+            copy.suspect(suspicion)
+        for uid in state.aside:
+            copy.set_aside(uid)
         for pod in self.pods():
             copy.set_pod(pod)
         return copy
 
     def set_node(self, node: Node) -> None:
         state = self._state
-        old = state.nodes.get(node.name)
-        if old == node:
-            return
-        state.nodes[node.name] = node
-        health = {name: getattr(node, name) for name in ("taints", "cordoned", "not_ready_since", "broken")}
-        if old and replace(old, **health) == node and not state.reservations:
-            state.stale_nodes[node.name] = None
-        else:
-            state.stale_layout = True
+        if state.nodes.get(node.name) != node:
+            state.nodes[node.name], state.stale_nodes[node.name] = node, None
 
     def remove_node(self, name: str) -> None:
         state = self._state
-        self._configure(state.nodes, name, None)
+        if state.nodes.pop(name, None):
+            state.stale_nodes[name] = None
         state.failures_on.pop(name, None)
         state.suspects.pop(name, None)
 
@@ -233,7 +231,7 @@ class Scheduler(View):
         job = state.jobs.get(uid)
         if job and state.vetting.pop(job, None):
             job.vetted_until = -inf if error else state.now + VETTED_FOR
-            job.team.touched = state.tick()
+            state.touch(job.team)
             if error:
                 self.pods_refused(uid, error)
 
@@ -242,14 +240,14 @@ class Scheduler(View):
         state = self._state
         if frame := state.asked.pop(key, None):
             state.answers[frame.subject] = (frame, solution)
-            frame.team.touched = state.tick()
+            state.touch(frame.team)
 
 
 def _note_end(job: Job, owner: Owner, before: Pod | None, pod: Pod) -> None:
     """A pod may be gone before the next cycle looks, so the job keeps how it ended."""
-    if before and seen_pods.finished(before):
+    if before and before.finished:
         return
-    if seen_pods.finished(pod) and (pod.deleted_by is None or pod.disruption):
+    if pod.finished and (pod.deleted_by is None or pod.disruption):
         job.ended[owner] = pod
     elif pod.deleted_by is not None and job.gang.run and job.gang.run.serial == owner.serial:
         job.pod_removed = True

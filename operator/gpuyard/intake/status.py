@@ -5,9 +5,10 @@ from itertools import groupby
 from math import ceil
 
 from gpuyard.api import job_status as api
+from gpuyard.api.job_status import HeldRoom
 from gpuyard.api.names import MAX_PODS
 from gpuyard.api.units import format_time
-from gpuyard.engine.record import Failure, Phase, Reason, Record, Stop
+from gpuyard.engine.record import Failure, Held, Phase, Reason, Record, Spot, Stop
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, conditions, mapping, salvage, time
 from gpuyard.intake.placement import read_placement, read_ranges, write_placement, write_ranges
@@ -30,7 +31,7 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
         extrasAfter=_time(record.extras_after),
         unreadySince=_time(record.unready_since),
         plannedStart=_time(record.expected_start),
-        held=list(record.held),
+        held=record.held and _write_held(record.held),
         retryToken=record.retry_token,
     )
     if record.time_limit is not None:
@@ -96,11 +97,29 @@ def read_record(obj: Json) -> Record | None:
         unready_since=time(notes.unready_since),
         time_limit=notes.granted_seconds,
         expected_start=time(notes.planned_start),
-        held=tuple(notes.held),
+        held=_read_held(notes.held) if notes.held else None,
         stop=_stop(status.last_stop),
         finished_at=ended if phase.finished else None,
         retry_token=notes.retry_token,
     )
+
+
+def _write_held(held: Held) -> Json:
+    places = [
+        {"task": spot.task, "node": spot.node, "pods": pods} | _stated(flavor=spot.flavor, charge=spot.charge)
+        for spot, pods in held.spots
+    ]
+    return _stated(
+        places=places, start=_time(held.start), hasQuota=held.has_quota, anyCells=held.any_cells
+    ) or {"places": []}
+
+
+def _read_held(held: HeldRoom) -> Held:
+    places = (place for place in held.places if 0 < place.pods <= MAX_PODS)
+    spots = tuple(
+        (Spot(place.task, 0, place.node, place.flavor, place.charge), place.pods) for place in places
+    )
+    return Held(spots, time(held.start), held.has_quota, held.any_cells)
 
 
 def _counter(stored: int) -> int:

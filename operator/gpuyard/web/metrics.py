@@ -14,6 +14,7 @@ from gpuyard.engine.record import Entitlement, Reason
 from gpuyard.hooks import Decided, Timed
 from gpuyard.web.cache import Cache
 from gpuyard.web.gauges import gauge, gauges, team_label
+from gpuyard.web.site import counted
 from gpuyard.web.tables import waiting_since
 
 _WORK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -116,4 +117,5 @@ class Metrics:
                 self._waits.labels(team, entitlement.value)
 
     async def _serve(self, request: web.Request) -> web.Response:
+        await counted(self._state)
         return self._page.get(lambda: generate_latest(self)).response(request)

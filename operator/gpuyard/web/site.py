@@ -1,5 +1,6 @@
 """The dashboard's routes: its files, and the two documents that it keeps asking for."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from importlib.resources import files
@@ -51,13 +52,19 @@ class Site:
         cache = Cache("application/json")
 
         async def handle(request: web.Request) -> web.Response:
-            state = self._state()
+            state = await counted(self._state)
             if state is None:
                 return web.Response(status=503, text="the operator is still reading the cluster\n")
             document = cache.get(lambda: json.dumps(describe(state), separators=(",", ":")).encode())
             return _guarded(document.response(request))
 
         return handle
+
+
+async def counted(current: Callable[[], View | None]) -> View | None:
+    while (state := current()) and state.recounting:
+        await asyncio.sleep(0.05)
+    return state
 
 
 def _file(document: Document) -> Handler:

@@ -91,7 +91,9 @@ class Applier(Writer):
         job = self._jobs.by_uid.get(uid)
         if job is None:
             return
-        if job.withdrawn:
+        if job.withdrawn and self._state.removals_pending:  # its last decisions are yet to be published
+            self.queue.add_later(uid, 0.05, rank=1)
+        elif job.withdrawn:
             await self._clear_away(job)
         elif record := await self._store.save(job):
             if job.adopted:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import accumulate
 from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Cell, Pool
-from gpuyard.engine.cluster.put_off import PutOff
+from gpuyard.engine.cluster.wakeups import PutOff, Wait
 from gpuyard.engine.model import Quota
 
 if TYPE_CHECKING:
@@ -48,19 +49,30 @@ class Account:
         """Promises that reserved hardware already stands for, so that the pool need not keep them."""
         self.paid = 0
         """GPUs of its quota that active reservations take."""
-        self.rebalanced = -1
-        self.put_off = PutOff()
+        self.searched: Wait | None = None
+        """Since when no room can be made for its borrowers."""
+        self.put_off = PutOff(team.topics.later)
+        self._on_reserved: list[set[Cell]] = [set() for _ in pool.levels]
         self._unbound = [0] * len(pool.levels)
         for level in range(len(pool.levels)):
             self.refresh(level)
 
     def refresh(self, level: int) -> None:
-        used = self.used[level]
-        if self.team.cluster_has_reservations and level != self.pool.count_level:
-            used -= sum(cell.level == level and _on_reserved(cell) for cell in self.cells.values())
+        used = self.used[level] - len(self._on_reserved[level])
         unbound = max(self.promised[level] - used - self.set_aside[level], 0)
         self.pool.unbound[level] += unbound - self._unbound[level]
         self._unbound[level] = unbound
+
+    def recount(self, cell: Cell) -> None:
+        """A cell on reserved hardware keeps no promise, since it will have to leave."""
+        shares = (entry for member in cell.members for entry in member.host.claims.items())
+        if cell.seats and any(
+            claim.reservation and (share.whole or share.exclusive) for claim, share in shares
+        ):
+            self._on_reserved[cell.level].add(cell)
+        else:
+            self._on_reserved[cell.level].discard(cell)
+        self.refresh(cell.level)
 
     def unbound(self, level: int) -> int:
         return self._unbound[level]
@@ -91,20 +103,16 @@ class Account:
             if key in held:
                 continue
             claimed = len(held) + sum(other.amounts.get(level, 0) for other in together)
-            if claimed and self.promised[level] - claimed - self._in_use(level, at, held) < amount:
+            if claimed and not self._frees(level, at, held, claimed + amount - self.promised[level]):
                 return claim
         return None
 
-    def _in_use(self, level: int, at: float, but: set[Hashable]) -> int:
+    def _frees(self, level: int, at: float, but: set[Hashable], beyond: int) -> bool:
+        """Whether what is still in use then, other than those cells, leaves room for that excess."""
         if level == self.pool.count_level:
-            return self.used[level] - sum(seat.gpus for seat in self.timed if seat.end <= at)
-        cells = (cell for key, cell in self.cells.items() if cell.level == level and key not in but)
-        return sum(any(seat.end > at for seat in cell.seats) for cell in cells)
-
-
-def _on_reserved(cell: Cell) -> bool:
-    return any(
-        claim.reservation and (share.whole or share.exclusive)
-        for member in cell.members
-        for claim, share in member.host.claims.items()
-    )
+            lacking, ending = self.used[level] + beyond, (seat.gpus for seat in self.timed if seat.end <= at)
+        else:
+            lacking = self.used[level] - len(but & self.cells.keys()) + beyond
+            cells = (cell for key, cell in self.cells.items() if cell.level == level and key not in but)
+            ending = (1 for cell in cells if cell.end <= at)
+        return lacking <= 0 or (self.team.timed > 0 and any(total >= lacking for total in accumulate(ending)))

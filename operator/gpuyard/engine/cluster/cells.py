@@ -8,13 +8,14 @@ and those of every wider level. Each member works out its part from scratch when
 
 from __future__ import annotations
 
+from bisect import insort
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host
-from gpuyard.engine.matching import untolerated
+from gpuyard.engine.matching import NAME, untolerated
 from gpuyard.engine.model import NODE, Assignment, Device, Flavor, Toleration
 
 if TYPE_CHECKING:
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.jobs import Seat
 
 COUNT = "count"
+SMALL = 16
+"""On a flavor of up to so many nodes, all are put to the solver and no search is put off."""
 SHARED = ("cpu", "memory")
 """What a sub-node cell has its share of, beside its GPUs."""
 
 
-def usual(sizes: Iterable[int]) -> int:
+def usual(counts: Mapping[int, int]) -> int:
     """The most common size; of equally common ones, the largest."""
-    counts = Counter(sizes)
     return max(counts, key=lambda size: (counts[size], size), default=0)
 
 
@@ -60,18 +62,37 @@ class Pool:
         self.by_free = Classes()
         self.by_unowned = Classes()
         self.by_size = Classes()
+        self.by_full = Classes()
         self.free = 0
         self.vacant = 0
         """Hosts with no in-quota work and in no cell."""
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
 
+    @property
+    def small(self) -> bool:
+        return len(self.members) <= SMALL
+
+    def keys(self, labels: dict[str, str]) -> list[tuple[str, ...]]:
+        """A host's domain at each level, or () where a label is missing. Blocks may reuse rack names."""
+        values = [labels.get(level.label, "") for level in self.flavor.topology]
+        return [
+            *(tuple(values[: at + 1]) if value else () for at, value in enumerate(values)),
+            (labels[NAME],),
+        ]
+
+    def usual_shapes(self) -> list[int]:
+        """The nodes in a domain of each level above the node, and last the GPUs in a node."""
+        nodes = [usual(Counter(len(d.members) for d in domains.values())) for domains in self.domains[:-1]]
+        return [*nodes, usual({gpus: mask.bit_count() for gpus, mask in self.by_full.items()})]
+
     def shape_levels(self, sub_sizes: Iterable[int]) -> None:
         """Fix the levels and their sizes, once the members are known."""
-        node = usual(member.full for member in self.members)
+        self.shapes = self.usual_shapes()
+        node = self.shapes[-1]
         subs = sorted({size for size in sub_sizes if 0 < size < node}, reverse=True)
         self.levels: list[str | int] = [*(level.name for level in self.flavor.topology), NODE, *subs, COUNT]
-        self.nodes_in = [usual(len(d.members) for d in domains.values()) for domains in self.domains]
+        self.nodes_in = [*self.shapes[:-1], 1 if node else 0]
         self.size = [*(nodes * node for nodes in self.nodes_in), *subs, 1]
         self.count_level = len(self.levels) - 1
         self.whole = [0] * len(self.levels)
@@ -82,6 +103,25 @@ class Pool:
         if shape == self.size[self.node_level]:
             return self.node_level
         return self.levels.index(shape) if shape in self.levels[:-1] else None
+
+    def cell_named(self, label: str) -> tuple[int | None, int | None]:
+        """The level and the slot of a `Spot.charge`."""
+        size, _, slot = label.partition("/")
+        level = self.level_of(int(size) if size.isdecimal() and slot else label)
+        return level, int(slot) if slot.isdecimal() else None
+
+    def mark(self, domain: Domain, level: int, whole: bool) -> bool:
+        """Returns whether that is news."""
+        if domain.whole == whole:
+            return False
+        domain.whole = whole
+        self.whole[level] += 1 if whole else -1
+        self.whole_mask[level] ^= domain.mask
+        return True
+
+    def judge(self, domain: Domain, level: int) -> None:
+        intact = (domain.mask & self.whole_mask[self.node_level]).bit_count()
+        self.mark(domain, level, intact >= self.nodes_in[level] and domain.mask & self.vacant == domain.mask)
 
     def need(self, level: int, unbound: list[int]) -> int:
         size = self.size[level] or 1
@@ -125,11 +165,40 @@ class NodeInFlavor:
         """By level, down to its own node; None where it lacks the label."""
         self.free = self.unowned = 0
         self._vacant = False
-        self._shapes: list[int] = []
+        self._shapes: dict[int, int] = {}
+        insort(pool.members, self, key=lambda member: member.host.rank)
+        pool.mask |= host.bit
+        pool.by_size.move(host.bit, 0, self.gpus)
+        pool.by_full.move(host.bit, 0, self.full)
+        for level, key in enumerate(pool.keys(host.labels)):
+            domain = pool.domains[level].setdefault(key, Domain(key)) if key else None
+            self.domains.append(domain)
+            if domain:
+                pool.mark(domain, level, False)
+                domain.members.append(self)
+                domain.mask |= host.bit
+
+    def leave(self) -> None:
+        """Its host is out of use already, and so counts for nothing."""
+        pool, bit = self.pool, self.host.bit
+        pool.members.remove(self)
+        pool.mask ^= bit
+        pool.vacant &= ~bit
+        pool.by_size.move(bit, self.gpus, 0)
+        pool.by_full.move(bit, self.full, 0)
+        for level, domain in enumerate(self.domains):
+            if domain:
+                pool.mark(domain, level, False)
+                domain.members.remove(self)
+                domain.mask ^= bit
+                if domain.members:
+                    pool.judge(domain, level)
+                else:
+                    del pool.domains[level][domain.key]
 
     def refresh_free(self) -> None:
         pool, host = self.pool, self.host
-        free = max(host.free[pool.resource], 0) if host.node.healthy else 0
+        free = max(host.free[pool.resource], 0) if host.healthy else 0
         if free != self.free:
             pool.by_free.move(host.bit, self.free, free)
             pool.free += free - self.free
@@ -138,19 +207,19 @@ class NodeInFlavor:
     def refresh(self) -> None:
         pool, host = self.pool, self.host
         self.refresh_free()
-        unowned = max(host.unowned[pool.resource], 0) if host.node.healthy else 0
+        unowned = max(host.unowned[pool.resource], 0) if host.healthy else 0
         if unowned != self.unowned:
             pool.by_unowned.move(host.bit, self.unowned, unowned)
             self.unowned = unowned
         vacant = not host.owner_seats and host.cell is None
         spare = self._spare()
-        subs = pool.size[pool.node_level + 1 : -1]
-        shapes = [*(self._subcells(size, spare) for size in subs), spare]
-        for offset, count in enumerate(shapes):
-            pool.whole[pool.node_level + 1 + offset] += count - (self._shapes[offset] if self._shapes else 0)
-        self._shapes = shapes
+        for level in range(pool.node_level + 1, pool.count_level + 1):
+            count = spare if level == pool.count_level else self._subcells(pool.size[level], spare)
+            pool.whole[level] += count - self._shapes.get(level, 0)
+            self._shapes[level] = count
         whole = vacant and spare >= pool.size[pool.node_level] and not self.shared
-        changed = self._mark(pool.node_level, whole)
+        own = self.domains[-1]
+        changed = own and pool.mark(own, pool.node_level, whole)
         if vacant != self._vacant:
             pool.vacant ^= host.bit
             self._vacant = vacant
@@ -158,30 +227,20 @@ class NodeInFlavor:
             return
         for level in range(pool.node_level):
             if domain := self.domains[level]:
-                intact = (domain.mask & pool.whole_mask[pool.node_level]).bit_count()
-                self._mark(level, intact >= pool.nodes_in[level] and domain.mask & pool.vacant == domain.mask)
+                pool.judge(domain, level)
 
     @property
     def sound(self) -> bool:
         """Whether promises can rely on it. A taint named after the resource is one that GPU pods tolerate."""
         node, flavor = self.host.node, self.pool.flavor
-        if not node.healthy or not node.taints:
-            return node.healthy
+        if not self.host.healthy or not node.taints:
+            return self.host.healthy
         return not untolerated(node.taints, (*flavor.tolerations, Toleration(flavor.resource, "Exists")))
 
     @property
     def shared(self) -> bool:
         """Whether a pod that gpuyard can't remove holds some of its GPUs."""
         return self.host.base[self.pool.resource] < self.gpus
-
-    def _mark(self, level: int, whole: bool) -> bool:
-        domain = self.domains[level]
-        if domain is None or domain.whole == whole:
-            return False
-        domain.whole = whole
-        self.pool.whole[level] += 1 if whole else -1
-        self.pool.whole_mask[level] ^= domain.mask
-        return True
 
     def _spare(self) -> int:
         """GPUs that are left to keep unbound promises with."""

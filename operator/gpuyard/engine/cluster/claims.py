@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from math import inf
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.model import JobSpec, Reservation
+from gpuyard.engine.record import Held
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 EXIT_MARGIN = 2.0
 """Seconds allowed, beyond a pod's grace period, for deleting it and seeing it go."""
+_PART = attrgetter("amounts", "devices", "whole", "exclusive")
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +74,11 @@ class Claim:
         """When the job's pods must be told to go, for the hardware to be free at the start."""
         return self.start - job.grace - EXIT_MARGIN
 
+    def differences(self, other: Claim) -> list[Host]:
+        """The hosts of which the two have different parts."""
+        mine, theirs = ({host: _PART(share) for host, share in one.shares.items()} for one in (self, other))
+        return [host for host in mine | theirs if mine.get(host) != theirs.get(host)]
+
     def lay(self) -> None:
         for host, share in self.shares.items():
             host.claims[self] = share
@@ -89,10 +97,11 @@ class Hold:
     """The claims that are laid for a team's first waiting job."""
 
     unit: Unit
-    start: float
-    """Minus infinity if unknown."""
-    has_quota: bool
-    stamp: int = 0
+    held: Held
+    planned: int | None = None
+    """The count of wakeups at which it was; None if it may no longer be right."""
+    improves_at: float = 0
+    """On a large flavor, no earlier start is looked for before then."""
     claims: list[Claim] = field(default_factory=list)
 
     def lift(self) -> None:
@@ -104,8 +113,6 @@ class Hold:
             claim.lay()
 
     @property
-    def nodes(self) -> tuple[str, ...]:
-        return tuple(sorted({host.name for claim in self.claims for host in claim.shares}))
-
-    def outline(self) -> object:
-        return self.unit, self.start, self.has_quota, [claim.mask for claim in self.claims]
+    def start(self) -> float:
+        """Minus infinity if unknown."""
+        return -inf if self.held.start is None else self.held.start

@@ -1,13 +1,13 @@
 """Nodes as the engine sees them, and sets of them.
 
 A set of hosts is an integer with one bit per host, so that "healthy, in this rack, with 4 GPUs free"
-is a few ANDs however large the cluster is. Bits follow the topology: neighbours are adjacent.
+is a few ANDs however large the cluster is. After a rebuild, neighbours have adjacent bits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuyard.engine.matching import NAME
 from gpuyard.engine.model import PORT, Amounts, Node
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.seen_pods import SeenPod
 
 HOSTNAME = "kubernetes.io/hostname"
+K = TypeVar("K")
 
 
 class Room(dict[str, int]):
@@ -39,12 +40,16 @@ class Room(dict[str, int]):
 
 
 class Host:
-    def __init__(self, node: Node, index: int, capacity: dict[str, int]) -> None:
+    def __init__(
+        self, node: Node, index: int, capacity: dict[str, int], rank: tuple[tuple[int, str], ...]
+    ) -> None:
         self.node = node
         self.name = node.name
         self.index = index
         self.bit = 1 << index
-        self.labels = {HOSTNAME: node.name, **dict(node.labels), NAME: node.name}
+        self.rank = rank
+        self.healthy = node.healthy
+        self.labels = labels_of(node)
         self.capacity = Room(capacity)
         self.base = Room(capacity)
         """Less what gpuyard can't remove: other schedulers' pods, and victims that won't exit."""
@@ -88,10 +93,7 @@ class Classes(dict[int, int]):
 
     def move(self, bit: int, old: int, new: int) -> None:
         if old:
-            if rest := self[old] ^ bit:
-                self[old] = rest
-            else:
-                del self[old]
+            toggle(self, old, bit)
         if new:
             self[new] = self.get(new, 0) | bit
 
@@ -105,6 +107,17 @@ class Classes(dict[int, int]):
     def pods(self, gpus: int, within: int) -> int:
         """How many pods of that size the hosts could take, going by GPUs alone."""
         return sum(size // gpus * (mask & within).bit_count() for size, mask in self.items() if size >= gpus)
+
+
+def labels_of(node: Node) -> dict[str, str]:
+    return {HOSTNAME: node.name, **dict(node.labels), NAME: node.name}
+
+
+def toggle(masks: dict[K, int], key: K, bit: int) -> None:
+    if mask := masks.get(key, 0) ^ bit:
+        masks[key] = mask
+    else:
+        del masks[key]
 
 
 def hosts_in(hosts: list[Host], mask: int) -> Iterator[Host]:

@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuyard.engine.cluster.hosts import Host, mask_of
+from gpuyard.engine.cluster.wakeups import Wait
 from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 
@@ -48,9 +49,12 @@ class Shape:
         self.gpus = task.gpus
         self.resource = task.resource if self.gpus else ""
         self.personal: Amounts = (("gpus", self.gpus), *task.limits)
-        self.masks: dict[str, int] = {}
-        """By flavor, the hosts that accept it; good until `stamp`."""
-        self.stamp = -1
+        self.rough = self
+        """The same with no requests but its GPUs."""
+        self.selected: tuple[int, Wait | None] = (0, None)
+        """The hosts that its selector allows, and for how long that holds."""
+        self.accepting: dict[str, tuple[int, Wait | None]] = {}
+        """The same by flavor, less those that are unhealthy or tainted."""
 
 
 @dataclass(slots=True, eq=False)
@@ -66,7 +70,6 @@ class Seat:
     requests: Amounts
     gpus: int
     in_quota: bool
-    """In quota."""
     end: float
     cell: Cell | None = None
     claim: Claim | None = None
@@ -80,13 +83,20 @@ class Seat:
             return self.cell.label
         return "count" if self.in_quota and self.account else ""
 
+    def charged(self, in_quota: bool, cell: Cell | None = None, claim: Claim | None = None) -> Seat:
+        """`dataclasses.replace`, in a third of the time."""
+        return Seat(
+            self.unit, self.task, self.replica, self.shape, self.host, self.member, self.account,
+            self.requests, self.gpus, in_quota, self.end, cell, claim, self.devices,
+        )  # fmt: skip
+
     def spot(self, flavor: str = "") -> Spot:
         flavor = self.member.pool.name if self.member else flavor
         return Spot(self.task, self.replica, self.host.name, flavor, self.charge, self.devices)
 
 
 class Unit:
-    __slots__ = ("job", "line", "order", "parts", "ready_until", "replica", "run", "seats", "tried")
+    __slots__ = ("job", "line", "order", "parts", "ready_until", "replica", "run", "seats", "unpromoted")
 
     def __init__(self, job: Job, parts: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
         self.job = job
@@ -100,8 +110,7 @@ class Unit:
         self.order = Order()
         self.ready_until: float | None = None
         """For a replica above the minimum that has been Ready: when that ended, if it has."""
-        self.tried = -1
-        """When its promotion was last refused."""
+        self.unpromoted: Wait | None = None
 
     @property
     def extra(self) -> bool:
@@ -158,6 +167,7 @@ class Job:
         self.shapes: dict[str, Shape] = {}
         self.gang = Unit(self, ())
         self.extras: dict[tuple[str, int], Unit] = {}
+        self.extra_seats = self.extra_gpus = 0
         self.ended: dict[Owner, Pod] = {}
         """Pods seen to end by themselves, which may be deleted before the next cycle looks."""
         self.created: set[int] = set()
@@ -165,7 +175,7 @@ class Job:
         self.spare: set[tuple[int, str, int]] = set()
         self.recall: tuple[int, Reason, str] | None = None
         self.outcome: tuple[bool, str] | None = None
-        """For an adopted job, these three are what `State.release`, `requeue` and `finish` were told."""
+        """For an adopted job, these three are what `Scheduler.release`, `requeue` and `finish` were told."""
         self.pod_removed = False
         """Someone has begun to delete one of its pods since the last look."""
         self.first_failure: Pod | None = None

@@ -6,12 +6,13 @@ Every alternative is tried by really seating and unseating pods, and then kept o
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from math import inf
 
 from gpuyard.engine.cluster.cells import Cell
+from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.cluster.wakeups import Wakeups
 from gpuyard.engine.model import Amounts
 
 
@@ -44,7 +45,10 @@ class Trial:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, wakeups: Wakeups) -> None:
+        self._wakeups = wakeups
+        self.work = 0
+        """Seats taken and given up in this cycle, and what other work has been reckoned as such."""
         self.entries: list[tuple[Seat, int]] = []
         self.in_cells = 0
         """The hosts that are bound in a cell of a node or wider."""
@@ -58,7 +62,9 @@ class Journal:
             self._count(seat, -sign)
 
     def commit(self) -> None:
-        """The what-if is now how things are."""
+        """The what-if is now how things are, and whoever waits for what it frees is woken."""
+        for team, in_quota in {(s.unit.job.team, s.in_quota): None for s, sign in self.entries if sign < 0}:
+            self._wakeups.freed(team.topics, in_quota)
         self.entries.clear()
 
     def redo(self, entries: list[tuple[Seat, int]]) -> None:
@@ -90,7 +96,7 @@ class Journal:
         for other in (unit,) if unit.extra else unit.job.units():
             if other.in_quota:
                 for seat in self.lift(other):
-                    self.occupy(replace(seat, in_quota=False, cell=None, claim=None))
+                    self.occupy(seat.charged(False))
 
     def before(self) -> dict[Unit, list[Seat]]:
         """Each unit that this what-if has touched, with the seats that it had at the start."""
@@ -105,10 +111,14 @@ class Journal:
 
     def _count(self, seat: Seat, sign: int) -> None:
         host, unit = seat.host, seat.unit
+        self.work += 1
         if sign > 0:
             host.seats[seat] = unit.seats[seat] = None
         else:
             del host.seats[seat], unit.seats[seat]
+        if unit.replica is not None:
+            unit.job.extra_seats += sign
+            unit.job.extra_gpus += sign * seat.gpus
         host.free.add(seat.requests, -sign)
         count_caps(unit.job.team, unit.job.spec.user, seat.requests, seat.shape.personal, sign)
         if seat.in_quota:
@@ -154,22 +164,26 @@ class Journal:
         else:
             del account.cells[cell.key]
         account.used[cell.level] += sign
-        account.refresh(cell.level)
+        account.recount(cell)
         for member in cell.members:
-            host = member.host
-            if cell.level <= account.pool.node_level:
-                host.cell = cell if sign > 0 else None
-                self.in_cells ^= host.bit
-            elif sign > 0:
-                host.subcells[cell] = None
-            else:
-                del host.subcells[cell]
-            if sign > 0:
-                account.cell_mask |= host.bit
-            elif not any(other.account is account for other in host.subcells):
-                account.cell_mask ^= host.bit
+            self.cover(member.host, cell, sign)
             if len(cell.members) > 1:
-                host.refresh()
+                member.host.refresh()
+
+    def cover(self, host: Host, cell: Cell, sign: int) -> None:
+        """Count a host as part of a bound cell, or no longer."""
+        account = cell.account
+        if cell.level <= account.pool.node_level:
+            host.cell = cell if sign > 0 else None
+            self.in_cells ^= host.bit
+        elif sign > 0:
+            host.subcells[cell] = None
+        else:
+            del host.subcells[cell]
+        if sign > 0:
+            account.cell_mask |= host.bit
+        elif not any(other.account is account for other in host.subcells):
+            account.cell_mask ^= host.bit
 
 
 def count_caps(team: TeamState, user: str, requests: Amounts, personal: Amounts, sign: int) -> None:

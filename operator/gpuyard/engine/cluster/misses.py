@@ -1,12 +1,14 @@
-"""Why a unit was not placed, and whose work could change that."""
+"""Why a unit was not placed, what would lift that, and for which other units it holds too."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import inf
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.wakeups import Wait
 
 
 class Cause(Enum):
@@ -26,7 +28,7 @@ class Cause(Enum):
 
 @dataclass(slots=True)
 class Miss:
-    """Why a unit was not placed, as found by the code that tried. `explain` puts it into words."""
+    """As found by the code that tried. `explain` puts it into words."""
 
     cause: Cause
     pool: Pool | None = None
@@ -34,9 +36,15 @@ class Miss:
     claim: Claim | None = None
     resource: str = ""
     text: str = ""
-    stamp: int = 0
     own: bool = False
     """The claim in its way takes its team's quota, not hardware."""
+    by_gpus: bool = False
+    """Nothing but GPUs was counted, so it holds for any pods with as many."""
+    ending: float = -inf
+    """It holds only for work that ends no earlier, since a claim was in the way."""
+    by_moves: bool = False
+    """Moving in-quota work might lift it, which was tried or put off."""
+    wait: Wait | None = field(default=None, compare=False)
     outside: bool = field(init=False)
     """Whether it is other teams' work that is in the way."""
     watches: bool = field(init=False)
@@ -44,3 +52,9 @@ class Miss:
 
     def __post_init__(self) -> None:
         self.watches = self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
+
+    def also(self, other: Miss) -> None:
+        """Another way was tried for the same unit, and failed too."""
+        self.watches |= other.watches
+        self.by_gpus &= other.by_gpus
+        self.ending = max(self.ending, other.ending)

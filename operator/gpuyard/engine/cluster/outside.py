@@ -35,8 +35,8 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
         _charge(account, 1)
         if sign > 0 and any(used > owned for used, owned in zip(account.used, account.promised, strict=True)):
             state.overdrawn = True
-    state.note_freed(team, in_quota=True)
-    state.outside_changed = state.stamp
+    state.wakeups.freed(team.topics, in_quota=True)
+    state.outside_changed += 1
 
 
 def _charge(account: Account, sign: int) -> None:

@@ -6,6 +6,7 @@ fixed (another scheduler's, or one of ours that won't exit: its room is simply g
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf
@@ -13,9 +14,10 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import outside
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Job, Seat
+from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.journal import count_caps
-from gpuyard.engine.model import Amounts, Pod, PodPhase
+from gpuyard.engine.cluster.wakeups import CONFIG
+from gpuyard.engine.model import Amounts, Pod
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -56,10 +58,6 @@ class SeenPod:
     """The last two are set while it counts against its team's caps."""
 
 
-def finished(pod: Pod) -> bool:
-    return pod.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)
-
-
 def lost(state: State, host: Host | None) -> bool:
     since = host.node.not_ready_since if host else -inf
     return since is not None and state.now >= since + state.settings.node_lost_timeout
@@ -67,34 +65,39 @@ def lost(state: State, host: Host | None) -> bool:
 
 def recount(state: State) -> None:
     """Bring every pod that changed, or whose job did, up to date."""
-    seats: dict[Job, dict[tuple[int, str, int], Seat]] = {}
     stale, state.stale_pods = state.stale_pods, {}
-    for seen in stale:
-        owner = seen.pod.owner
+    count_again(state, stale)
+
+
+def count_again(state: State, pods: Iterable[SeenPod]) -> None:
+    seats: dict[Unit, dict[tuple[str, int], Seat]] = {}
+    for seen in pods:
+        state.journal.work += 1
+        owner, seat = seen.pod.owner, None
         job = state.jobs.get(owner.job) if owner else None
-        if job and job not in seats:
-            runs = ((unit.run.serial, unit) for unit in job.units() if unit.run and unit.started)
-            seats[job] = {
-                (serial, seat.task, seat.replica): seat for serial, unit in runs for seat in unit.seats
-            }
-        seat = seats[job].get((owner.serial, owner.task, owner.replica)) if job and owner else None
+        if job and owner:
+            unit = job.extras.get((owner.task, owner.replica), job.gang)
+            if unit.run and unit.run.serial == owner.serial and unit.started:
+                if unit not in seats:
+                    seats[unit] = {(seat.task, seat.replica): seat for seat in unit.seats}
+                seat = seats[unit].get((owner.task, owner.replica))
         _classify(state, seen, job, seat if seat and _sits(state, seen, seat) else None)
 
 
 def _sits(state: State, seen: SeenPod, seat: Seat) -> bool:
     """A seat stands for one pod. Anyone who may create pods can make a second that claims it."""
     pod = seen.pod
-    if seat.host.name != pod.node or pod.owner is None or finished(pod):
+    if seat.host.name != pod.node or pod.owner is None or pod.finished:
         return False
     first = state.seated.get(pod.owner)
-    if first is None or finished(first.pod):
+    if first is None or first.pod.finished:
         first = state.seated[pod.owner] = seen
     return first is seen
 
 
 def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -> None:
     pod = seen.pod
-    host = state.host_named.get(pod.node)
+    host = state.layout.named.get(pod.node)
     if job and pod.owner and (shape := job.shapes.get(pod.owner.task)) and not seen.team_name:
         seen.team_name, seen.user = job.record.team or job.spec.team, job.spec.user
         seen.personal, seen.resource, seen.gpus = shape.personal, shape.resource, shape.gpus
@@ -103,7 +106,7 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
         requests = tuple(sorted((*requests, (seen.resource, seen.gpus))))
     devices = pod.devices or (seat.devices if seat else seen.devices)
     role = Role.FIXED
-    if seat or host is None or finished(pod):
+    if seat or host is None or pod.finished:
         role = Role.UNCOUNTED
     elif pod.owner and pod.owner.job not in state.aside:
         grace = job.spec.grace if job else DEFAULT_GRACE
@@ -120,7 +123,7 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
             state.recount_at = min(
                 state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout
             )
-    if seat and not finished(pod):
+    if seat and not pod.finished:
         _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
     capped = role is not Role.UNCOUNTED and bool(seen.team_name) and not lost(state, host)
     ours = pod.owner and (job or pod.owner.job in state.aside or pod.deleted_by is not None)
@@ -154,7 +157,6 @@ def _resize(state: State, seat: Seat, requests: Amounts) -> None:
         state.journal.vacate(seat)
         state.journal.occupy(replace(seat, requests=requests))
         state.journal.commit()
-        state.note_freed(seat.unit.job.team, in_quota=True)
 
 
 def forget(state: State, seen: SeenPod) -> None:
@@ -189,10 +191,10 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
     if seen.role is Role.FIXED:
         host.refresh()
         gpus = any(name in host.members for name, _ in seen.requests)
-        state.with_fixed_gpus |= host.bit if gpus else 0
+        state.layout.with_fixed_gpus |= host.bit if gpus else 0
         if sign < 0 or seen.pod.owner:
             cells = [host.cell] if host.cell else host.subcells
             for affected in (team, *(cell.account.team for cell in cells)):
-                state.note_freed(affected, in_quota=True)
+                state.wakeups.freed(affected.topics if affected else None, in_quota=True)
         if gpus:
-            state.note_any_change()
+            state.wakeups.emit(CONFIG)

@@ -3,36 +3,23 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from math import inf
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.claims import Claim, Hold
-from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Shape, Unit
 from gpuyard.engine.cluster.journal import Journal
+from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.seen_pods import SeenPod
-from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-from gpuyard.engine.model import (
-    Flavor,
-    JobSpec,
-    Node,
-    Owner,
-    Reservation,
-    Settings,
-    Suspicion,
-    Taint,
-    Task,
-    Team,
-)
+from gpuyard.engine.cluster.teams import EqualJobs, Size, TeamState
+from gpuyard.engine.cluster.wakeups import Wait, Wakeups
+from gpuyard.engine.model import Flavor, JobSpec, Node, Owner, Reservation, Settings, Suspicion, Task, Team
 from gpuyard.engine.plan import Plan, ReservationReport
 from gpuyard.engine.problem import Solution
 from gpuyard.engine.record import Record
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.accounts import Account
 
 
 @dataclass(eq=False)
@@ -45,11 +32,30 @@ class Asked:
     in_quota: bool
 
 
+@dataclass(slots=True)
+class Explanations:
+    """Whose messages are out of date."""
+
+    new: dict[Job, None] = field(default_factory=dict)
+    restated: dict[Job, None] = field(default_factory=dict)
+    retried: dict[EqualJobs, None] = field(default_factory=dict)
+    """Lines that wait for another reason now."""
+    outdated: list[EqualJobs] = field(default_factory=list)
+    """Lines whose numbers may have changed."""
+    listed: Wait | None = None
+    fronts: dict[TeamState, None] = field(default_factory=dict)
+    """Teams whose first few jobs may be others."""
+
+
 class State:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
         self.now = 0.0
         self.plan = Plan()
+        self.wakeups = Wakeups()
+        self.journal = Journal(self.wakeups)
+        self.layout = Layout()
+        self.words = Explanations()
 
         # What it was told.
         self.nodes: dict[str, Node] = {}
@@ -67,28 +73,32 @@ class State:
 
         # What the next cycle has to look at.
         self.stale_layout = True
-        self.holds_lost = False
+        self.rebuilds = 0
+        self.rebuilding: Iterator[None] | None = None
+        self.overdrawn = False
+        """A pod holds GPUs that quota was not charged for, so all must be counted again."""
         self.stale_nodes: dict[str, None] = {}
         self.stale_pods: dict[SeenPod, None] = {}
         self.stale_jobs: dict[Job, None] = {}
         self.new_specs: dict[Job, tuple[JobSpec, Record | None]] = {}
         self.removed: list[Job] = []
         self.timers: list[tuple[float, str]] = []
-        self.recount_at = self.relayout_at = self.retry_at = inf
+        self.recount_at = self.relayout_at = inf
 
-        # The layout, rebuilt when the configuration changes.
-        self.journal = Journal()
-        self.hosts: list[Host] = []
-        self.host_named: dict[str, Host] = {}
-        self.pools: dict[str, Pool] = {}
+        # Teams and reservations.
         self.team_states: dict[str, TeamState] = {}
-        self.healthy = self.with_gpus = self.with_fixed_gpus = 0
-        self.tainted: dict[tuple[Taint, ...], int] = {}
-        self.labelled: dict[str, dict[str, int]] = {}
         self.claims: dict[str, Claim] = {}
         """The reservations that stand and have not ended."""
         self.verdicts: dict[str, ReservationReport] = {}
         self.reserved_nodes: dict[str, tuple[str, ...]] = {}
+        self.holds: dict[Job, Hold | None] = {}
+        """The jobs whose hold has changed in this cycle."""
+        self.holds_lost = False
+        self.lack_room: dict[Size, dict[TeamState, None]] = {}
+        """The teams that would borrow, by the size of gang for which there is no room."""
+        self.lent: Wait | None = None
+        self.served = -1
+        """The count of wakeups at which all steps last had their turn."""
 
         # Work in progress.
         self.claimed: dict[Unit, None] = {}
@@ -97,29 +107,26 @@ class State:
         self.outside: dict[SeenPod, None] = {}
         """The GPU pods outside the queue that are charged to a team."""
         self.outside_changed = 0
-        self.overdrawn = False
-        """A pod holds GPUs that quota was not charged for, so all must be counted again."""
         self.extending: dict[Job, None] = {}
-        self.holders: dict[Job, Hold | None] = {}
-        """The jobs whose records name held nodes, with the hold that those are from."""
         self.judging: dict[Job, None] = {}
         self.changed: dict[str, None] = {}
         self.vetting: dict[Job, Unit] = {}
         self.asked: dict[int, Asked] = {}
         self.answers: dict[Unit | Account, tuple[Asked, Solution | None]] = {}
-        self.unexplained: dict[Job, None] = {}
-        self.retried: dict[EqualJobs, None] = {}
-        self.reworded = 0
-        self.to_reword: list[EqualJobs] = []
-        self.restated: dict[Job, None] = {}
-        self.node_kinds: dict[str, list[tuple[Host, int]]] = {}
+        self.questions = 0
         self.most_portable = 0.0
-        self.putting_off: dict[Account, None] = {}
         self._shapes: WeakValueDictionary[Task, Shape] = WeakValueDictionary()
 
-        # Stamps from one counter: a refusal stands until something that it depends on has a later one.
-        self.stamp = self.nodes_changed = self.any_change = self.quota_freed = self.freed = self.placed = 0
-        self.enforced = self.lent = -1
+    @property
+    def spent(self) -> bool:
+        return self.journal.work > self.settings.slice
+
+    @property
+    def behind(self) -> bool:
+        """Whether it has yet to take in something that it was told of jobs or the configuration."""
+        return bool(
+            self.stale_layout or self.stale_nodes or self.rebuilding or self.new_specs or self.removed
+        )
 
     def team(self, name: str) -> TeamState:
         team = self.team_states.get(name)
@@ -127,40 +134,21 @@ class State:
             team = self.team_states[name] = TeamState(name)
         return team
 
+    def touch(self, team: TeamState) -> None:
+        self.wakeups.touch(team.name)
+        self.words.fronts[team] = None
+
+    def awake(self, step: str) -> list[TeamState]:
+        return [team for name in self.wakeups.take(step) if (team := self.team_states.get(name))]
+
     def shape(self, task: Task) -> Shape:
         key = replace(task, name="", replicas=1, min_replicas=1)
         shape = self._shapes.get(key)
         if shape is None:
             shape = self._shapes[key] = Shape(key)
+            rough = replace(key, requests=((task.resource, task.gpus),) if task.gpus else (), limits=())
+            shape.rough = shape if rough == key else self.shape(rough)
         return shape
-
-    def alike(self, host: Host, label: str) -> int:
-        """The hosts that have the same value of a label as this one."""
-        if label not in self.labelled:
-            masks = self.labelled[label] = {}
-            for other in self.hosts:
-                if label in other.labels:
-                    masks[other.labels[label]] = masks.get(other.labels[label], 0) | other.bit
-        return self.labelled[label][host.labels[label]] if label in host.labels else 0
-
-    def tick(self) -> int:
-        self.stamp += 1
-        return self.stamp
-
-    def note_freed(self, team: TeamState | None, in_quota: bool) -> None:
-        self.freed = self.tick()
-        if in_quota:
-            self.quota_freed = self.freed
-        if team:
-            team.freed = self.freed
-
-    def note_any_change(self) -> None:
-        """Anything may have become possible."""
-        self.any_change = self.quota_freed = self.freed = self.tick()
-
-    def worth_a_try(self, account: Account, purpose: str, line: EqualJobs, *prospects: int) -> bool:
-        self.putting_off[account] = None
-        return account.put_off.worth_a_try(purpose, line.kind, self.now, *prospects)
 
     def wake(self, job: Job, at: float) -> None:
         if at < job.wake_at:

@@ -7,15 +7,16 @@ with the length of the queue.
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.jobs import Order, Unit
+from gpuyard.engine.cluster.jobs import Order, Shape, Unit
+from gpuyard.engine.cluster.wakeups import TeamTopics, Wait
 from gpuyard.engine.model import SchedulingClass, Team
 from gpuyard.engine.record import Reason
 
@@ -25,30 +26,60 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.seen_pods import SeenPod
 
 _ORDER = attrgetter("order")
+T = TypeVar("T", Unit, "EqualJobs")
 
 
-class Queue(list[Unit]):
-    """Units by priority, then age."""
+class Queue(list[T]):
+    """By priority, then age."""
 
-    def add(self, unit: Unit) -> None:
-        insort(self, unit, key=_ORDER)
+    _version = 0
 
-    def drop(self, unit: Unit) -> bool:
-        at = bisect_left(self, unit.order, key=_ORDER)
-        found = at < len(self) and self[at] is unit
+    def add(self, entry: T) -> None:
+        self._version += 1
+        insort(self, entry, key=_ORDER)
+
+    def drop(self, entry: T) -> bool:
+        at = bisect_left(self, entry.order, key=_ORDER)
+        found = at < len(self) and self[at] is entry
         if found:
+            self._version += 1
             del self[at]
         return found
 
+    def walk(self) -> Iterator[T]:
+        """In order, while it changes. An entry that moves back is met again."""
+        rest = self[:]
+        while rest:
+            version, entries, rest = self._version, rest, []
+            for entry in entries:
+                order = entry.order
+                yield entry
+                if self._version != version:
+                    rest = self[bisect_right(self, order, key=_ORDER) :]
+                    break
+
+
+class Size(NamedTuple):
+    """The GPUs that a gang's largest task needs of one flavor; of none, if it needs none."""
+
+    pool: Pool | None
+    shape: Shape
+    pods: int
+
 
 class EqualJobs:
-    def __init__(self, key: Hashable, first: Unit) -> None:
+    def __init__(self, key: Hashable, likeness: Hashable, first: Unit) -> None:
         spec = first.job.spec
         self.key = key
+        self.likeness = likeness
+        """The same for lines that differ only in `amounts`, priority, time limit and person."""
+        self.amounts = tuple(amount for shape, _ in first.kind for _, amount in shape.requests)
         self.team = first.job.team
-        self.units = Queue()
+        self.units = Queue[Unit]()
+        self.order = first.order
         self.gpus = first.gpus
         self.kind = first.kind
+        self.choosy = any(shape.task.affinity or shape.task.apart for shape, _ in self.kind)
         self.may_own = spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
         self.may_borrow = not self.may_own or (
             spec.scheduling_class is SchedulingClass.FLEXIBLE
@@ -56,17 +87,22 @@ class EqualJobs:
         )
         self.quota_miss: Miss | None = None
         self.borrow_miss: Miss | None = None
-        self.surveyed = -1
-        """When the next three were worked out; they depend on the configuration alone."""
+        self.surveyed: Wait | None = None
+        """For how long the next four hold; they don't depend on what runs."""
         self.never: Miss | None = None
         self.eligible = False
         self.pools: list[Pool] = []
-        self.unholdable = -1
+        self.sizes: tuple[Size, ...] = ()
+        self.unholdable: Wait | None = None
         self.text: tuple[Reason, str] | None = None
 
     @property
     def head(self) -> Unit:
         return self.units[0]
+
+    @property
+    def capped(self) -> bool:
+        return bool(self.team.limits or self.head.job.spec.user_limits)
 
 
 class TeamState:
@@ -74,27 +110,29 @@ class TeamState:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.topics = TeamTopics.of(name)
         self.lines: dict[Hashable, EqualJobs] = {}
-        self.owners = Queue()
-        self.borrowers = Queue()
+        self.queue = Queue[EqualJobs]()
+        self.owners = Queue[Unit]()
+        self.borrowers = Queue[Unit]()
         self.borrowed_priorities: Counter[int] = Counter()
         self.leaving: dict[SeenPod, None] = {}
         self.hold: Hold | None = None
         self.first: Unit | None = None
         """Its first eligible waiting job."""
-        self.front: dict[Unit, Order] = {}
+        self.front: list[Unit] = []
         """Its first few waiting jobs, as messages last named them."""
-        self.freed = 0
-        """When it last got quota or room under a cap back."""
-        self.touched = 0
-        self.granted = self.lent = -1
-        self.lacks_room = False
-        """Whether something of it would borrow, if GPUs were idle."""
-        self.watches_others = False
-        """Whether something of it waits for other teams' in-quota work to end."""
-        self.configure(None, False)
+        self.refused: Wait | None = None
+        """For how long none of its lines can have quota."""
+        self.lacks: dict[Size, None] = {}
+        """Where it is listed in `State.lack_room`."""
+        self.configure(None)
 
-    def configure(self, spec: Team | None, reservations: bool) -> None:
+    @property
+    def age(self) -> tuple[float, int]:
+        return self.queue[0].order.age if self.queue else (0, 0)
+
+    def configure(self, spec: Team | None) -> None:
         """Take on a configuration, with nothing yet counted against it."""
         self.exists = spec is not None
         self.spec = spec or Team(self.name)
@@ -106,7 +144,8 @@ class TeamState:
         self.stuck = 0
         self.timed = 0
         """Its in-quota seats that have a known end."""
-        self.cluster_has_reservations = reservations
+        self.reserves = False
+        """Whether a reservation of its own stands."""
 
     def account(self, pool: Pool) -> Account:
         account = self.accounts.get(pool.name)
@@ -121,11 +160,14 @@ class TeamState:
         extra = (-1, "") if unit.replica is None else (unit.replica, unit.parts[0][0])
         unit.order = Order(-job.spec.priority, *job.record.queued, job.spec.uid, *extra)
         if unit.run is None:
-            key = _line_key(unit)
-            unit.line = self.lines.get(key) or self.lines.setdefault(key, EqualJobs(key, unit))
-            unit.line.units.add(unit)
-            if unit.line.head is unit:
-                unit.line.quota_miss = unit.line.borrow_miss = None
+            key, likeness = _line_keys(unit)
+            line = unit.line = self.lines.get(key) or self.lines.setdefault(
+                key, EqualJobs(key, likeness, unit)
+            )
+            line.units.add(unit)
+            if line.head is unit:
+                line.quota_miss = line.borrow_miss = None
+                self._reorder(line)
         elif unit.in_quota:
             self.owners.add(unit)
         else:
@@ -136,29 +178,34 @@ class TeamState:
         if line := unit.line:
             line.units.drop(unit)
             unit.line = None
-            if not line.units:
-                del self.lines[line.key]
+            self._reorder(line)
         elif not self.owners.drop(unit) and self.borrowers.drop(unit):
             self.borrowed_priorities[-unit.order.rank] -= 1
             if not self.borrowed_priorities[-unit.order.rank]:
                 del self.borrowed_priorities[-unit.order.rank]
 
+    def _reorder(self, line: EqualJobs) -> None:
+        self.queue.drop(line)
+        if line.units:
+            line.order = line.head.order
+            self.queue.add(line)
+        else:
+            del self.lines[line.key]
 
-def _line_key(unit: Unit) -> Hashable:
+
+def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
     job, spec = unit.job, unit.job.spec
     if unit.extra:
-        return spec.uid, unit.parts
+        return (spec.uid, unit.parts), (spec.uid, unit.parts)
     named = any(shape.task.apart for shape in job.shapes.values())
-    return (
-        tuple((task if named else "", job.shapes[task], count) for task, count in unit.parts),
+    parts = [(task if named else "", job.shapes[task], count) for task, count in unit.parts]
+    likeness = (
+        *((task, shape.rough, count, *(name for name, _ in shape.requests)) for task, shape, count in parts),
         spec.scheduling_class,
-        spec.priority,
-        spec.time_limit,
         spec.grace,
         spec.required_level,
         spec.preferred_level,
-        spec.user,
-        spec.user_limits,
-        spec.reject_at_limit and not job.record.attempt,
         job.record.avoid,
     )
+    person = spec.user, spec.user_limits, spec.reject_at_limit and not job.record.attempt
+    return (likeness, *parts, spec.priority, spec.time_limit, person), likeness

@@ -13,9 +13,11 @@ from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.cluster.wakeups import LABELS, NODES, PLACED, ROOM
 from gpuyard.engine.explain import ahead
 from gpuyard.engine.explain.shortage import nodes_text
 from gpuyard.engine.faults import naming_the_job
+from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.timeline import holds
@@ -46,21 +48,20 @@ _REASONS = {
 @naming_the_job()
 def explain(state: State, now: float, limit: int | None = None) -> list[str]:
     state.now = max(now, state.now)
-    if state.stale_layout or state.new_specs or state.removed:
+    words = state.words
+    if state.behind:
         return []
-    retried, state.retried = state.retried | _outdated(state), {}
-    for line in retried:
-        if line.units and (text := _line_text(state, line)) != line.text:
+    lines = _lines(state, limit)
+    for line in lines:
+        survey(state, line)
+        if (text := _line_text(state, line)) != line.text:
             line.text = text
-            state.restated.update((unit.job, None) for unit in line.units)
-        if line.units and line.team.first is line.head:
-            state.restated[line.head.job] = None
-    for team in state.team_states.values():
-        if team.first and (team.first.job.record.expected_start or inf) <= state.now:
-            state.restated[team.first.job] = None
-    ahead.refresh(state, retried)
+            words.restated.update((unit.job, None) for unit in line.units)
+        if line.team.first is line.head:
+            words.restated[line.head.job] = None
+    ahead.refresh(state, lines)
     changed: list[str] = []
-    for jobs in (state.unexplained, state.restated):
+    for jobs in (state.words.new, state.words.restated):
         while jobs and len(changed) != limit:
             for job in list(islice(jobs, None if limit is None else limit - len(changed))):
                 del jobs[job]
@@ -69,14 +70,17 @@ def explain(state: State, now: float, limit: int | None = None) -> list[str]:
     return changed
 
 
-def _outdated(state: State) -> dict[EqualJobs, None]:
-    """A few of the lines whose refusal stands, but whose numbers admissions may have changed."""
-    if state.reworded < state.placed and not state.to_reword:
-        state.reworded = state.placed
-        state.to_reword = [line for team in state.team_states.values() for line in team.lines.values()]
-    few = _REWORDED if len(state.to_reword) <= _REWORDED else _REWORDED // 8
-    lines, state.to_reword[-few:] = state.to_reword[-few:], []
-    return dict.fromkeys(lines)
+def _lines(state: State, limit: int | None) -> list[EqualJobs]:
+    """Those that wait for another reason now, and a few of those whose numbers may have changed."""
+    words = state.words
+    if not words.outdated and state.wakeups.over(words.listed):
+        words.listed = state.wakeups.wait(PLACED, ROOM, NODES, LABELS)
+        words.outdated = [line for team in state.team_states.values() for line in team.queue]
+    few = len(words.outdated) if limit is None or len(words.outdated) <= _REWORDED else _REWORDED // 8
+    lines = [*islice(words.retried, limit), *(words.outdated.pop() for _ in range(few))]
+    for line in lines:
+        words.retried.pop(line, None)
+    return [line for line in dict.fromkeys(lines) if line.units]
 
 
 def _restate(state: State, job: Job) -> bool:
@@ -91,7 +95,7 @@ def _restate(state: State, job: Job) -> bool:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
         why = Reason.WAITING_FOR_PODS if job.spec.incomplete else Reason.INVALID_SPEC
         fields |= {"reason": why, "message": message, "expected_start": None}
-    elif text := unit.line.text or _line_text(state, unit.line):
+    elif text := (unit.line not in state.words.retried and unit.line.text) or _line_text(state, unit.line):
         reason, message = unit.line.text = text
         message += ahead.text(unit)
         if record.stop and record.stop.reason in (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST):
@@ -105,7 +109,11 @@ def _restate(state: State, job: Job) -> bool:
 
 def _expected_start(state: State, unit: Unit) -> float | None:
     never = unit.line.never if unit.line else None
-    return never.claim.start if never and never.claim else holds.expected_start(state, unit)
+    if never and never.claim:
+        return never.claim.start
+    start = holds.expected_start(state, unit)
+    state.wake(unit.job, start or inf)
+    return start
 
 
 def _note_extras(state: State, job: Job) -> None:
@@ -148,7 +156,9 @@ def _fits(state: State, unit: Unit, flavor: str | None, in_quota: bool = False) 
     request = request_for(state, unit, in_quota)
     if flavor:
         shapes = unit.job.shapes
-        request.pools = {task: state.pools[flavor] if shapes[task].gpus else None for task, _ in unit.parts}
+        request.pools = {
+            task: state.layout.pools[flavor] if shapes[task].gpus else None for task, _ in unit.parts
+        }
     miss = unit.line.quota_miss if unit.line else None
     with state.journal.trial():
         return not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None

@@ -42,7 +42,7 @@ def outsiders(state: State) -> list[Outsider]:
 
 
 def flavor_report(state: State, name: str) -> FlavorReport:
-    pool = state.pools[name]
+    pool = state.layout.pools[name]
     capacity = sum(member.full for member in pool.members)
     healthy = sum(_outside_maintenance(member, state.now) for member in pool.members if member.sound)
     promised = sum(_promised(account) for account in pool.accounts.values())
@@ -130,7 +130,7 @@ def team_report(state: State, name: str) -> TeamReport:
     team = state.team(name)
     quotas, problems = [], []
     for quota in team.spec.quotas:
-        pool = state.pools.get(quota.flavor)
+        pool = state.layout.pools.get(quota.flavor)
         if pool is None:
             quotas.append(QuotaReport(quota.flavor, quota.gpus, 0, 0, quota.gpus))
             problems.append(f"there is no flavor {quota.flavor}")

@@ -24,7 +24,7 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
     shape, pool = unit.job.shapes[task], miss.pool
     kind = f"{pool.name} " if pool else ""
     needs = f"needs {count(pods, 'pod')}" + (f" of {count(shape.gpus, kind + 'GPU')}" if shape.gpus else "")
-    everything = pool.mask if pool else (1 << len(state.hosts)) - 1
+    everything = pool.mask if pool else state.layout.present
     if not everything:
         return f"{needs}, but there is no {kind}node"
     if named := state.claims.get(shape.task.reservation):
@@ -80,7 +80,7 @@ def _room(
             if best < pods:
                 return f"{free} but one {pool.levels[level]} has room for at most {count(best, 'such pod')}"
         usable &= classes.at_least(shape.gpus)
-    hosts = list(islice(hosts_in(state.hosts, usable), SAMPLE))
+    hosts = list(islice(hosts_in(state.layout.hosts, usable), SAMPLE))
     if lacking := _lacking(hosts, shape, pods, in_quota):
         return lacking
     if shape.task.apart:
@@ -88,7 +88,7 @@ def _room(
     if in_quota and shape.task.reservation in state.claims:
         return "too little of the reservation is left"
     roomy = f"the {count(usable.bit_count(), 'node')} with room"
-    if in_quota and any(other.guarded for other in state.pools.values()):
+    if in_quota and any(other.guarded for other in state.layout.pools.values()):
         hint = "" if unit.gpus else "; as an Opportunistic job it could borrow them"
         verb = "is" if usable.bit_count() == 1 else "are"
         return f"{roomy} {verb} owed to teams' cells, or in use by other teams{hint}"
@@ -107,10 +107,10 @@ def _lacking(hosts: list[Host], shape: Shape, pods: int, in_quota: bool) -> str:
 
 
 def _unusable(state: State, shape: Shape, pool: Pool | None, hosts: int, kind: str) -> list[str]:
-    unselected = hosts & ~candidates.selected(state, shape, pool) if hosts else 0
+    unselected = hosts & ~candidates.selected(state, shape) if hosts else 0
     found: dict[str, list[str]] = {}
     tolerations = shape.task.tolerations + (pool.flavor.tolerations if pool else ())
-    for host in hosts_in(state.hosts, hosts & ~unselected):
+    for host in hosts_in(state.layout.hosts, hosts & ~unselected):
         node, taint = host.node, untolerated(host.node.taints, tolerations)
         if node.not_ready_since is not None or node.cordoned:
             why = "cordoned" if node.not_ready_since is None else "not ready"
@@ -129,7 +129,7 @@ def _foreign(state: State, pool: Pool, usable: int) -> str:
     """The pods that hold GPUs outside the queue, or that were told to go and have not."""
     holders = [
         (seen.pod.name, gpus)
-        for host in hosts_in(state.hosts, usable & state.with_fixed_gpus)
+        for host in hosts_in(state.layout.hosts, usable & state.layout.with_fixed_gpus)
         for seen in host.fixed
         if (gpus := dict(seen.requests).get(pool.resource, 0))
     ]

@@ -72,12 +72,27 @@ class View:
     @property
     def configuration_changed(self) -> bool:
         """Since the last cycle, so that a report on what is new can't be had yet."""
-        return self._state.stale_layout
+        return self._state.stale_layout or self._state.rebuilding is not None
 
     @property
     def work_changed(self) -> bool:
         """Whether a job or a pod has, since the last cycle."""
         return bool(self._state.new_specs or self._state.removed or self._state.stale_pods)
+
+    @property
+    def recounting(self) -> bool:
+        """Between the slices of a rebuild, what is in use is only partly counted."""
+        return self._state.rebuilding is not None
+
+    @property
+    def removals_pending(self) -> bool:
+        return bool(self._state.removed)
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether `explain` has more to do."""
+        words = self._state.words
+        return not self._state.behind and bool(words.new or words.restated or words.retried or words.outdated)
 
     # What the last cycle made of it.
 
@@ -112,19 +127,19 @@ class View:
         return report.flavor_report(self._state, name)
 
     def counted_flavors(self) -> list[Flavor]:
-        return [pool.flavor for pool in self._state.pools.values()]
+        return [pool.flavor for pool in self._state.layout.pools.values()]
 
     def flavors_on(self, node: str) -> dict[str, str] | None:
         """By GPU resource; None for an unknown node."""
-        host = self._state.host_named.get(node)
+        host = self._state.layout.named.get(node)
         return {resource: member.pool.name for resource, member in host.members.items()} if host else None
 
     def nodes_in(self, flavor: str) -> list[NodeReport]:
         """Neighbours are adjacent."""
-        return [occupancy.node_report(member) for member in self._state.pools[flavor].members]
+        return [occupancy.node_report(member) for member in self._state.layout.pools[flavor].members]
 
     def blocks(self, flavor: Flavor, node: str) -> list[Block]:
-        return occupancy.blocks(self._state, self._state.host_named[node].members[flavor.resource])
+        return occupancy.blocks(self._state, self._state.layout.named[node].members[flavor.resource])
 
     def team_report(self, name: str) -> TeamReport:
         return report.team_report(self._state, name)

@@ -1,13 +1,13 @@
 """Jobs whose pods another controller makes, replaces and judges.
 
 Their pods' fates seldom end the run: an empty spot is only unready, and waits for the next pod. The caller
-says when a spot is no longer needed (`State.release`), and when the run or the job is over (`requeue`,
+says when a spot is no longer needed (`Scheduler.release`), and when the run or the job is over (`requeue`,
 `finish`).
 """
 
 from __future__ import annotations
 
-from gpuyard.engine.cluster import seen_pods, suspects
+from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import blame, health, runs, transitions
@@ -71,9 +71,7 @@ def _failed_by_itself(pod: Pod) -> bool:
 def _after_failure(state: State, job: Job, failed: Pod, pods: health.Pods) -> None:
     """Its replacement would get the same node. If no work is lost by it, the run is placed anew instead."""
     assert job.gang.run is not None
-    alive = [
-        pod for key, pod in pods.items() if key[0] == job.gang.run.serial and not seen_pods.finished(pod)
-    ]
+    alive = [pod for key, pod in pods.items() if key[0] == job.gang.run.serial and not pod.finished]
     if not alive and _room_elsewhere(state, job, failed.node):
         transitions.end(
             state, job, transitions.RETRY_ELSEWHERE, health.failure(job, failed).message, failed.node

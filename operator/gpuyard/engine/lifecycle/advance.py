@@ -39,15 +39,7 @@ def ring_timers(state: State) -> None:
     if now >= state.recount_at:
         state.recount_at = inf
         state.stale_pods.update(state.leaving | state.stuck | state.outside)
-    if now >= state.retry_at:
-        state.retry_at = inf
-        state.note_any_change()
-        for account in state.putting_off:
-            account.put_off.clear()
-    for account in state.putting_off:
-        if now >= account.put_off.due:
-            account.put_off.due = inf
-            account.team.freed = account.team.touched = state.tick()
+    state.wakeups.ring(now)
 
 
 def _live(state: State, timer: tuple[float, str]) -> bool:
@@ -56,11 +48,15 @@ def _live(state: State, timer: tuple[float, str]) -> bool:
 
 
 def advance(state: State) -> None:
+    """As far as the slice goes."""
     seen_pods.recount(state)
-    while state.stale_jobs:
+    while state.stale_jobs and not state.spent:
         stale, state.stale_jobs = state.stale_jobs, {}
         for job in stale:
-            if state.jobs.get(job.spec.uid) is job:
+            if state.spent:
+                state.stale_jobs[job] = None
+            elif state.jobs.get(job.spec.uid) is job:
+                state.journal.work += 2 + len(state.pods_of.get(job.spec.uid, ())) // 4
                 _advance(state, job)
         seen_pods.recount(state)
 
@@ -156,10 +152,11 @@ def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) ->
     for unit in job.units():
         for seat in [seat for seat in unit.seats if (seat.task, seat.replica) in done]:
             state.journal.vacate(seat)
+            unit.unpromoted = None
             if not job.spec.adopted:
                 suspects.note_success(state, seat.host.name)
-            state.note_freed(job.team, seat.in_quota)
     state.journal.commit()
+    state.touch(job.team)
     state.stale_pods.update(state.pods_of.get(job.spec.uid, {}) if lingering else {})
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuyard.engine.cluster import seen_pods, suspects
+from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import health, runs, transitions
@@ -98,15 +98,15 @@ def _of_the_attempt(failure: Failure, pods: health.Pods) -> list[Pod]:
 
 def _unaccounted(failure: Failure, pods: health.Pods) -> bool:
     """A kubelet that has reported the end of a pod's main containers is alive, and has had its say."""
-    return any(not seen_pods.finished(pod) and not pod.outcome for pod in _of_the_attempt(failure, pods))
+    return any(not pod.finished and not pod.outcome for pod in _of_the_attempt(failure, pods))
 
 
 def _excuse(state: State, job: Job, failure: Failure, pods: health.Pods) -> Trouble | None:
     for pod in _of_the_attempt(failure, pods):
-        host = state.host_named.get(pod.node)
+        host = state.layout.named.get(pod.node)
         if pod.disruption and not (pod.disruption is Disruption.OWN_USE and job.spec.counts_failures):
             return health.disruption(job, pod)
-        if not seen_pods.finished(pod) and (host is None or host.node.not_ready_since is not None):
+        if not pod.finished and (host is None or host.node.not_ready_since is not None):
             fate = "is not ready" if host else "was deleted"
             return Trouble(Reason.NODE_LOST, f"node {pod.node} {fate}", pod.node)
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
@@ -43,7 +44,7 @@ def _backs_off(state: State, job: Job) -> bool:
 
 def _invalid(state: State, job: Job) -> bool:
     if shut := bool(job.spec.invalid or not job.gang.parts):
-        state.unexplained[job] = None
+        state.words.new[job] = None
     return shut
 
 
@@ -59,4 +60,8 @@ def queue(state: State, job: Job) -> None:
     if job.gang.line is None:
         runs.join_queue(state, job.gang)
     else:
-        job.team.touched = state.tick()
+        state.touch(job.team)
+        if (job.record.expected_start or inf) <= state.now:
+            state.words.restated[job] = None
+        else:
+            state.wake(job, job.record.expected_start or inf)

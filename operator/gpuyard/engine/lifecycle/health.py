@@ -70,7 +70,7 @@ def pods_of(state: State, job: Job) -> Pods:
     pods = [*(seen.pod for seen in state.pods_of.get(job.spec.uid, ())), *job.ended.values()]
     job.ended = {}
     if job.spec.adopted:  # a spot has one pod after another, and the unfinished one counts
-        pods.sort(key=seen_pods.finished, reverse=True)
+        pods.sort(key=lambda pod: pod.finished, reverse=True)
     return {(pod.owner.serial, pod.owner.task, pod.owner.replica): pod for pod in pods if pod.owner}
 
 
@@ -107,7 +107,7 @@ def examine(state: State, unit: Unit, pods: Pods) -> Health:
 
 def _examine(state: State, unit: Unit, spot: Spot, pod: Pod | None, health: Health) -> None:
     assert unit.run is not None
-    job, host = unit.job, state.host_named.get(spot.node)
+    job, host = unit.job, state.layout.named.get(spot.node)
     taken_away = pod is None or pod.deleted_by is not None or pod.disruption is not None
     if (unit.run.serial, spot.task, spot.replica) in job.spare:
         health.succeeded.append((spot.task, spot.replica))
@@ -121,10 +121,10 @@ def _examine(state: State, unit: Unit, spot: Spot, pod: Pod | None, health: Heal
         health.blame(Trouble(Reason.NODE_LOST, f"node {spot.node} {fate}", spot.node))
     elif pod is None and unit.run.stage is Stage.STARTING:
         health.unready += 1
-    elif pod and pod.bound and host.node.not_ready_since is not None and not seen_pods.finished(pod):
+    elif pod and pod.bound and host.node.not_ready_since is not None and not pod.finished:
         health.unreachable = spot.node
         health.look_at = min(health.look_at, host.node.not_ready_since + state.settings.node_lost_timeout)
-    elif pod is None or taken_away or (host.node.not_ready_since is not None and seen_pods.finished(pod)):
+    elif pod is None or taken_away or (host.node.not_ready_since is not None and pod.finished):
         _missing(state, unit, spot, pod, health)
     elif pod.refused_since is None and PodPhase.FAILED in (pod.phase, pod.outcome):
         if job.spec.adopted:
@@ -154,7 +154,7 @@ def _missing(state: State, unit: Unit, spot: Spot, pod: Pod | None, health: Heal
     own_use = pod is not None and pod.disruption is Disruption.OWN_USE
     if pod and own_use and not job.spec.counts_failures:  # the pressure has tainted its node too
         health.blame(disruption(job, pod))
-    elif not _welcome(state, unit, spot, state.host_named[spot.node]):
+    elif not _welcome(state, unit, spot, state.layout.named[spot.node]):
         message = f"{name} was taken off node {spot.node}, which is out of use"
         message += f" ({pod.problem})" if pod and pod.disruption and pod.problem else ""
         health.blame(Trouble(Reason.NODE_LOST, message, spot.node))
@@ -173,7 +173,7 @@ def _alive(state: State, unit: Unit, spot: Spot, pod: Pod, health: Health) -> No
         return
     _unready(job, pod, health)
     patience = inf if pod.refused_since is None else pod.refused_since + state.settings.unschedulable_timeout
-    unwelcome = not pod.bound and not _welcome(state, unit, spot, state.host_named[spot.node])
+    unwelcome = not pod.bound and not _welcome(state, unit, spot, state.layout.named[spot.node])
     if pod.phase is PodPhase.FAILED or unwelcome or state.now >= patience:
         why = pod.problem or "it no longer takes such pods"
         message = f"node {spot.node} refused {called(job, pod)}: {why}"
@@ -192,4 +192,4 @@ def _unready(job: Job, pod: Pod, health: Health) -> None:
 
 def _welcome(state: State, unit: Unit, spot: Spot, host: Host) -> bool:
     shape = unit.job.shapes[spot.task]
-    return bool(candidates.accepting(state, shape, state.pools.get(spot.flavor)) & host.bit)
+    return bool(candidates.accepting(state, shape, state.layout.pools.get(spot.flavor)) & host.bit)

@@ -7,8 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from gpuyard.engine.cluster import seen_pods
+from gpuyard.engine.cluster.claims import Hold
 from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.cluster.wakeups import PLACED
+from gpuyard.engine.model import Owner
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Run, Spot, Stage, Stop
 
@@ -43,7 +47,7 @@ def enact(
         else:
             _keep_numbers(old, unit)
             recharged(state, unit, why, uid)
-    state.placed = state.tick()
+    state.wakeups.emit(PLACED)
     seen_pods.recount(state)
 
 
@@ -73,14 +77,14 @@ def _claim(state: State, unit: Unit) -> None:
     job = unit.job
     numbers: Counter[str] = Counter()
     spots = []
-    for seat in sorted(unit.seats, key=lambda seat: (seat.task, seat.host.index)):
+    for seat in sorted(unit.seats, key=lambda seat: (seat.task, seat.host.rank)):
         seat.replica = numbers[seat.task] if unit.replica is None else unit.replica
         numbers[seat.task] += 1
         spots.append(seat.spot(_named_flavor(state, seat)))
     leave_queue(state, unit)
     serial = job.record.serial + 1
     unit.run = Run(serial, _entitlement(unit), Stage.CLAIMED, state.now, tuple(spots), unit.extra)
-    save(state, job, serial=serial, team=job.team.name, expected_start=None, held=())
+    save(state, job, serial=serial, team=job.team.name, expected_start=None, held=None)
     join_queue(state, unit)
     state.claimed[unit] = None
     state.plan.decisions.append(Decision(Action.CLAIM, job.spec.uid, unit.run))
@@ -88,7 +92,7 @@ def _claim(state: State, unit: Unit) -> None:
 
 def _named_flavor(state: State, seat: Seat) -> str:
     """A pod without GPUs has a flavor, and so its tolerations, only if its task asks for one."""
-    pools = (state.pools.get(name) for name in seat.shape.task.flavors)
+    pools = (state.layout.pools.get(name) for name in seat.shape.task.flavors)
     return next((pool.name for pool in pools if pool and pool.mask & seat.host.bit), "")
 
 
@@ -111,7 +115,6 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
     unit.run = new
     join_queue(state, unit)
     save(state, job)
-    state.note_freed(job.team, in_quota=run.entitlement is Entitlement.IN_QUOTA)
     if new.entitlement is not run.entitlement:
         action, message = (
             (Action.PROMOTE, "its team's quota covers it") if unit.in_quota else (Action.DEMOTE, why)
@@ -122,6 +125,7 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
 def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "") -> None:
     """End a run at no cost to the job, which keeps its place in the queue. `transitions` has the rest."""
     job, had_pods, borrowed = unit.job, unit.started, set[int]()
+    serial = unit.run.serial if unit.run else 0
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)
         state.journal.lift(other)
@@ -129,14 +133,17 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
             done = action if other.started else Action.RELEASE
             done = Action.EVICT if other is not unit and done is Action.MOVE else done
             state.plan.decisions.append(Decision(done, job.spec.uid, run, cause.reason, cause.message, by))
-            state.note_freed(job.team, in_quota=run.entitlement is Entitlement.IN_QUOTA)
             state.claimed.pop(other, None)
             if run.entitlement is Entitlement.BORROWED:
                 borrowed.add(run.serial)
-            other.run = other.ready_until = None
-            other.tried = -1
+            other.run = other.ready_until = other.unpromoted = None
     state.journal.commit()
-    for seen in state.pods_of.get(job.spec.uid, ()):
+    seated = (
+        state.seated.get(Owner(job.spec.uid, serial, unit.parts[0][0], unit.replica))
+        if unit.replica is not None
+        else None
+    )
+    for seen in [seated] if seated else state.pods_of.get(job.spec.uid, ()) if had_pods else ():
         state.stale_pods[seen] = None
         seen.borrowed |= seen.pod.owner is not None and seen.pod.owner.serial in borrowed
     if unit.extra:
@@ -164,24 +171,37 @@ def join_queue(state: State, unit: Unit) -> None:
     if unit.run is None:
         if not unit.extra:
             job.team = state.team(job.spec.team)
-        state.unexplained[job] = None
+        state.words.new[job] = None
     job.team.enlist(unit)
     hold = job.team.hold
     takes = hold and unit.run and (unit.in_quota or job.team.limits) and unit.order < hold.unit.order
     if hold and takes and state.now < hold.start < unit.end(state.now):
-        hold.stamp = -1  # Whoever is ahead may take what is held, so the start must be worked out again.
+        hold.planned = None  # Whoever is ahead may take what is held, so the start must be worked out again.
     if hold and unit.run and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user:
-        job.team.freed = state.tick()  # The holder's person may be at a limit now, and then holds nothing.
-    job.team.touched = state.tick()
+        # The holder's person may be at a limit now, and then holds nothing.
+        state.wakeups.emit(job.team.topics.caps)
+    state.touch(job.team)
 
 
 def leave_queue(state: State, unit: Unit) -> None:
     team = unit.job.team
+    if unit.line:
+        state.touch(team)
     team.delist(unit)
     if team.first is unit:
         team.first = None
-        team.touched = state.tick()
     if team.hold and team.hold.unit is unit:
-        team.hold.lift()
+        drop_hold(state, team)
+
+
+def drop_hold(state: State, team: TeamState) -> None:
+    if hold := team.hold:
+        hold.lift()
         team.hold = None
-        state.note_freed(team, in_quota=True)
+        hold_lifted(state, hold)
+
+
+def hold_lifted(state: State, hold: Hold) -> None:
+    job = hold.unit.job
+    state.holds[job] = state.words.restated[job] = None
+    state.wakeups.freed(job.team.topics, in_quota=True)

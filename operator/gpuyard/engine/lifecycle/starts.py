@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
-from gpuyard.engine.cluster.seen_pods import Role, SeenPod
+from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, time_limits
 from gpuyard.engine.placing import candidates, caps, devices
@@ -34,7 +36,7 @@ def _achievable(state: State, unit: Unit) -> bool:
         return False
     flavors = {(spot.task, spot.replica): spot.flavor for spot in unit.run.spots}
     for seat in unit.seats:
-        pool, host = state.pools.get(flavors[seat.task, seat.replica]), seat.host
+        pool, host = state.layout.pools.get(flavors[seat.task, seat.replica]), seat.host
         if seat.shape is not job.shapes.get(seat.task) or (
             seat.gpus and not (seat.account and seat.account.quota)
         ):
@@ -49,11 +51,17 @@ def _achievable(state: State, unit: Unit) -> bool:
 
 
 def start_ready(state: State) -> None:
+    leaving: dict[Hashable, list[SeenPod]] = {}
+    for seen in state.leaving if state.claimed else ():
+        if owner := seen.pod.owner:
+            for key in (owner.job, (owner.job, owner.task, owner.replica)):
+                leaving.setdefault(key, []).append(seen)
     for unit in list(state.claimed):
         job = unit.job
         if not unit.run:
             continue
-        if blockers := _blockers(state, unit):
+        own = leaving.get((job.spec.uid, unit.parts[0][0], unit.replica) if unit.extra else job.spec.uid, [])
+        if blockers := _blockers(state, unit, own):
             _hurry(state, unit, blockers)
             names = sorted(seen.pod.name for seen in blockers)
             message = f"its place is held for the exit of {count(len(names), 'pod')}: {some(names)}"
@@ -89,19 +97,16 @@ def _overruns(state: State, unit: Unit) -> bool:
         return True
     team = unit.job.team
     if (hold := team.hold) and unit.order < hold.unit.order and state.now < hold.start < end:
-        hold.stamp, team.touched = -1, state.tick()  # It is ahead of the holder, whose start it may delay.
+        hold.planned = None  # It is ahead of the holder, whose start it may delay.
+        state.touch(team)
     return False
 
 
-def _blockers(state: State, unit: Unit) -> list[SeenPod]:
+def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
     """The leaving pods that it has to wait for: its own earlier ones, or those whose room it takes."""
     if not state.leaving:
         return []
     job = unit.job
-    own = [seen for seen in state.pods_of.get(job.spec.uid, ()) if seen.role is Role.LEAVING]
-    if unit.extra:
-        mine = (unit.parts[0][0], unit.replica)
-        own = [r for r in own if r.pod.owner and (r.pod.owner.task, r.pod.owner.replica) == mine]
     hosts: dict[Host, list[Seat]] = {}
     for seat in unit.seats:
         if seat.host.leaving:
@@ -142,9 +147,9 @@ def _start(state: State, unit: Unit) -> None:
             state.stale_jobs[job] = None
     runs.save(state, job, **fields)
     if (first := job.team.first) and first.job.record.expected_start is not None and unit.in_quota:
-        state.restated[first.job] = None
+        state.words.restated[first.job] = None
     if unit.extra:
-        state.restated[job] = None
+        state.words.restated[job] = None
         state.wake(job, state.now + spec.readiness.timeout)
     else:
         job.update(message=admitted_message(job))

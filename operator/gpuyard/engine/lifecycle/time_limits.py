@@ -30,7 +30,7 @@ def run_out(state: State, job: Job) -> bool:
     longer = granted is not None and (wanted is None or wanted > granted)
     if longer and not job.spec.invalid:
         state.extending[job] = None
-        state.tick()
+        state.touch(job.team)
         return False
     if wanted != granted and not longer and not job.spec.inherits_time_limit:
         _grant(state, job, check=False)
@@ -76,7 +76,7 @@ def _grant(state: State, job: Job, check: bool) -> Claim | None:
         return claim
     state.extending.pop(job, None)
     runs.save(state, job, time_limit=wanted)
-    state.note_freed(job.team, in_quota=True)
+    state.wakeups.freed(job.team.topics, in_quota=True)
     state.stale_jobs[job] = None
     return None
 

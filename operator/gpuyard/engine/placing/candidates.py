@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import and_
 
 from gpuyard.engine.cluster.cells import Domain, Pool
-from gpuyard.engine.cluster.hosts import Classes, hosts_in, mask_of
+from gpuyard.engine.cluster.hosts import Classes, mask_of
 from gpuyard.engine.cluster.jobs import Shape
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.matching import selects, untolerated
+from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, NODES
+from gpuyard.engine.matching import untolerated
 from gpuyard.engine.placing import charging
 from gpuyard.engine.placing.request import Part, Request
 
@@ -18,27 +21,28 @@ DOMAINS_SEEN = 32
 
 def accepting(state: State, shape: Shape, pool: Pool | None) -> int:
     """The healthy hosts whose labels and taints suit the pod."""
-    if shape.stamp != state.nodes_changed:
-        shape.masks.clear()
-        shape.stamp = state.nodes_changed
-    name = pool.name if pool else ""
-    mask = shape.masks.get(name)
-    if mask is None:
-        mask = selected(state, shape, pool) & state.healthy
+    shape, layout = shape.rough, state.layout
+    mask, wait = shape.accepting.get(pool.name if pool else "", (0, None))
+    if state.wakeups.over(wait):
+        mask = selected(state, shape) & layout.healthy & (pool.mask if pool else -1)
         tolerations = shape.task.tolerations + (pool.flavor.tolerations if pool else ())
-        for taints, hosts in state.tainted.items():
+        for taints, hosts in layout.tainted.items():
             if untolerated(taints, tolerations):
                 mask &= ~hosts
-        shape.masks[name] = mask
+        state.journal.work += len(layout.tainted) * len(tolerations) // 32
+        shape.accepting[pool.name if pool else ""] = mask, state.wakeups.wait(NODES, LABELS)
     return mask
 
 
-def selected(state: State, shape: Shape, pool: Pool | None) -> int:
-    mask = pool.mask if pool else (1 << len(state.hosts)) - 1
-    if terms := shape.task.affinity:
-        hosts = hosts_in(state.hosts, mask)
-        return mask_of(host for host in hosts if any(selects(term, host.labels) for term in terms))
-    return mask
+def selected(state: State, shape: Shape) -> int:
+    shape, layout = shape.rough, state.layout
+    if state.wakeups.over(shape.selected[1]):
+        hosts = 0 if shape.task.affinity else layout.present
+        for term in shape.task.affinity:
+            hosts |= reduce(and_, map(layout.selected, term), layout.present)
+        state.journal.work += sum(1 + len(need.values) for term in shape.task.affinity for need in term) // 8
+        shape.selected = hosts, state.wakeups.wait(HARDWARE, LABELS)
+    return shape.selected[0]
 
 
 def room_classes(request: Request, pool: Pool) -> Classes:
@@ -83,8 +87,8 @@ def tiers(state: State, request: Request, part: Part, source: int, within: int, 
     if not within:
         return
     if pool is None or not gpus:
-        yield within & ~state.with_gpus
-        yield within & state.with_gpus
+        yield within & ~state.layout.with_gpus
+        yield within & state.layout.with_gpus
         return
     within &= room_classes(request, pool).at_least(gpus)
     binds = request.in_quota and 0 <= source <= pool.node_level
@@ -132,7 +136,7 @@ def _broken_first(pool: Pool, hosts: int) -> Iterator[int]:
 def domains_in(state: State, pool: Pool, level: int, hosts: int) -> Iterator[Domain]:
     hosts &= pool.mask
     while hosts:
-        host = state.hosts[(hosts & -hosts).bit_length() - 1]
+        host = state.layout.hosts[(hosts & -hosts).bit_length() - 1]
         domain = host.members[pool.resource].domains[level]
         hosts &= ~(domain.mask if domain else host.bit)
         if domain:

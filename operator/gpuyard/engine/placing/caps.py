@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from math import inf
 
 from gpuyard.engine.cluster.claims import Claim, Hold
 from gpuyard.engine.cluster.jobs import Job, Unit
@@ -77,6 +78,9 @@ def beyond(unit: Unit) -> bool:
 def beyond_for_now(state: State, unit: Unit) -> bool:
     """Whether a claimed unit would be over a cap if it started beside its team's pods that are leaving."""
     job, team = unit.job, unit.job.team
+    limited = any(seat.account and seat.account.headroom < inf for seat in unit.seats)
+    if not (limited or team.limits or job.spec.user_limits):
+        return False
     used, person = Counter(team.used), Counter(team.people.get(job.spec.user, {}))
     headroom = {seat.account: seat.account.headroom for seat in unit.seats if seat.account and not seat.claim}
     for seen in team.leaving:

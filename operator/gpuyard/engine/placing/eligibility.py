@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in
 from gpuyard.engine.cluster.jobs import Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.cluster.teams import EqualJobs, Size
+from gpuyard.engine.cluster.wakeups import HARDWARE
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
 from gpuyard.engine.placing.request import Part
@@ -17,14 +20,15 @@ from gpuyard.engine.wording import amount, count, quota_text
 
 
 def survey(state: State, line: EqualJobs) -> None:
-    if line.surveyed >= state.nodes_changed:
+    if not state.wakeups.over(line.surveyed):
         return
-    unit = line.head
-    line.surveyed, line.eligible = state.stamp, False
+    unit, (lead, pods) = line.head, line.kind[0]
+    line.surveyed, line.eligible = state.wakeups.wait(HARDWARE), False
+    state.journal.work += 4
     found = (pool for task, _ in unit.parts for pool in pools_for(state, unit.job, unit.job.shapes[task]))
     line.pools = list(dict.fromkeys(pool for pool in found if pool))
+    line.sizes = tuple(Size(pool, lead.rough, pods) for pool in (line.pools if lead.gpus else [None]))
     line.never = _unknown(state, unit) or _beyond_caps(unit)
-    state.retried[line] = None
     if line.never:
         return
     verdicts = []
@@ -87,15 +91,11 @@ def _beyond_caps(unit: Unit) -> Miss | None:
     return None
 
 
-def _kinds(state: State, pool: Pool | None) -> list[tuple[Host, int]]:
+def _kinds(state: State, pool: Pool | None) -> Iterator[tuple[Host, int]]:
     """One host of each size, with how many there are."""
-    name = pool.name if pool else ""
-    if name not in state.node_kinds:
-        kinds: dict[object, list[Host]] = {}
-        for host in [member.host for member in pool.members] if pool else state.hosts:
-            kinds.setdefault((host.node.capacity, *host.capacity.items()), []).append(host)
-        state.node_kinds[name] = [(hosts[0], len(hosts)) for hosts in kinds.values()]
-    return state.node_kinds[name]
+    for mask in state.layout.kinds.values():
+        if hosts := mask & pool.mask if pool else mask:
+            yield next(hosts_in(state.layout.hosts, hosts)), hosts.bit_count()
 
 
 def _has(host: Host, resource: str) -> int:
@@ -113,12 +113,13 @@ def _holds(host: Host, shape: Shape) -> int:
 
 def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
     for part in parts:
-        kinds, flavor = _kinds(state, part.pool), f"{part.pool.name} " if part.pool else ""
-        room = sum(_holds(host, part.shape) * nodes for host, nodes in kinds)
+        kinds, room, flavor = [], 0, f"{part.pool.name} " if part.pool else ""
+        for host, nodes in _kinds(state, part.pool):
+            kinds.append(host)
+            if (room := room + _holds(host, part.shape) * nodes) >= part.count:
+                break
         if kinds and not room:
-            largest = max(
-                (host for host, _ in kinds), key=lambda h: (_has(h, part.shape.resource), h.capacity["cpu"])
-            )
+            largest = max(kinds, key=lambda h: (_has(h, part.shape.resource), h.capacity["cpu"]))
             name, wanted = next(
                 ((n, a) for n, a in part.shape.requests if a > _has(largest, n) and not n.startswith(PORT)),
                 (part.shape.resource, part.shape.gpus),
@@ -133,15 +134,17 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
             pods = count(part.count, "pod")
             return f"task {part.task} needs {pods} at once, but all {flavor}nodes hold only {room}"
         if claim := state.claims.get(name := part.shape.task.reservation):
-            room = sum(_holds(host, part.shape) for host in hosts_in(state.hosts, claim.mask))
+            room = sum(_holds(host, part.shape) for host in hosts_in(state.layout.hosts, claim.mask))
             if room < part.count:
                 pods = count(part.count, "pod")
                 return f"task {part.task} needs {pods} at once, but reservation {name} holds only {room}"
     level_name = unit.job.spec.required_level
     for pool, gpus in _gpus_by_pool(parts).items():
         level = level_named(pool, level_name)
-        groups = [pool.members] if level is None else [d.members for d in pool.domains[level].values()]
-        most = max((sum(member.full for member in members) for members in groups), default=0)
+        most = pool.by_full.pods(1, -1) if level is None else 0
+        for domain in () if level is None else pool.domains[level].values():
+            if (most := max(most, pool.by_full.pods(1, domain.mask))) >= gpus:
+                break
         if pool.members and most < gpus:
             place = f"the largest {level_name} of" if level is not None else "all of"
             return f"needs {count(gpus, 'GPU')} at once, but {place} {pool.name} has {most}"

@@ -12,6 +12,8 @@ from gpuyard.engine.placing.request import Part, Request
 
 HOSTS_PRICED = 16
 """How many hosts' victims are compared before the cheapest are taken."""
+MANY_PODS = 128
+"""While more are to be seated, only two are: most of the cheap hosts will be taken anyway."""
 
 
 def fill(state: State, request: Request, parts: list[Part], region: int) -> Part | None:
@@ -62,7 +64,7 @@ class _Filler:
             for unit in request.unit.job.units():
                 for seat in unit.seats:
                     if seat.task == task:
-                        self.banned |= state.alike(seat.host, label)
+                        self.banned |= state.layout.alike(seat.host, label)
 
     def spread(self, within: int, level: int) -> None:
         """Fill one domain of the level after another, so that few are used."""
@@ -117,7 +119,7 @@ class _Filler:
         self.left -= 1
         for label, task in self.part.shape.task.apart:
             if task == self.part.task:
-                self.banned |= self.state.alike(host, label)
+                self.banned |= self.state.layout.alike(host, label)
         return True
 
     def _by_fit(self, source: int, within: int) -> Iterator[Host]:
@@ -125,7 +127,7 @@ class _Filler:
         for tier in candidates.tiers(
             state, self.request, self.part, source, within & ~self.banned, self.left
         ):
-            yield from hosts_in(state.hosts, tier)
+            yield from hosts_in(state.layout.hosts, tier)
 
     def _by_price(self, source: int, within: int) -> Iterator[Host]:
         rule, shape, pool = self.request.rule, self.part.shape, self.part.pool
@@ -138,11 +140,14 @@ class _Filler:
                 yield from (entry[2] for entry in sorted(priced))  # the hosts after it are fuller still
                 priced.clear()
             victims = rule.clearing(host, shape.requests)
-            if victims == []:
+            self.state.journal.work += 1 + len(host.seats) // 4
+            if victims == [] or (victims and not rule.priced):
                 yield host
             elif victims:
                 priced.append((self._price(host, victims), seen, host))
-            if len(priced) >= HOSTS_PRICED or (not rule.thorough and seen >= HOSTS_PRICED):
+            if len(priced) >= (HOSTS_PRICED if self.left <= MANY_PODS else 2) or (
+                not rule.thorough and seen >= HOSTS_PRICED
+            ):
                 yield from (entry[2] for entry in sorted(priced))
                 priced.clear()
                 if not rule.thorough:

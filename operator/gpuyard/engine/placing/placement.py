@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice, product
+from math import inf, nextafter
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
@@ -31,7 +32,7 @@ def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
     listed = [quota.flavor for quota in job.team.spec.quotas]
     if not shape.gpus and not shape.task.flavors:
         return [None]
-    pools = (state.pools.get(name) for name in shape.task.flavors or listed if name in listed)
+    pools = (state.layout.pools.get(name) for name in shape.task.flavors or listed if name in listed)
     level = job.spec.required_level
     return [
         pool
@@ -63,6 +64,7 @@ def place(state: State, request: Request) -> Miss | None:
     """Seat the unit in the current what-if, or change nothing and say why not."""
     unit, miss = request.unit, None
     limit = request.within
+    state.journal.work += 4
     for avoided in suspects.last_resorts(state, unit.job):
         request.within = limit & ~avoided
         for parts in choices(state, request):
@@ -70,12 +72,13 @@ def place(state: State, request: Request) -> Miss | None:
             found = _affordable(state, request, parts) or _place_parts(state, request, parts)
             if found is None:
                 return None
-            if (
-                miss is None
-                or miss.cause is Cause.QUOTA is not found.cause
-                or (found.outside and not miss.outside)
-            ):
+            if miss is None:
                 miss = found
+            elif miss.cause is Cause.QUOTA is not found.cause or (found.outside and not miss.outside):
+                found.also(miss)
+                miss = found
+            else:
+                miss.also(found)
     return miss or Miss(Cause.NEVER)
 
 
@@ -98,17 +101,20 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
     for pool, gpus in wanted.items():
         account = request.unit.job.team.account(pool)
         if request.in_quota and gpus > account.total - account.in_quota:
-            return Miss(Cause.QUOTA, pool)
+            return Miss(Cause.QUOTA, pool, by_gpus=True)
         on_count = request.in_quota and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
-            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True)
+            return Miss(
+                Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=_met(request, pool)
+            )
         if gpus > account.headroom and not request.pools and not (request.in_quota and request.rule):
-            return Miss(Cause.BORROW_LIMIT, pool)
+            return Miss(Cause.BORROW_LIMIT, pool, by_gpus=True)
     return None
 
 
 def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
     stuck = next((part for part in parts if not _roomy(state, request, part)), None)
+    by_gpus = stuck is not None
     if stuck is None:
         for strategy in _strategies(request, parts):
             request.bound_only, request.wide_first = strategy
@@ -120,15 +126,30 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     request.bound_only = request.wide_first = False
     confined = request.in_quota and _confined(state, request, stuck)
     if request.claim:
-        return Miss(Cause.CLAIM, stuck.pool, stuck.task, request.claim, own=confined)
+        ending = _met(request, stuck.pool) if by_gpus and stuck.pool else request.end
+        return Miss(
+            Cause.CLAIM,
+            stuck.pool,
+            stuck.task,
+            request.claim,
+            own=confined and request.claim.holder is not None,
+            by_gpus=by_gpus,
+            ending=ending,
+        )
     if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
-        return Miss(Cause.CELLS, stuck.pool, stuck.task)
-    return Miss(Cause.NODES, stuck.pool, stuck.task)
+        return Miss(Cause.CELLS, stuck.pool, stuck.task, by_gpus=by_gpus)
+    return Miss(Cause.NODES, stuck.pool, stuck.task, by_gpus=by_gpus)
+
+
+def _met(request: Request, pool: Pool) -> float:
+    """The earliest end with which work would meet the same claims on its team's quota."""
+    claims = filter(request.meets, request.unit.job.team.account(pool).claims)
+    return nextafter(max((claim.start for claim in claims), default=-inf), inf)
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:
     """Whether nothing can pay for the pod but cells that are bound already."""
-    if part.pool is None or not part.shape.gpus or state.claims:
+    if part.pool is None or not part.shape.gpus:
         return False
     sources = (source for source in charging.sources(state, request, part) if source != charging.BOUND)
     return all(candidates.payable(request, part, source) != -1 for source in sources)
@@ -166,7 +187,7 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
         for region in regions:
             with journal.trial() as trial:
                 failed = fill(state, request, parts, region)
-                if trial.keep(failed is None and request.rule is None):
+                if trial.keep(failed is None and not (request.rule and request.rule.priced)):
                     return None
                 entries = trial.entries
             if failed:
@@ -187,7 +208,7 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
     unit, spec = request.unit, request.unit.job.spec
     named = spec.required_level or spec.preferred_level
     pool = lead.pool or next(
-        (p for p in state.pools.values() if named and level_named(p, named) is not None), None
+        (p for p in state.layout.pools.values() if named and level_named(p, named) is not None), None
     )
     level = level_named(pool, named) if pool else None
     if unit.extra:
@@ -201,7 +222,7 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
     if not spec.required_level:
         yield iter([-1])
     elif pool is None and named == NODE:
-        yield (host.bit for host in state.hosts)
+        yield (host.bit for host in state.layout.named.values())
 
 
 def _domains(
@@ -210,7 +231,7 @@ def _domains(
     within = allowed(state, request, lead)
     if not lead.shape.gpus:
         if level == pool.node_level:
-            return (host.bit for host in hosts_in(state.hosts, within))
+            return (host.bit for host in hosts_in(state.layout.hosts, within))
         return (domain.reach for domain in pool.domains[level].values() if domain.reach & within)
     gpus = sum(part.shape.gpus * part.count for part in parts if part.pool is pool)
     wanted = max(lead.count, gpus // lead.shape.gpus)
@@ -218,7 +239,7 @@ def _domains(
         within &= candidates.room_classes(request, pool).at_least(gpus)
         sources = charging.sources(state, request, lead) if within else []
         tiers = (tier for s in sources for tier in candidates.tiers(state, request, lead, s, within, wanted))
-        found = (host.bit for tier in tiers for host in hosts_in(state.hosts, tier))
+        found = (host.bit for tier in tiers for host in hosts_in(state.layout.hosts, tier))
     else:
         ranked = candidates.ranked_domains(state, request, lead, level, within, wanted, every)
         found = (domain.reach for domain, room in ranked if room >= lead.count)
@@ -229,7 +250,7 @@ def _gang_domain(state: State, job: Job, pool: Pool | None) -> int:
     """Where the gang is, at the level that the job requires."""
     level = level_named(pool, job.spec.required_level) if pool else None
     spots = job.gang.run.spots if job.gang.run else ()
-    hosts = mask_of(host for spot in spots if (host := state.host_named.get(spot.node)))
+    hosts = mask_of(host for spot in spots if (host := state.layout.named.get(spot.node)))
     if pool is None or level is None or level == pool.node_level:
         return hosts
     return next((domain.reach for domain in pool.domains[level].values() if domain.reach & hosts), 0)

@@ -29,6 +29,8 @@ class Rule:
     moves_owners: bool = False
     thorough: bool = True
     """Look at every host rather than give up after the likeliest."""
+    priced: bool = True
+    """Compare hosts by their victims. A forecast can't know who those will be."""
     _ranks: dict[Unit, Rank] = field(default_factory=dict)
 
     def rank(self, unit: Unit) -> Rank:
@@ -37,8 +39,8 @@ class Rule:
         if rank is None:
             job = unit.job
             cost = weight(self.settings, unit.gpus)
-            if job.extras and not unit.extra:
-                cost += sum(weight(self.settings, extra.gpus) for extra in job.running_extras())
+            if job.extra_seats and not unit.extra:
+                cost += job.extra_seats if self.settings.weight == "jobs" else job.extra_gpus
             lower = sum(priority < job.spec.priority for priority in job.team.borrowed_priorities)
             since = unit.run.since if unit.run and unit.started else float("inf")
             rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)

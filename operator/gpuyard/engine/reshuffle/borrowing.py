@@ -71,7 +71,7 @@ class Consolidate(Policy):
         return (not other.in_quota or other.job.team is self.team) and greedy.movable(self.state, other)
 
     def budgets(self) -> dict[str, int]:
-        team, spare = self.team, shares.spare(self.account, self.floor)
+        team, spare = self.team, shares.spare(self.account.pool, self.floor)
         found = {f"limit/{name}": max(limit - team.used[name], 0) for name, limit in team.limits.items()}
         return found | {f"share/{other.team.name}": gpus for other, gpus in spare.items()}
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import AGED
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import caps, devices, seating, victims
 from gpuyard.engine.placing.placement import place, pools_for, request_for
@@ -19,7 +18,7 @@ from gpuyard.engine.placing.victims import Rule
 def displace(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | None = None) -> Miss | None:
     """Place the unit at the victims' cost, who are left unseated until `settle`; or change nothing."""
     request = request_for(state, unit, in_quota)
-    request.rule, request.within = rule, pool.mask | ~state.with_gpus if pool else -1
+    request.rule, request.within = rule, pool.mask | ~state.layout.with_gpus if pool else -1
     with state.journal.trial() as trial:
         miss = place(state, request)
         if miss is None and not trial.keep(within_borrow_limit(state, unit, rule)):
@@ -98,7 +97,7 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
     with journal.trial() as trial:
         for seat in old:
             fits = seat.host.free.fits(seat.requests)
-            journal.occupy(replace(seat, in_quota=False, cell=None, claim=None))
+            journal.occupy(seat.charged(False))
             if not fits or (
                 seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices)
             ):
@@ -128,7 +127,7 @@ def settled_in(state: State, unit: Unit) -> bool:
     assert unit.run is not None
     at = unit.run.since + unit.job.team.spec.min_runtime
     if at > state.now:
-        state.retry_at = min(state.retry_at, at)
+        state.wakeups.emit_at(at, AGED)
     return at <= state.now
 
 

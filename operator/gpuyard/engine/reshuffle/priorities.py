@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from math import inf
 
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Cell
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.model import WithinTeam
-from gpuyard.engine.placing import seating
+from gpuyard.engine.placing import charging, seating
 from gpuyard.engine.placing.placement import pools_for, request_for
+from gpuyard.engine.placing.request import Request
 
 
 def lowest_owner(team: TeamState) -> float:
@@ -43,13 +47,62 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
     return found
 
 
+def within_reach(state: State, unit: Unit) -> bool:
+    """False if the quota plainly can't pay for its largest pods even with what lower priorities have."""
+    job, (task, wanted) = unit.job, unit.parts[0]
+    shape, request = job.shapes[task], request_for(state, unit, True)
+    if not unit.gpus or not outranked(unit):
+        return False
+    if job.team.reserves and charging.reservations_for(state, request, shape):
+        return True
+    owners = job.team.owners
+    lower = owners[bisect_right(owners, unit.order.rank, key=lambda other: other.order.rank) :]
+    seats = [seat for other in lower for seat in other.seats if not seat.claim]
+    own = [seat for seat in unit.seats if seat.task == task]
+    pools = {seat.member.pool for seat in own if seat.member} if unit.seats else pools_for(state, job, shape)
+    pods = (_payable(request, job.team.account(pool), seats, shape.gpus) for pool in pools if pool)
+    return sum(pods) >= (len(own) if unit.seats else wanted)
+
+
+def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int) -> int:
+    """At most how many pods of that size it could pay for without those seats, beside its team's hold."""
+    pool, rank, hosts = account.pool, request.unit.order.rank, request.unit.mask or -1
+    freed: dict[Cell | None, int] = {}
+    for seat in given_up:
+        if seat.account is account:
+            freed[seat.cell] = freed.get(seat.cell, 0) + seat.gpus
+    left = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
+    left[-1] += freed.get(None, 0)
+    hold = next(
+        (claim for claim in account.claims if claim.holder and claim.cells and request.meets(claim)), None
+    )
+    later, pods = account.promised[:], 0
+    for cell in account.cells.values():
+        kept = cell.gpus - freed.get(cell, 0)
+        left[cell.level] += not kept
+        if hold and cell.key in hold.cells:
+            continue
+        if kept and (len(cell.members) > 1 or cell.members[0].host.bit & hosts):
+            pods += max(pool.size[cell.level] - kept, 0) // gpus
+        if hold and kept:
+            later[cell.level] -= any(s.end > hold.start and s.unit.order.rank <= rank for s in cell.seats)
+    if hold:
+        for level in hold.cells.values():
+            later[level] -= 1
+        held = sum(share.amounts.get(pool.resource, 0) for share in hold.shares.values())
+        held -= hold.amounts.get(pool.count_level, 0)
+        pods += max(sum(pool.size[level] for level in hold.cells.values()) - held, 0) // gpus
+    cells = zip(left[:-1], later, pool.size, strict=False)
+    return pods + left[-1] // gpus + sum(max(min(now, then), 0) * (size // gpus) for now, then, size in cells)
+
+
 def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     """Demote lower priorities in the what-if until `attempt` succeeds, then give back what it did not need.
 
     The lowest priority goes first even if it is the larger, since a higher one would only take its quota
     in turn. Within one priority, the fewest GPUs that are enough, then the youngest run.
     """
-    lower = lower_owners(state, unit) if unit.gpus else []
+    lower = lower_owners(state, unit)
     accounts = {seat.account for other in lower for seat in other.seats if seat.account}
     short = unit.gpus - sum(account.total - account.in_quota for account in accounts)
     if not lower or (sum(other.gpus for other in lower) < short and len(unit.parts) == 1):

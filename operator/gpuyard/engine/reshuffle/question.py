@@ -11,6 +11,7 @@ from itertools import islice
 from math import inf
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import SMALL
 from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
@@ -23,8 +24,6 @@ from gpuyard.engine.problem import Nodes, Pods, Problem, Running, Solution, Wait
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
 
-SMALL = 16
-"""Up to so many nodes are all put to the solver; of more, so many of each promising sort."""
 MOST_NODES = 96
 MOST_RUNNING = 256
 
@@ -51,7 +50,7 @@ def plain(unit: Unit) -> bool:
 def ask(state: State, policy: Policy, touched: int) -> bool:
     """Hand the question out, unless it has nothing to choose. `touched` are the hosts of greedy's plan."""
     scope = _scope(state, policy, touched)
-    hosts = list(hosts_in(state.hosts, scope))
+    hosts = list(hosts_in(state.layout.hosts, scope))
     if len(hosts) > MOST_NODES:
         return False
     there = dict.fromkeys(seat.unit for host in hosts for seat in host.seats)
@@ -71,9 +70,9 @@ def ask(state: State, policy: Policy, touched: int) -> bool:
     names = sorted({name for kinds in offered for pods in kinds for name, _ in pods.requests})
     free = tuple((host.name, tuple((name, max(host.free[name], 0)) for name in names)) for host in hosts)
     problem = Problem(free, running, waiting, state.settings.portability, tuple(sorted(budgets.items())))
-    key = state.tick()
-    state.asked[key] = policy
-    state.plan.questions.append(Question(key, problem))
+    state.questions += 1
+    state.asked[state.questions] = policy
+    state.plan.questions.append(Question(state.questions, problem))
     return True
 
 
@@ -83,7 +82,7 @@ def _scope(state: State, policy: Policy, touched: int) -> int:
     hosts = 0
     for part in parts:
         hosts |= part.pool.mask if part.pool else 0
-    hosts &= state.healthy
+    hosts &= state.layout.healthy
     lead, pool = parts[0], parts[0].pool
     if hosts.bit_count() <= SMALL or pool is None:
         return hosts | touched
@@ -93,7 +92,7 @@ def _scope(state: State, policy: Policy, touched: int) -> int:
     for wanted in (clearable, hosts & pool.by_free.at_least(1)):
         tiers = [*(wanted & pool.by_free[size] for size in sorted(pool.by_free, reverse=True))]
         tiers.append(wanted & ~pool.by_free.at_least(1))
-        for host in islice((host for tier in tiers for host in hosts_in(state.hosts, tier)), SMALL):
+        for host in islice((host for tier in tiers for host in hosts_in(state.layout.hosts, tier)), SMALL):
             scope |= host.bit
     return scope
 
@@ -114,7 +113,7 @@ def _pods(state: State, frame: _Frame, request: Request, parts: list[Part]) -> t
             hosts = filling.allowed(state, request, part) & frame.scope & ~state.journal.in_cells
             hosts &= ~part.pool.needed_whole(part.pool.count_level) if part.pool else -1
         found.append(
-            Pods(part.shape.requests, part.count, tuple(h.name for h in hosts_in(state.hosts, hosts)))
+            Pods(part.shape.requests, part.count, tuple(h.name for h in hosts_in(state.layout.hosts, hosts)))
         )
     return tuple(found)
 
@@ -177,7 +176,7 @@ def replay(state: State, policy: Policy, solution: Solution) -> list[Unit] | Non
         for unit in islice(queues[key], 1):
             request = request_for(state, unit, policy.in_quota)
             request.pools = {
-                part.task: state.pools.get(part.pool.name) if part.pool else None
+                part.task: state.layout.pools.get(part.pool.name) if part.pool else None
                 for part in policy.waiting[key][1]
             }
             requests.insert(0, (request, nodes))
@@ -195,7 +194,7 @@ def _pin(state: State, request: Request, nodes: Nodes) -> bool:
         if len(names) != part.count or (part.shape.gpus and part.pool is None):
             return False
         for placed, name in enumerate(sorted(names)):
-            host = state.host_named.get(name)
+            host = state.layout.named.get(name)
             if not (
                 host
                 and host.bit & allowed

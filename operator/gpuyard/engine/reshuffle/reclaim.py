@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
+from math import inf, nextafter
 
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
@@ -15,9 +16,9 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import choices, place_free, request_for
-from gpuyard.engine.reshuffle import greedy
+from gpuyard.engine.reshuffle import greedy, priorities
 from gpuyard.engine.reshuffle.policy import Policy
-from gpuyard.engine.reshuffle.question import SMALL, pending
+from gpuyard.engine.reshuffle.question import pending
 from gpuyard.engine.reshuffle.room import make_room
 from gpuyard.engine.reshuffle.takeover import Takeover
 from gpuyard.engine.wording import reclaimed_text
@@ -70,10 +71,13 @@ class Repack(Reclaim):
 
     def propose(self) -> bool:
         state, unit, pool = self.state, self.unit, self.miss.pool
-        if pool is None or unit.line is None or len(pool.members) <= SMALL:
+        self.miss.by_moves = True
+        if pool is None or unit.line is None or pool.small:
+            self.miss.by_gpus, self.miss.ending = False, unit.end(state.now)
             return self._offer(self._move_owners(RETRIES))
         account = self.team.account(pool)
-        if not state.worth_a_try(account, "move", unit.line, pool.by_unowned.pods(1, -1)):
+        size, unowned = unit.line.sizes[0][1:], pool.by_unowned.pods(1, -1)
+        if not account.put_off.due(state.wakeups, state.now, "move", size, unowned):
             return False
         if not self._move_owners(1):
             return False
@@ -108,8 +112,11 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
     if made is False and miss.cause is not Cause.QUOTA:
         reclaim = Reclaim(state, unit, miss)
         made, miss = make_room(state, reclaim), reclaim.miss
-    if made is False:
-        made = make_room(state, Takeover(state, unit, miss))
+    if made is False and priorities.outranked(unit):
+        if priorities.within_reach(state, unit):
+            made = make_room(state, Takeover(state, unit, miss))
+        elif (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
+            miss.ending = max(miss.ending, nextafter(hold.start, inf))
     if made is False and miss.cause in (Cause.NODES, Cause.CELLS) and not unit.extra:
         if unit.line and unit.line.may_borrow and place_free(state, unit, in_quota=False) is None:
             runs.enact(state)

@@ -12,7 +12,7 @@ from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
-from gpuyard.engine.reshuffle.question import SMALL, ask, plain, replay
+from gpuyard.engine.reshuffle.question import ask, plain, replay
 
 EPSILON = 1e-6
 
@@ -59,7 +59,7 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
     asked, solution = state.answers.pop(policy.subject, (None, None))
     if asked is None:
         units, parts = waiting[0]
-        small = parts[0].pool is not None and len(parts[0].pool.members) <= SMALL
+        small = parts[0].pool is not None and parts[0].pool.small
         alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
         hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
         if hopeful and ask(state, policy, mask_of(seat.host for seat, _ in entries)):

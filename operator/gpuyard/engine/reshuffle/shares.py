@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from math import floor
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
@@ -24,10 +25,14 @@ def above(account: Account, floor_share: float) -> int:
     return floor(account.borrowed - floor_share * account.team.weight + _ROUNDING)
 
 
-def spare(winner: Account, floor_share: float) -> dict[Account, int]:
-    """The same for each other team on the flavor that can lose any."""
-    others = (other for other in winner.pool.accounts.values() if other.borrowed and other is not winner)
-    return {other: gpus for other in others if (gpus := above(other, floor_share)) > 0}
+def spare(pool: Pool, floor_share: float) -> dict[Account, int]:
+    """The same for each team on the flavor that can lose any."""
+    borrowers = (account for account in pool.accounts.values() if account.borrowed)
+    return {account: gpus for account in borrowers if (gpus := above(account, floor_share)) > 0}
+
+
+def ranked(pool: Pool) -> list[Account]:
+    return sorted(pool.accounts.values(), key=share)
 
 
 def lost(account: Account, units: Sequence[Unit]) -> int:

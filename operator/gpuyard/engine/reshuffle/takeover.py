@@ -29,7 +29,8 @@ class Takeover(Policy):
 
     def _fits(self) -> bool:
         found = _miss(self.state, self.unit)
-        self.miss.watches |= bool(found and found.outside)
+        if found:
+            self.miss.also(found)
         return found is None
 
     def why(self, winner: Unit) -> str:

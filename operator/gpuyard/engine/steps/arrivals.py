@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import CONFIG
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record, Stage, Stop
 
 
 def take_in(state: State) -> None:
-    removed, state.removed = state.removed, []
+    """As far as one slice goes."""
+    most = state.settings.slice // 4
+    removed, state.removed = state.removed[:most], state.removed[most:]
     for job in removed:
         runs.stop(state, job.gang, Stop(Reason.DELETED, "the job was deleted", state.now))
-        for pending in (state.stale_jobs, state.unexplained, state.restated, state.judging):
+        for pending in (state.stale_jobs, state.words.new, state.words.restated, state.judging):
             pending.pop(job, None)
         state.changed.pop(job.spec.uid, None)
         if state.vetting.pop(job, None):
-            job.team.touched = state.tick()
-    specs, state.new_specs = state.new_specs, {}
-    for job, (spec, record) in specs.items():
-        _respecify(state, job, spec, record)
+            state.touch(job.team)
+    for job in list(islice(state.new_specs, most)):
+        state.journal.work += 3
+        _respecify(state, job, *state.new_specs.pop(job))
 
 
 def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> None:
@@ -42,9 +47,9 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
         if unit.run:
             runs.join_queue(state, unit)
     if spec.priority != old.priority:
-        state.note_freed(job.team, in_quota=False)
+        state.wakeups.freed(job.team.topics, in_quota=True)
     if job.gang.run and (spec.portability, spec.priority) != (old.portability, old.priority):
-        state.note_any_change()
+        state.wakeups.emit(CONFIG)
     state.most_portable = max(state.most_portable, spec.portability)
     state.stale_jobs[job] = None
 

@@ -3,94 +3,121 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterator
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
-from gpuyard.engine.cluster.misses import Cause
+from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.teams import EqualJobs, TeamState
+from gpuyard.engine.cluster.teams import EqualJobs, Size, TeamState
+from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, LEND, NODES, ROOM
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import caps
+from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place_free
 from gpuyard.engine.reshuffle import shares
+from gpuyard.engine.steps.refusals import Refusals
 
 
 def contested(state: State) -> set[Pool]:
     """Flavors on which an entitled job awaits an answer. A borrower started now might be evicted at once."""
-    units = [
-        *state.vetting.values(),
-        *(q.subject for q in state.asked.values() if isinstance(q.subject, Unit)),
-    ]
-    return {pool for unit in units if unit.line for pool in unit.line.pools}
+    asked = (one.subject for one in state.asked.values() if isinstance(one.subject, Unit))
+    return {pool for unit in (*state.vetting.values(), *asked) if unit.line for pool in unit.line.pools}
 
 
 def lend(state: State) -> None:
-    queues = _hopeful(state)
-    heap = [(_turn(key, lines), number, key) for number, (key, lines) in enumerate(queues.items())]
+    """Looks at the teams that have changed, and at those that wait for a size of gang that now has room."""
+    wakeups, lender = state.wakeups, _Lender(state)
+    woken = dict.fromkeys(state.awake(LEND))
+    sizes = [size for size in state.lack_room if lender.fits(size)] if wakeups.over(state.lent) else []
+    state.lent = wakeups.wait(ROOM, NODES, LABELS)
+    teams = woken | {team: None for size in sizes for team in state.lack_room[size]}
+    last = woken | {team: None for size in sizes if size.pool is None for team in state.lack_room[size]}
+    accounts = (a for team in teams for a in team.accounts.values() if a.pool in lender.idle)
+    heap = [(shares.share(a), a.team.age, a.team.name, a.pool.name, a) for a in accounts]
     heapq.heapify(heap)
-    while heap:
-        _, number, key = heapq.heappop(heap)
-        lines = queues[key]
-        while lines and not _lend_to(state, lines[-1]):
-            lines.pop()
-        if lines and not lines[-1].units:
-            lines.pop()
-        if lines:
-            lines.sort(key=lambda line: line.head.order, reverse=True)
-            heapq.heappush(heap, (_turn(key, lines), number, key))
+    turns: dict[object, Iterator[bool]] = {}
+    while heap and not state.spent:
+        account = heapq.heappop(heap)[-1]
+        team, pool = account.team, account.pool
+        if next(turns.setdefault(account, lender.turns(team, pool)), False):
+            heapq.heappush(heap, (shares.share(account), team.age, team.name, pool.name, account))
+            if sizes and not (sizes := [size for size in sizes if lender.fits(size)]):
+                heap = sorted(entry for entry in heap if entry[-1].team in woken)
+    for team in last:
+        while not state.spent and next(turns.setdefault(team, lender.turns(team, None)), False):
+            pass
+        if not state.spent and not lender.paused:
+            _file(state, team)
+    if lender.paused or state.spent:
+        state.lent = None
+        wakeups.awake[LEND].update((team.name, None) for team in woken)
 
 
-def _turn(key: tuple[TeamState, Pool | None], lines: list[EqualJobs]) -> tuple[float, float, int]:
-    team, pool = key
-    return shares.share(team.account(pool)) if pool else 0, *lines[-1].head.order.age
+class _Lender:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._fits: dict[Size, bool] = {}
+        self.paused = contested(state)
+        self.idle = {pool for pool in state.layout.pools.values() if pool.free}
 
+    def fits(self, size: Size) -> bool:
+        """By GPUs alone."""
+        fits, (pool, shape, pods) = self._fits.get(size), size
+        if fits is None:
+            fits = self._fits[size] = pool is None or (
+                pool.free >= shape.gpus * pods
+                and pool.by_free.pods(shape.gpus, candidates.accepting(self._state, shape, pool)) >= pods
+            )
+        return fits
 
-def _hopeful(state: State) -> dict[tuple[TeamState, Pool | None], list[EqualJobs]]:
-    """The lines that are worth a try, by team and by the flavor that they would borrow, the first last."""
-    paused = contested(state)
-    queues: dict[tuple[TeamState, Pool | None], list[EqualJobs]] = {}
-    for team in state.team_states.values():
-        if team.lent >= max(team.freed, team.touched, state.freed if team.lacks_room else state.any_change):
-            continue
-        team.lent, team.lacks_room = -1 if paused else state.stamp, False
-        for line in team.lines.values():
-            if line.may_borrow and not _still_refused(state, line):
-                survey(state, line)
-                if not line.never and paused.isdisjoint(line.pools):
-                    pool = next((pool for pool in line.pools if pool.free), None)
-                    queues.setdefault((team, pool), []).append(line)
-    for lines in queues.values():
-        lines.sort(key=lambda line: line.head.order, reverse=True)
-    return queues
+    def turns(self, team: TeamState, pool: Pool | None) -> Iterator[bool]:
+        """Yields after each admission of a line that would borrow that flavor first; with none, of any."""
+        state = self._state
+        refusals, over = Refusals(state, in_quota=False), state.wakeups.over
+        full = {size for size in team.lacks if not self.fits(size)}
+        for line in team.queue.walk():
+            miss = line.borrow_miss
+            if not line.may_borrow or (
+                miss and ((miss.outside and full.issuperset(line.sizes)) or not over(miss.wait))
+            ):
+                continue
+            survey(state, line)
+            first = next((other for other in line.pools if other in self.idle), None)
+            if pool not in (None, first) or not self.paused.isdisjoint(line.pools):
+                continue
+            if miss := self._try(line, refusals):
+                refusals.note(line, miss)
+            else:
+                self._fits.clear()
+            if miss is None or state.spent:
+                yield True
 
-
-def _still_refused(state: State, line: EqualJobs) -> bool:
-    """Whether its last refusal stands: nothing has changed, or plainly not enough."""
-    miss, team = line.borrow_miss, line.team
-    if miss is None or miss.stamp < state.any_change:
-        return False
-    if miss.outside:
-        team.lacks_room = True
-        return miss.stamp >= state.freed or (
-            bool(line.pools) and not any(_may_fit(pool, line) for pool in line.pools)
-        )
-    if miss.cause is Cause.BORROW_LIMIT and all(line.gpus > team.account(p).headroom for p in line.pools):
-        return len(line.kind) == 1 or miss.stamp >= team.freed
-    return miss.stamp >= team.freed
-
-
-def _may_fit(pool: Pool, line: EqualJobs) -> bool:
-    shape, pods = line.kind[0]
-    return not shape.gpus or (pool.free >= shape.gpus * pods and max(pool.by_free) >= shape.gpus)
-
-
-def _lend_to(state: State, line: EqualJobs) -> bool:
-    miss = line.borrow_miss = caps.over_cap(state, line.head) or place_free(state, line.head, in_quota=False)
-    if miss is None:
+    def _try(self, line: EqualJobs, refusals: Refusals) -> Miss | None:
+        state = self._state
+        if line.never:
+            return refusals.stand(line, Miss(line.never.cause))
+        if miss := caps.over_cap(state, line.head):
+            return refusals.stand(line, miss)
+        if miss := refusals.known(line):
+            return miss
+        if miss := place_free(state, line.head, in_quota=False):
+            return refusals.learn(line, miss)
         runs.enact(state)
-        return True
-    miss.stamp = state.stamp
-    line.team.lacks_room |= miss.outside
-    state.retried[line] = None
-    return False
+        return None
+
+
+def _file(state: State, team: TeamState) -> None:
+    """Put the team to sleep, and list it under each size of gang for which it lacks only room."""
+    lacking = {line.sizes: None for line in team.queue if line.borrow_miss and line.borrow_miss.outside}
+    sizes = {size: None for sizes in lacking for size in sizes}
+    for size in team.lacks.keys() - sizes.keys():
+        del state.lack_room[size][team]
+        if not state.lack_room[size]:
+            del state.lack_room[size]
+    for size in sizes:
+        state.lack_room.setdefault(size, {})[team] = None
+    team.lacks = sizes
+    if team.queue:
+        topics = [team.topics.caps, *([HARDWARE] if any(line.never for line in team.queue) else [])]
+        state.wakeups.sleep(LEND, team.name, state.wakeups.wait(*topics))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import candidates, seating
@@ -16,8 +17,29 @@ from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import priorities
 
 
-def hopefuls(state: State, team: TeamState) -> Iterator[Unit]:
-    """The team's borrowers, in order, but for those that a glance rules out."""
+class Promotions:
+    """One pass over a team's borrowers, in order."""
+
+    def __init__(self, state: State, team: TeamState) -> None:
+        self._state, self._since = state, state.wakeups.count
+        self._topics = {team.topics.quota}
+        self._hopefuls = _hopefuls(state, team, self._topics)
+        self.next = next(self._hopefuls, None)
+
+    def before(self, order: Order | None) -> Iterator[bool]:
+        """Yields after each promotion."""
+        while self.next and (order is None or self.next.order < order):
+            if promote(self._state, self.next):
+                yield True
+            self.next = next(self._hopefuls, None)
+
+    @property
+    def wait(self) -> Wait:
+        return Wait(self._since, tuple(self._topics))
+
+
+def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]:
+    """All but those that a glance rules out. Adds the topics that could change its answer."""
     glances: dict[object, int] = {}
     lowest = priorities.lowest_owner(team)
     for unit in list(team.borrowers) if team.exists else ():
@@ -25,13 +47,14 @@ def hopefuls(state: State, team: TeamState) -> Iterator[Unit]:
         if seat is None or job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC:
             continue
         account, outranks = seat.account, unit.order.rank < lowest
-        if account is None or state.claims or len(unit.parts) > 1:
+        if account is None or team.reserves or len(unit.parts) > 1:
+            topics.update((OWNED, NODES))
             yield unit
         elif outranks or seat.gpus <= account.total - account.in_quota:
-            team.watches_others |= bool(account.pool.guarded) or state.settings.holds
+            topics.update((OWNED, NODES))
             hold = team.hold
             held = hold is not None and unit.order > hold.unit.order and seat.end > hold.start
-            key = (state.stamp, account, seat.gpus, outranks, held)
+            key = (state.wakeups.count, account, seat.gpus, outranks, held)
             if key not in glances:
                 part = Part(seat.task, seat.shape, 1, account.pool)
                 request = request_for(state, unit, True)
@@ -54,17 +77,35 @@ def promote(state: State, unit: Unit) -> bool:
     uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
     if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):
         return False
-    if unit.tried >= max(team.freed, state.quota_freed):
+    if not state.wakeups.over(unit.unpromoted):
         return False
     if _covers(state, unit) or (
-        _well_placed(state, unit) and priorities.take_quota(state, unit, lambda: _covers(state, unit))
+        _well_placed(state, unit)
+        and priorities.within_reach(state, unit)
+        and priorities.take_quota(state, unit, lambda: _covers(state, unit))
     ):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
         return True
-    team.watches_others |= bool(unit.gpus == 0 or len(unit.parts) > 1)
-    unit.tried = state.stamp
+    others = (OWNED, NODES) if any(map(_depends_on_others, unit.seats)) else ()
+    unit.unpromoted = state.wakeups.wait(team.topics.quota, *others)
     return False
+
+
+def _depends_on_others(seat: Seat) -> bool:
+    """Whether another team's work could be what keeps quota from covering the seat."""
+    host, account, team = seat.host, seat.account, seat.unit.job.team
+    if account is None or len(host.members) > 1 or any(claim.team != team.name for claim in host.claims):
+        return True
+    if host.cell:
+        return host.cell.account is not account
+    pool = account.pool
+    wide, in_cell = any(account.promised[: pool.node_level]), account.total > account.promised[-1]
+    tight = any(
+        slack * size < seat.unit.gpus
+        for slack, size in zip(pool.slacks()[::-1], pool.size[::-1], strict=False)
+    )
+    return bool(wide or tight or host.subcells or (in_cell and host.owner_seats))
 
 
 def _well_placed(state: State, unit: Unit) -> bool:
@@ -74,7 +115,7 @@ def _well_placed(state: State, unit: Unit) -> bool:
 def _covers(state: State, unit: Unit) -> bool:
     request = request_for(state, unit, True)
     account = next((seat.account for seat in unit.seats if seat.account), None)
-    if account and not state.claims:
+    if account and not unit.job.team.reserves:
         gpus = sum(seat.gpus for seat in unit.seats if seat.account is account)
         if gpus > account.total - account.in_quota:
             return False

@@ -2,103 +2,123 @@
 
 from __future__ import annotations
 
+from functools import cache
+from itertools import islice
 from math import floor
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.cluster.teams import EqualJobs, Size
+from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, ROOM
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.placement import choices, request_for
-from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import shares
 from gpuyard.engine.reshuffle.borrowing import Consolidate, EvenOut
-from gpuyard.engine.reshuffle.question import SMALL, pending
+from gpuyard.engine.reshuffle.policy import Waiting
+from gpuyard.engine.reshuffle.question import pending
 from gpuyard.engine.reshuffle.room import EPSILON, ceiling, make_room
 from gpuyard.engine.steps.lending import contested
 
+NEEDIEST = 4
+"""On a large flavor, for how many of the teams with the lowest shares each size of gang is searched."""
 LINES = 8
 """How many kinds of a team's waiting borrowers are considered at a time."""
 COPIES = 128
 
 
-def rebalance(state: State) -> bool:
-    """Make one change, for the team with the lowest share that has one to gain. False if there is none."""
-    paused, changed = contested(state), max(state.placed, state.freed)
-    accounts = [
-        account
-        for pool in state.pools.values()
-        if pool not in paused
-        for account in pool.accounts.values()
-        if account.team.lines and account.rebalanced < max(changed, account.team.touched)
-    ]
-    for account in sorted(accounts, key=shares.share):
-        if pending(state, account):
+def rebalance(state: State) -> None:
+    """Make one change, for the team with the lowest share that has one to gain."""
+    wakeups, spare = state.wakeups, cache(shares.spare)
+    for account, sizes in sorted(_hopeful(state).items(), key=lambda entry: shares.share(entry[0])):
+        if state.spent:
+            return
+        if not wakeups.over(account.searched) or pending(state, account):
             continue
-        lines = _lines(state, account)
-        made = _even_out(state, account, lines) if lines else False
-        if made is False and lines:
-            made = _consolidate(state, account, lines)
+        share = shares.share(account)
+        made = _even_out(state, account, sizes, spare(account.pool, share + EPSILON))
         if made is False:
-            account.rebalanced = state.stamp
+            made = _consolidate(state, account, sizes, spare(account.pool, share))
+        if made is False:
+            topics = account.team.topics
+            account.searched = wakeups.wait(PLACED, ROOM, NODES, LABELS, AGED, topics.queue, topics.later)
         else:
             account.put_off.clear()
         if made:
-            return True
-    return False
+            return
 
 
-def _lines(state: State, account: Account) -> list[EqualJobs]:
-    """The first line of each kind of gang that lacks only room."""
+def _hopeful(state: State) -> dict[Account, list[Size]]:
+    paused, ranked = contested(state), cache(shares.ranked)
+    found: dict[Account, list[Size]] = {}
+    for size, teams in state.lack_room.items():
+        if size.pool and size.pool not in paused:
+            accounts = (team.account(size.pool) for team in teams)
+            if len(teams) > NEEDIEST and not size.pool.small:
+                accounts = (
+                    one for one in islice((a for a in ranked(size.pool) if a.team in teams), NEEDIEST)
+                )
+            for account in accounts:
+                found.setdefault(account, []).append(size)
+    return dict(sorted(found.items(), key=lambda entry: (entry[0].pool.name, entry[0].team.name)))
+
+
+def _lines(
+    state: State, account: Account, purpose: str, sizes: list[Size], spare: int = 0
+) -> list[EqualJobs]:
+    """The first line of each kind of gang that lacks only room, and whose search is not put off."""
+    pool, small = account.pool, account.pool.small
+    if not small and account not in state.answers:
+        prospects = spare, pool.free, max(pool.by_free, default=0)
+        sizes = [
+            s for s in sizes if account.put_off.due(state.wakeups, state.now, purpose, s[1:], *prospects)
+        ]
     found: dict[object, EqualJobs] = {}
-    waiting = [
-        ln for ln in account.team.lines.values() if ln.borrow_miss and ln.borrow_miss.outside and ln.gpus
-    ]
-    for line in sorted(waiting, key=lambda line: line.head.order):
-        if account.pool in line.pools and not line.never and line.gpus <= account.headroom:
-            spec = line.head.job.spec
-            found.setdefault((line.kind, spec.required_level), line)
-    return [line for line in found.values() if caps.over_cap(state, line.head) is None][:LINES]
+    wanted, headroom = set(sizes), account.headroom
+    for line in account.team.queue if sizes else ():
+        if line.borrow_miss and line.borrow_miss.outside and not wanted.isdisjoint(line.sizes):
+            key = (line.kind if small else line.sizes, line.head.job.spec.required_level)
+            if (
+                key not in found
+                and line.gpus <= headroom
+                and not (line.never or caps.over_cap(state, line.head))
+            ):
+                found[key] = line
+                if len(found) == LINES:
+                    break
+    return list(found.values())
 
 
-def _even_out(state: State, account: Account, lines: list[EqualJobs]) -> bool | None:
-    others, hosts = shares.spare(account, shares.share(account) + EPSILON), 0
-    for other in others:
-        hosts |= other.borrow_mask
+def _even_out(state: State, account: Account, sizes: list[Size], others: dict[Account, int]) -> bool | None:
     spare = sum(others.values())
-    for line in lines if spare else ():
-        if line.gpus <= account.pool.free + spare and _worth_a_try(state, account, "fair", line, spare):
-            made = make_room(state, EvenOut(state, line.head, account, hosts))
-            if made is not False:
-                return made
+    most = account.pool.free + spare if spare else 0
+    lines = _lines(state, account, "fair", [s for s in sizes if s.shape.gpus * s.pods <= most], spare)
+    hosts = 0
+    for other in others if lines else ():
+        hosts |= other.borrow_mask
+    for line in lines:
+        if (
+            line.gpus <= most
+            and (made := make_room(state, EvenOut(state, line.head, account, hosts))) is not False
+        ):
+            return made
     return False
 
 
-def _worth_a_try(state: State, account: Account, purpose: str, line: EqualJobs, spare: int = 0) -> bool:
-    pool = account.pool
-    if len(pool.members) <= SMALL or account in state.answers:
-        return True
-    return state.worth_a_try(account, purpose, line, spare, pool.free, max(pool.by_free, default=0))
-
-
-def _consolidate(state: State, account: Account, lines: list[EqualJobs]) -> bool | None:
+def _consolidate(
+    state: State, account: Account, sizes: list[Size], others: dict[Account, int]
+) -> bool | None:
     settings, pool = state.settings, account.pool
     if not settings.reshuffle or (settings.weight == "gpus" and not pool.free):
         return False
-    spare = shares.spare(account, shares.share(account))
-    most = pool.free + account.borrowed + sum(spare.values())
+    most = pool.free + account.borrowed + sum(others.values())
     if settings.weight == "gpus" and settings.portability < 1:
         most = min(most, floor(pool.free / (1 - settings.portability)))  # beyond it, more stops than starts
-    options = ((line, _parts(state, account, line)) for line in lines if line.kind[0][0].gpus)
-    wanted = (
-        (line, parts, most // (parts[0].shape.gpus * parts[0].count)) for line, parts in options if parts
-    )
-    waiting = [(line.units[: min(copies, COPIES)], parts) for line, parts, copies in wanted if copies]
-    if settings.weight == "gpus":
-        waiting = [(units, parts) for units, parts in waiting if ceiling(state, units[0], parts) > EPSILON]
-    waiting = [w for w in waiting if w[0][0].line and _worth_a_try(state, account, "gain", w[0][0].line)]
+    waiting: Waiting = []
+    for line in _lines(
+        state, account, "gain", [size for size in sizes if size.shape.gpus * size.pods <= most]
+    ):
+        options = choices(state, request_for(state, line.head, False))
+        parts = next((parts for parts in options if parts[0].pool is pool), None)
+        if parts and (settings.weight != "gpus" or ceiling(state, line.head, parts) > EPSILON):
+            waiting.append((line.units[: min(most // (parts[0].shape.gpus * parts[0].count), COPIES)], parts))
     return make_room(state, Consolidate(state, account, waiting)) if waiting else False
-
-
-def _parts(state: State, account: Account, line: EqualJobs) -> list[Part]:
-    options = choices(state, request_for(state, line.head, False))
-    return next((parts for parts in options if parts[0].pool is account.pool), [])

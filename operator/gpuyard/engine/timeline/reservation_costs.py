@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from operator import gt
+
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
-from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.wording import count, level_text
 
 
@@ -79,29 +82,35 @@ def _unclaimed(account: Account, claims: list[Claim]) -> list[int]:
 
 def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
     """The cell invariant on an empty, healthy cluster from which those reservations are cut out."""
-    spare: dict[NodeInFlavor, int] = {member: member.full for member in pool.members}
+    cut: Counter[NodeInFlavor] = Counter()
     for claim in claims:
         for host, share in claim.shares.items() if claim.team else ():
-            if (member := host.members.get(pool.resource)) in spare and member:
-                cut = member.full if share.whole or share.exclusive else share.amounts.get(pool.resource, 0)
-                spare[member] -= cut
+            if (member := host.members.get(pool.resource)) and member.pool is pool:
+                cut[member] += (
+                    member.full if share.whole or share.exclusive else share.amounts.get(pool.resource, 0)
+                )
     node = pool.size[pool.node_level]
+    intact = pool.by_full.at_least(node) & ~mask_of(m.host for m, gpus in cut.items() if m.full - gpus < node)
     whole = [
-        sum(
-            sum(spare[m] >= node for m in domain.members) >= pool.nodes_in[level]
-            for domain in domains.values()
-        )
-        for level, domains in enumerate(pool.domains)
+        sum((domain.mask & intact).bit_count() >= pool.nodes_in[level] for domain in domains.values())
+        for level, domains in enumerate(pool.domains[:-1])
     ]
-    whole += [
-        sum(max(gpus, 0) // size for gpus in spare.values()) for size in pool.size[pool.node_level + 1 :]
-    ]
-    unbound = [0] * len(whole)
-    for account in pool.accounts.values():
-        unbound = [
-            total + max(left, 0) for total, left in zip(unbound, _unclaimed(account, claims), strict=True)
-        ]
+    whole.append(intact.bit_count())
+    for size in pool.size[pool.node_level + 1 :]:
+        lost = sum(m.full // size - max(m.full - gpus, 0) // size for m, gpus in cut.items())
+        whole.append(pool.by_full.pods(size, -1) - lost)
+    paying = {claim.account for claim in claims}
+    rows = (
+        [max(left, 0) for left in _unclaimed(account, claims)] if account in paying else account.promised
+        for account in pool.accounts.values()
+    )
+    unbound = list(map(sum, zip([0] * len(whole), *rows, strict=True)))
     return [whole[level] - pool.need(level, unbound) for level in range(len(whole))]
+
+
+def dearer(claim: Claim, than: Claim) -> bool:
+    account = claim.account
+    return account is not None and any(map(gt, _taken(account, [claim]), _taken(account, [than])))
 
 
 def deduct(claim: Claim, now: float) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from math import inf
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
-from gpuyard.engine.cluster.hosts import Host, mask_of
+from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
@@ -14,41 +15,83 @@ from gpuyard.engine.record import Entitlement
 from gpuyard.engine.timeline import reservation_costs
 from gpuyard.engine.wording import count, window_text
 
+SEEN = 64
+"""Of the nodes with no in-quota work, how many are compared for a reservation that needs more."""
+
 
 class Conflict(Exception):
     pass
 
 
 def arrange(state: State) -> None:
-    state.verdicts = {}
-    for spec in sorted(state.reservations.values(), key=lambda spec: (spec.created, spec.name)):
-        if spec.end is not None and spec.end <= state.now:
-            state.verdicts[spec.name] = ReservationReport(ReservationPhase.EXPIRED, message="it has ended")
-            continue
-        claim = Claim(spec.team, -inf if spec.start is None else spec.start, spec.end or inf, spec)
-        state.relayout_at = min(state.relayout_at, claim.start if claim.start > state.now else claim.end)
-        try:
-            _judge(state, spec, claim)
-        except Conflict as conflict:
-            state.verdicts[spec.name] = ReservationReport(ReservationPhase.CONFLICT, message=str(conflict))
-            state.reserved_nodes[spec.name] = ()
-            continue
+    for claim in _judge_all(state).values():
+        assert claim.reservation is not None
         claim.lay()
-        state.claims[spec.name] = claim
-        state.verdicts[spec.name] = verdict = _verdict(state, spec, claim)
-        state.reserved_nodes[spec.name] = verdict.nodes
+        state.claims[claim.reservation.name] = claim
+        if claim.account:
+            claim.account.team.reserves = True
         reservation_costs.deduct(claim, state.now)
         for host in claim.shares:
             host.refresh()
 
 
-def _judge(state: State, spec: Reservation, claim: Claim) -> None:
-    pool = state.pools.get(spec.flavor)
+def judge_again(state: State) -> list[tuple[Claim, Claim]] | None:
+    """After a change of nodes: the claims that differ, each with what it should be.
+
+    None if a reservation stands that did not or the other way round, or takes more of its team's quota.
+    """
+    judged = _judge_all(state)
+    if judged.keys() != state.claims.keys():
+        return None
+    pairs = [(old, judged[name]) for name, old in state.claims.items()]
+    pairs = [(old, new) for old, new in pairs if old.differences(new) or old.amounts != new.amounts]
+    return None if any(reservation_costs.dearer(new, old) for old, new in pairs) else pairs
+
+
+def amend(state: State, claim: Claim, new: Claim) -> None:
+    """No seat may be charged to a part that changes."""
+    hosts = claim.differences(new)
+    claim.lift()
+    claim.shares = {
+        host: share if host in hosts else claim.shares[host] for host, share in new.shares.items()
+    }
+    claim.mask, claim.cells, claim.amounts = new.mask, new.cells, new.amounts
+    claim.lay()
+    reservation_costs.deduct(claim, state.now)
+    for host in hosts:
+        host.refresh()
+    state.wakeups.freed(claim.account.team.topics if claim.account else None, in_quota=True)
+
+
+def _judge_all(state: State) -> dict[str, Claim]:
+    claims: dict[str, Claim] = {}
+    verdicts = state.verdicts = {}
+    for spec in sorted(state.reservations.values(), key=lambda spec: (spec.created, spec.name)):
+        if spec.end is not None and spec.end <= state.now:
+            verdicts[spec.name] = ReservationReport(ReservationPhase.EXPIRED, message="it has ended")
+            continue
+        claim = Claim(spec.team, -inf if spec.start is None else spec.start, spec.end or inf, spec)
+        state.relayout_at = min(state.relayout_at, claim.start if claim.start > state.now else claim.end)
+        try:
+            _judge(
+                state,
+                spec,
+                claim,
+                [c for c in claims.values() if c.start < claim.end and claim.start < c.end],
+            )
+            claims[spec.name], verdicts[spec.name] = claim, _verdict(state, spec, claim)
+        except Conflict as conflict:
+            verdicts[spec.name] = ReservationReport(ReservationPhase.CONFLICT, message=str(conflict))
+        state.reserved_nodes[spec.name] = verdicts[spec.name].nodes
+    return claims
+
+
+def _judge(state: State, spec: Reservation, claim: Claim, rivals: list[Claim]) -> None:
+    pool = state.layout.pools.get(spec.flavor)
     if pool is None and (spec.flavor or spec.team or not spec.nodes):
         raise Conflict(f"spec.flavor: there is no flavor {spec.flavor}")
     if spec.team and spec.team not in state.teams:
         raise Conflict(f"spec.virtualCluster: there is no team {spec.team}")
-    rivals = [other for other in state.claims.values() if other.start < claim.end and claim.start < other.end]
     for name in spec.nodes:
         if host := _host(state, spec, name, pool, any_flavor=not spec.team):
             claim.shares[host] = ClaimOnNode(whole=True)
@@ -74,7 +117,7 @@ def _judge(state: State, spec: Reservation, claim: Claim) -> None:
 
 def _host(state: State, spec: Reservation, name: str, pool: Pool | None, any_flavor: bool) -> Host | None:
     """None for a node that it was confirmed with and that has gone since: the rest of it stands."""
-    host = state.host_named.get(name)
+    host = state.layout.named.get(name)
     if host and (pool is None or pool.mask & host.bit):
         return host
     if name in state.reserved_nodes.get(spec.name, ()):
@@ -114,27 +157,46 @@ def _any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals
     taken = 0
     for rival in rivals:
         taken |= rival.mask
-    free = [member for member in pool.members if not taken & member.host.bit]
-    if len(free) < spec.node_count:
+    free = pool.mask & ~taken
+    if free.bit_count() < spec.node_count:
         others = ", ".join(
             rival.reservation.name for rival in rivals if rival.reservation and rival.mask & pool.mask
         )
         raise Conflict(
-            f"it needs {count(spec.node_count, pool.name + ' node')}, but there are only {len(free)}"
+            f"it needs {count(spec.node_count, pool.name + ' node')}, but there are only {free.bit_count()}"
             + (f" beside those of the older {others}" if others else "")
         )
-    had, size = state.reserved_nodes.get(spec.name, ()), pool.size[pool.node_level]
+    had, size = set(state.reserved_nodes.get(spec.name, ())), pool.size[pool.node_level]
+
+    def sound(host: Host) -> bool:
+        member = host.members[pool.resource]
+        return (member.sound and member.gpus >= size and not member.shared) or (
+            not spec.team and host.name in had
+        )
 
     def cost(host: Host) -> tuple[object, ...]:
-        member = host.members[pool.resource]
         staying = [seat for seat in host.seats if seat.end > claim.start and seat.unit.run]
         owners = [s for s in staying if s.unit.run and s.unit.run.entitlement is Entitlement.IN_QUOTA]
-        sound = member.sound and member.gpus >= size and not member.shared
-        sound |= not spec.team and host.name in had
         fixed = sum(seat.gpus for seat in owners if not seat.unit.job.spec.portability)
-        return not sound, host.name not in had, fixed, sum(s.gpus for s in owners), len(staying), host.index
+        return (
+            not sound(host),
+            host.name not in had,
+            fixed,
+            sum(s.gpus for s in owners),
+            len(staying),
+            host.rank,
+        )
 
-    return sorted((member.host for member in free), key=cost)[: spec.node_count]
+    kept = free & mask_of(
+        host for name in had if (host := state.layout.named.get(name)) and free & host.bit and sound(host)
+    )
+    vacant = (host for host in hosts_in(state.layout.hosts, free & pool.vacant & ~kept) if sound(host))
+    near = [
+        *hosts_in(state.layout.hosts, kept),
+        *islice(vacant, SEEN if kept.bit_count() < spec.node_count else 0),
+    ]
+    hosts = near if len(near) >= spec.node_count else hosts_in(state.layout.hosts, free)
+    return sorted(hosts, key=cost)[: spec.node_count]
 
 
 def _overlap(claim: Claim, rival: Claim, host: Host) -> bool:
@@ -149,7 +211,7 @@ def _overlap(claim: Claim, rival: Claim, host: Host) -> bool:
 
 def _verdict(state: State, spec: Reservation, claim: Claim) -> ReservationReport:
     hosts = [host for host in claim.shares if claim.mask & host.bit]
-    pool = state.pools.get(spec.flavor)
+    pool = state.layout.pools.get(spec.flavor)
     members = (member for host in hosts for member in host.members.values() if pool in (None, member.pool))
     gpus = sum(reservation_costs.gpus_in(claim, member.host, member.pool) for member in members)
     gone = {*spec.nodes, *dict(spec.cards)} - {host.name for host in hosts}

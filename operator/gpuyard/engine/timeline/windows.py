@@ -6,6 +6,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import WINDOWS
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import seating
@@ -17,18 +18,15 @@ from gpuyard.engine.wording import claim_text
 
 
 def enforce(state: State) -> None:
-    if state.enforced == state.stamp:
-        return
     for name, claim in state.claims.items():
         if claim.start <= state.now:
             _welcome_owners(state, claim)
         for unit in intruders(claim):
             due = claim.due(unit.job.spec)
             if state.now < due:
-                state.retry_at = min(state.retry_at, due)
+                state.wakeups.emit_at(due, WINDOWS)
             elif unit.seats:
                 make_room(state, _Clearing(state, unit, name))
-    state.enforced = state.stamp
 
 
 def _welcome_owners(state: State, claim: Claim) -> None:

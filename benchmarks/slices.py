@@ -1,0 +1,66 @@
+"""The engine alone: the longest cycle under the heaviest inputs that the limits allow."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.figures import Figure, Options, show
+from benchmarks.synthetic import NODE_GPUS, Cluster, node
+from gpuyard.engine.model import Quota, Requirement, Settings, Team
+
+LONGEST = 0.5
+
+
+def run(options: Options) -> Iterator[Figure]:
+    half, _ = _elastic(options.sized(1000))
+    whole, longest = _elastic(replicas := options.sized(2000))
+    yield Figure(f"an elastic job takes {replicas} replicas from another", longest, "s", at_most=LONGEST)
+    times = f"{show(whole, 's')} against {show(half, 's')}"
+    yield Figure(
+        "the time that takes in all / that for half as many", whole / half, at_most=2.6, baseline=times
+    )
+    yield Figure(
+        f"a gang of {(pods := options.sized(5000))} pods takes its GPUs back",
+        _gang(pods),
+        "s",
+        at_most=LONGEST,
+    )
+    yield Figure("150 jobs of 500 selector terms arrive, and nodes change", _choosy(), "s", at_most=LONGEST)
+
+
+def _cluster(gpus: int) -> Cluster:
+    nodes = -(-gpus // NODE_GPUS)
+    teams = [Team("owner", (Quota("gpu", nodes * NODE_GPUS),)), Team("guest", (Quota("gpu"),))]
+    return Cluster(nodes, teams, Settings())
+
+
+def _elastic(replicas: int) -> tuple[float, float]:
+    cluster = _cluster(replicas)
+    cluster.submit("guest", (replicas, 1), task={"min_replicas": 1})
+    cluster.run()
+    uid, start = cluster.submit("owner", (replicas, 1), task={"min_replicas": 1}), time.perf_counter()
+    cluster.run()
+    assert len(cluster.pods_of(uid)) == replicas
+    return time.perf_counter() - start, cluster.longest
+
+
+def _gang(pods: int) -> float:
+    cluster = _cluster(pods)
+    for _ in range(pods):
+        cluster.submit("guest", (1, 1))
+    cluster.run()
+    uid = cluster.submit("owner", (pods, 1))
+    cluster.run()
+    assert len(cluster.pods_of(uid)) == pods
+    return cluster.longest
+
+
+def _choosy() -> float:
+    cluster = _cluster(200 * NODE_GPUS)
+    for job in range(150):
+        terms = tuple((Requirement("rack", "In", (f"r{job}-{term}",)),) for term in range(500))
+        cluster.submit("guest", (1, 1), task={"affinity": terms})
+    for change in (node(0), replace(node(0), cordoned=True), replace(node(0), labels=()), node(200)):
+        cluster.state.set_node(change)
+        cluster.run()
+    return cluster.longest

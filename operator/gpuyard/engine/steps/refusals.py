@@ -1,0 +1,78 @@
+"""What one pass over a team's queue has found, so that lines which ask for no less need no try."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from copy import copy
+from math import inf
+from operator import ge
+
+from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.cluster.wakeups import AGED, HARDWARE, LABELS, NODES, OWNED, ROOM, Wait
+
+
+class Refusals:
+    def __init__(self, state: State, in_quota: bool) -> None:
+        self._state, self._in_quota = state, in_quota
+        self._found: dict[Hashable, list[tuple[Miss, EqualJobs]]] = {}
+
+    def known(self, line: EqualJobs) -> Miss | None:
+        """The refusal of a line before it in the queue that holds for this one too."""
+        state = self._state
+        for miss, other in self._found.get(self._key(line), ()):
+            if (
+                (miss.by_gpus or all(map(ge, line.amounts, other.amounts)))
+                and (miss.ending == -inf or line.head.end(state.now) >= miss.ending)
+                and not state.wakeups.over(miss.wait)
+            ):
+                return copy(miss) if line.capped or other.capped else miss
+        return None
+
+    def learn(self, line: EqualJobs, miss: Miss) -> Miss:
+        """If it is the refusal that the line had before, it stands anew for all the lines that share it."""
+        old = line.quota_miss if self._in_quota else line.borrow_miss
+        self.stand(line, miss)
+        if old and miss.by_gpus and miss == old and not self._state.wakeups.over(_same_hardware(old)):
+            old.wait, miss = miss.wait, old
+        self._found.setdefault(self._key(line), []).append((miss, line))
+        return miss
+
+    def stand(self, line: EqualJobs, miss: Miss) -> Miss:
+        """Name what would lift it."""
+        team = line.team.topics
+        of_quota = self._in_quota and not line.capped and not miss.watches and miss.by_gpus
+        topics = [team.quota if of_quota and miss.cause is not Cause.BORROW_LIMIT else team.caps]
+        if line.never or (line.may_own and not line.eligible):
+            topics.append(HARDWARE)
+        if miss.watches or miss.by_moves or line.choosy:
+            topics += [NODES, LABELS] if line.choosy else [NODES]
+        if miss.by_moves:
+            topics += [AGED, team.later]
+        if miss.watches:
+            topics.append(OWNED if self._in_quota else ROOM)
+        miss.wait = self._state.wakeups.wait(*topics)
+        return miss
+
+    def note(self, line: EqualJobs, miss: Miss) -> None:
+        old = line.quota_miss if self._in_quota else line.borrow_miss
+        if old is None or old.cause is not miss.cause or old.claim is not miss.claim:
+            self._state.words.retried[line] = None
+        if self._in_quota:
+            line.quota_miss = miss
+        else:
+            line.borrow_miss = miss
+
+    def _key(self, line: EqualJobs) -> Hashable:
+        claims = self._state.claims
+        if not line.team.reserves:
+            return line.likeness
+        spec = line.head.job.spec
+        return line.likeness, *(
+            claim.serves(spec, "") for claim in claims.values() if claim.team == spec.team
+        )
+
+
+def _same_hardware(miss: Miss) -> Wait | None:
+    return miss.wait and Wait(miss.wait.since, (HARDWARE,))
