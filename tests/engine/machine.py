@@ -119,7 +119,8 @@ class Healthy:
             assert not decided, (
                 f"a fresh engine would decide {[(d.action.value, d.job, d.message) for d in decided]}"
             )
-            assert fresh.flavor_report("k80") == self.w.flavor_report(), "a fresh engine counts differently"
+            ours, theirs = self.w.flavor_report(), fresh.flavor_report("k80")
+            assert ours == theirs, f"a fresh engine counts {theirs}, not {ours}"
 
     def _has_unknown_pods(self):
         """A new engine can't tell whose the pods of a deleted job were, so a claim need not wait for them."""

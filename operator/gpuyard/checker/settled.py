@@ -13,7 +13,7 @@ from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
 from gpuyard.checker.people import cost, personal_use
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, total
 from gpuyard.engine.model import NODE, Assignment, JobSpec, SchedulingClass, Task, Team, WithinTeam
-from gpuyard.engine.record import Entitlement, Phase, Record, Stage
+from gpuyard.engine.record import Entitlement, Held, Phase, Record, Stage
 
 Wanted = tuple[tuple[Task, int], ...]
 """Tasks, each with how many of its pods must start together."""
@@ -102,7 +102,18 @@ class _Search:
 
     @cached_property
     def holders(self) -> list[tuple[JobSpec, Record, set[str]]]:
-        return [(spec, record, record.held.nodes) for spec, record in self.snapshot.jobs if record.held]
+        return [
+            (spec, record, self._nodes(record.held)) for spec, record in self.snapshot.jobs if record.held
+        ]
+
+    def _nodes(self, held: Held) -> set[str]:
+        """A cell is held whole."""
+        nodes = {spot.node for spot, _ in held.spots}
+        for spot, _ in held.spots:
+            pool = self.snapshot.hardware.pools.get(spot.flavor)
+            domains = pool.members.get(spot.charge, {}).values() if pool else ()
+            nodes.update(*(domain for domain in domains if spot.node in domain))
+        return nodes
 
     def _unheld(self, spec: JobSpec, record: Record, ask: Ask) -> Ask | None:
         """What is left to the job beside the holds on this flavor. None if its own team's takes its quota."""

@@ -122,10 +122,6 @@ class Held:
     any_cells: bool = False
     """Any cells will do and enough are whole, so that other teams need not be kept from these."""
 
-    @property
-    def nodes(self) -> set[str]:
-        return {spot.node for spot, _ in self.spots}
-
 
 @dataclass(frozen=True, slots=True)
 class Record:

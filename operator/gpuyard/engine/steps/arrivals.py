@@ -21,6 +21,7 @@ def take_in(state: State) -> None:
         for pending in (state.stale_jobs, state.words.new, state.words.restated, state.judging):
             pending.pop(job, None)
         state.changed.pop(job.spec.uid, None)
+        del job.gang  # They refer to each other, and would wait for a full collection.
         if state.vetting.pop(job, None):
             state.touch(job.team)
     for job in list(islice(state.new_specs, most)):

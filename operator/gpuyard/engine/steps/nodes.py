@@ -68,7 +68,7 @@ def follow(state: State) -> bool:
 
 
 def _restate(state: State, host: Host, node: Node) -> bool:
-    """Returns whether more has changed than labels."""
+    """False if only its labels have changed."""
     old = host.node
     state.layout.restate(host, node)
     state.stale_jobs.update((seat.unit.job, None) for seat in host.seats)
@@ -77,7 +77,7 @@ def _restate(state: State, host: Host, node: Node) -> bool:
         state.wakeups.emit(LABELS)
         holds.doubt(state, host.bit, only_choosy=True)
     health = ("taints", "cordoned", "not_ready_since", "problem", "broken")
-    return any(getattr(old, name) != getattr(node, name) for name in health)
+    return old is node or any(getattr(old, name) != getattr(node, name) for name in health)
 
 
 def _unseat(state: State, seats: Iterable[Seat]) -> list[Job]:

@@ -148,7 +148,9 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
         return None
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
-    scarce = any(seat.cell and seat.cell.account.pool.slack(seat.cell.level) < 0 for seat in seats)
+    scarce = any(
+        slack < 0 for pool in {s.cell.account.pool for s in seats if s.cell} for slack in pool.slacks()
+    )
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats if not seat.claim)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     known = start if state.now < start < inf else None
@@ -175,12 +177,14 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         if pool and not in_cell:
             claim.amounts[pool.count_level] = claim.amounts.get(pool.count_level, 0) + shape.gpus * pods
         elif pool:
-            level, _ = pool.cell_named(spot.charge)
-            if level is None:
+            level, member = pool.cell_named(spot.charge)[0], host.members[pool.resource]
+            domain = member.domains[level] if level is not None and level <= pool.node_level else None
+            if level is None or (level <= pool.node_level and domain is None):
                 return None
-            share.exclusive |= level <= pool.node_level
-            wide = pool.keys(host.labels)[level] if level <= pool.node_level else None
-            claim.cells[(host.name, spot.charge) if wide is None else (level, wide)] = level
+            claim.cells[(level, domain.key) if domain else (host.name, spot.charge)] = level
+            for other in domain.members if domain else ():
+                claim.shares.setdefault(other.host, ClaimOnNode(team_only=team_only)).exclusive = True
+                claim.mask |= other.host.bit
     for account, claim in claims.items():
         needed = Counter(claim.cells.values()) + Counter(claim.amounts)
         if account and any(account.promised[level] < amount for level, amount in needed.items()):
