@@ -126,7 +126,11 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
     if any(task.reservation for task in spec.tasks):
         return True
-    if any(pod.deleted_by is not None and pod.deleted_by < later.now for pod in later.leaving):
+    if any(
+        pod.deleted_by is not None and pod.deleted_by < at.now
+        for at in (earlier, later)
+        for pod in at.leaving
+    ):
         return True
     scarce = later.windows or not all(node.healthy for node in later.nodes)
     for other, theirs in later.jobs:

@@ -1,7 +1,5 @@
 """One scheduling cycle."""
 
-from __future__ import annotations
-
 from math import inf
 
 from gpuyard.engine.cluster import suspects

@@ -3,8 +3,6 @@
 The name is read off the call stack afterwards, so a cycle that succeeds pays nothing for it.
 """
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Kubernetes' rules for which nodes a pod may use: selectors, affinity, taints and tolerations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from gpuyard.engine.model import Requirement, Taint, Toleration

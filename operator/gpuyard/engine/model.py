@@ -3,8 +3,6 @@
 Amounts are integers (millicores, bytes, units); times are seconds since the epoch; durations are seconds.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal

@@ -1,7 +1,5 @@
 """What a cycle returns, and what the engine reports about flavors, teams and reservations. Only data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A reshuffle as plain data, cut loose from the state so that another thread can solve it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gpuyard.engine.model import Amounts

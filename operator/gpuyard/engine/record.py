@@ -1,7 +1,5 @@
 """What the engine has decided about one job: all that must be stored to survive a restart."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 

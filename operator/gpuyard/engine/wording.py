@@ -1,20 +1,15 @@
 """The phrases that messages are made of."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from math import inf
-from typing import TYPE_CHECKING
 
+from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.claims import Claim
+from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.record import Phase
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.accounts import Account
-    from gpuyard.engine.cluster.cells import Pool
-    from gpuyard.engine.cluster.claims import Claim
-    from gpuyard.engine.cluster.jobs import Job, Unit
 
 _BYTES = (("Ti", 2**40), ("T", 10**12), ("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
 

@@ -1,7 +1,5 @@
 """The nodes as hosts: which flavors and domains each is in, and sets of them by health, taint and label."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Everything that the engine knows."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

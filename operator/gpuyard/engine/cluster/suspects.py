@@ -1,14 +1,8 @@
 """Nodes on which one job after another fails. Every job tries them last, but none is kept off them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
-
-if TYPE_CHECKING:
-    from gpuyard.engine.cluster.state import State
 
 REMEMBERED = 3600.0
 """For how many seconds a failure counts, and a node stays suspect after the last one."""

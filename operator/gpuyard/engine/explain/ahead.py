@@ -4,8 +4,6 @@ Only the first few jobs of a team name those before them, and all the rest say t
 rewords a few jobs, however long the queue is.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterable
 from itertools import islice

@@ -4,8 +4,6 @@ The cause is the one that the failed attempt recorded; only the numbers are read
 the cycle so that a long queue never delays a start.
 """
 
-from __future__ import annotations
-
 from itertools import islice
 from math import inf
 

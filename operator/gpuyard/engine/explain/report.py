@@ -1,7 +1,5 @@
 """What the statuses of flavors, teams and reservations say. Read it after a cycle."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise

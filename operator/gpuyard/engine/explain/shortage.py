@@ -1,7 +1,5 @@
 """Describing why the nodes, as they are, have no place for a task's pods."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """All that callers may read of the engine: values and read-only mappings, never its own objects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Set
 from math import inf
 from types import MappingProxyType

@@ -5,8 +5,6 @@ says when a spot is no longer needed (`Scheduler.release`), and when the run or 
 `finish`).
 """
 
-from __future__ import annotations
-
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State

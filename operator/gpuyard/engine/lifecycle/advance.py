@@ -1,7 +1,5 @@
 """What happens to a job by itself: it gets ready, finishes, fails, times out, is suspended or requeued."""
 
-from __future__ import annotations
-
 import heapq
 from dataclasses import replace
 from math import inf

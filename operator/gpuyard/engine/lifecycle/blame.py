@@ -5,8 +5,6 @@ reports an eviction only once the containers have stopped. So a gang in which a 
 and judged when each of its other pods is accounted for.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gpuyard.engine.cluster import suspects

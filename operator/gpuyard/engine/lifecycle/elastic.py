@@ -1,7 +1,5 @@
 """Replicas above a task's minimum, which wait, start and stop one by one while their gang runs."""
 
-from __future__ import annotations
-
 from math import inf
 
 from gpuyard.engine.cluster.jobs import Job, Unit

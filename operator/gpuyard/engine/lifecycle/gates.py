@@ -1,7 +1,5 @@
 """All that keeps an unfinished job out of its team's queue. A gate says whether it is shut, and why."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf
 

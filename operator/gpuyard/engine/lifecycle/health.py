@@ -1,7 +1,5 @@
 """What the pods of one run say about it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from math import inf
 

@@ -1,7 +1,5 @@
 """By when a run's pods must be Ready, and when having been Ready wipes out the job's earlier setbacks."""
 
-from __future__ import annotations
-
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State

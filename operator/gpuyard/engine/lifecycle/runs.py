@@ -1,7 +1,5 @@
 """Turning a kept what-if into records and decisions: the only code that begins, changes or ends a run."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs whose room is claimed: started once it is really empty, or planned again if it never will be."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from gpuyard.engine.cluster.hosts import Host

@@ -1,7 +1,5 @@
 """Ending a job at its time limit, and granting a changed one where no hold or reservation suffers."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import inf
 

@@ -1,7 +1,5 @@
 """Every way in which an attempt ends, and what each costs the job."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

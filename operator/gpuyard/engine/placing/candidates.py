@@ -1,7 +1,5 @@
 """In what order hosts and topology domains are tried for a task's pods."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import reduce
 from operator import and_

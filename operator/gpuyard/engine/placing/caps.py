@@ -1,7 +1,5 @@
 """Caps that hold whatever the hardware: a team's limits, its borrow limits and each person's limits."""
 
-from __future__ import annotations
-
 from collections import Counter
 from math import inf
 

@@ -3,8 +3,6 @@
 A source is one of those, in that order of preference: a level of the pool, or one of the constants.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuyard.engine.cluster.accounts import Account

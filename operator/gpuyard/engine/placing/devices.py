@@ -1,7 +1,5 @@
 """Which of a node's devices a pod gets, on flavors that assign exact ones."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 

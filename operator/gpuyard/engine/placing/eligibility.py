@@ -1,7 +1,5 @@
 """What the configuration alone says about a waiting job: whether it can ever run, and ever in quota."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuyard.engine.cluster.accounts import Account

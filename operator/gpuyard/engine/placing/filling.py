@@ -1,7 +1,5 @@
 """Seating all of a unit's pods inside one region, as close together as the room allows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of

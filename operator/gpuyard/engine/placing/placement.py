@@ -1,7 +1,5 @@
 """Finding a complete placement for one unit: which flavors, which region, and then its pods one by one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice, product
 from math import inf, nextafter

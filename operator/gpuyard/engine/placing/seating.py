@@ -1,7 +1,5 @@
 """Seating one pod on one given host, with every check that an admission, a move or a promotion must pass."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor

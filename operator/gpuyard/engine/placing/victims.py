@@ -1,7 +1,5 @@
 """Choosing whom to unseat on a host. Evicting them is a separate matter (`runs.enact`)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 

@@ -4,8 +4,6 @@ Neither can loop. A fair eviction strictly raises the smaller of two teams' shar
 raises the weight of what runs, and never lowers the smaller of two shares.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gpuyard.engine.cluster.accounts import Account

@@ -1,7 +1,5 @@
 """The greedy plan: unseat the cheapest victims, spare those who still fit, and move those who can go."""
 
-from __future__ import annotations
-
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit

@@ -1,7 +1,5 @@
 """What tells one way of making room from another. `room.make_room` does the rest for all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gpuyard.engine.cluster.jobs import Unit

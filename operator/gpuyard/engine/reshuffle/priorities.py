@@ -1,7 +1,5 @@
 """A higher priority taking its team's quota from lower ones."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable
 from math import inf
@@ -97,7 +95,7 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
 
 
 def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
-    """Demote lower priorities in the what-if until `attempt` succeeds, then give back what it did not need.
+    """Demote lower priorities in the what-if until `attempt` succeeds, or change nothing.
 
     The lowest priority goes first even if it is the larger, since a higher one would only take its quota
     in turn. Within one priority, the fewest GPUs that are enough, then the youngest run.
@@ -105,8 +103,6 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     lower = lower_owners(state, unit)
     accounts = {seat.account for other in lower for seat in other.seats if seat.account}
     short = unit.gpus - sum(account.total - account.in_quota for account in accounts)
-    if not lower or (sum(other.gpus for other in lower) < short and len(unit.parts) == 1):
-        return False
     lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.gpus < short, abs(u.gpus - short), _youth(u)))
     taken = 0
     with state.journal.trial() as trial:

@@ -6,8 +6,6 @@ a binary per pod and node slow. Rows are kept in exact integers, and an answer i
 satisfies them, since the solver works in floats and its status means different things across PuLP versions.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The program knows nodes, capacities and budgets. Cells, devices and claims are n
 that each pod is offered, and are checked again when the answer is replayed pod by pod.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import islice
 from math import inf

@@ -4,8 +4,6 @@ First borrowers give way; then the team's lower priorities give up their quota; 
 simply borrow, in-quota work is moved.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import islice
 from math import inf, nextafter

@@ -1,7 +1,5 @@
 """The one way to make room: greedy's plan, the solver's if it is better, vetting, and then enactment."""
 
-from __future__ import annotations
-
 from math import inf
 
 from gpuyard.engine.cluster.hosts import mask_of

@@ -1,7 +1,5 @@
 """Fair shares of what is borrowed: who borrows first, and who may lose how much to whom."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from math import floor

@@ -1,7 +1,5 @@
 """Placing a waiting job with quota that it takes from its team's lower priorities."""
 
-from __future__ import annotations
-
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State

@@ -1,7 +1,5 @@
 """Taking in new, edited and deleted jobs."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from gpuyard.engine.cluster.jobs import Job, Unit

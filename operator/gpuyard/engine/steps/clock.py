@@ -1,7 +1,5 @@
 """Following the caller's clock, also when it is set back."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import inf
 

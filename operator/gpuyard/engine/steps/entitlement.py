@@ -1,7 +1,5 @@
 """Giving each team's free quota to its jobs, waiting or borrowing, by priority and then age."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Lending idle GPUs: the team with the lowest share of a flavor borrows first."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
 

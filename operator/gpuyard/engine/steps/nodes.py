@@ -1,7 +1,5 @@
 """Following nodes that come, go or change, at the cost of those nodes and the work on them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from gpuyard.engine.cluster import seen_pods

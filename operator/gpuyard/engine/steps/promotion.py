@@ -1,8 +1,7 @@
 """Promoting a borrower in place, when its team's quota can cover it where it is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from functools import partial
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
@@ -61,7 +60,7 @@ def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]
                 glances[key] = (
                     _at_best(state, account) if outranks else candidates.usable(state, request, part, -1)
                 )
-            if seat.host.bit & glances[key]:
+            if unit.mask & glances[key] == unit.mask or (not outranks and seat.host.bit & glances[key]):
                 yield unit
 
 
@@ -79,11 +78,8 @@ def promote(state: State, unit: Unit) -> bool:
         return False
     if not state.wakeups.over(unit.unpromoted):
         return False
-    if _covers(state, unit) or (
-        _well_placed(state, unit)
-        and priorities.within_reach(state, unit)
-        and priorities.take_quota(state, unit, lambda: _covers(state, unit))
-    ):
+    covers = partial(_covers, state, unit)
+    if covers() or (priorities.within_reach(state, unit) and priorities.take_quota(state, unit, covers)):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
         return True
@@ -108,19 +104,14 @@ def _depends_on_others(seat: Seat) -> bool:
     return bool(wide or tight or host.subcells or (in_cell and host.owner_seats))
 
 
-def _well_placed(state: State, unit: Unit) -> bool:
-    return all(seat.host.bit & _at_best(state, seat.account) for seat in unit.seats if seat.account)
-
-
 def _covers(state: State, unit: Unit) -> bool:
     request = request_for(state, unit, True)
     account = next((seat.account for seat in unit.seats if seat.account), None)
     if account and not unit.job.team.reserves:
         gpus = sum(seat.gpus for seat in unit.seats if seat.account is account)
-        if gpus > account.total - account.in_quota:
-            return False
-        if account.total == account.promised[-1] and not request.affords(
-            account, account.pool.count_level, gpus
+        on_count = account.total == account.promised[-1]
+        if gpus > account.total - account.in_quota or (
+            on_count and not request.affords(account, account.pool.count_level, gpus)
         ):
             return False
     return seating.reseat(state, request)

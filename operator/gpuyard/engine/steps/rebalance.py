@@ -1,7 +1,5 @@
 """Choosing the waiting borrowers for whom room is sought."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import islice
 from math import floor
@@ -76,14 +74,11 @@ def _lines(
     wanted, headroom = set(sizes), account.headroom
     for line in account.team.queue if sizes else ():
         if line.borrow_miss and line.borrow_miss.outside and not wanted.isdisjoint(line.sizes):
-            key = (line.kind if small else line.sizes, line.head.job.spec.required_level)
-            if (
-                key not in found
-                and line.gpus <= headroom
-                and not (line.never or caps.over_cap(state, line.head))
-            ):
+            unit, level = line.head, line.head.job.spec.required_level
+            key = (line.kind if small else line.sizes, level, level and unit.extra and unit.job)
+            if key not in found and line.gpus <= headroom and not (line.never or caps.over_cap(state, unit)):
                 found[key] = line
-                if len(found) == LINES:
+                if len(found) == (LINES if small else min(LINES, 2 * len(sizes))):
                     break
     return list(found.values())
 

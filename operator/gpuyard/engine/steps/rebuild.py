@@ -4,8 +4,6 @@ This is all that a restart or a reconfiguration does, which is why neither can s
 that happens to a run is that no quota covers it any more, and it goes on as a borrower.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from math import inf
 

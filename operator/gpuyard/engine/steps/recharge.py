@@ -1,7 +1,5 @@
 """Seating recorded runs again: in-quota ones get their charges back, or are demoted if there is none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What one pass over a team's queue has found, so that lines which ask for no less need no try."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from copy import copy
 from math import inf

@@ -4,8 +4,6 @@ The ordinary placement is run in a what-if from which work has been taken away i
 ends, and then, if need be, work with no known end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf

@@ -1,7 +1,5 @@
 """A team's first eligible job holds the earliest quota and nodes it can get, so that it can't be starved."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from math import inf

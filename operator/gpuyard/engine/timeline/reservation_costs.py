@@ -1,7 +1,5 @@
 """What a reservation is paid with: its team's quota first, then hardware that nobody is promised."""
 
-from __future__ import annotations
-
 from collections import Counter
 from operator import gt
 

@@ -1,7 +1,5 @@
 """Judging reservations, oldest first, and laying a claim for each one that stands."""
 
-from __future__ import annotations
-
 from itertools import islice
 from math import inf
 

@@ -1,7 +1,5 @@
 """Clearing reserved hardware in time for its window: borrowers are evicted, in-quota work is moved."""
 
-from __future__ import annotations
-
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
