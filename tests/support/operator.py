@@ -32,6 +32,7 @@ class Operator:
         self.kubeconfig = None
         self.expect_errors = False
         """Unless a test sets this, it fails if the operator logs an error."""
+        self.begin_test()  # an earlier test may have had one of this name
 
     @property
     def running(self):

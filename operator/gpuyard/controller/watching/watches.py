@@ -14,7 +14,7 @@ import aiohttp
 import kopf
 import structlog
 
-from gpuyard.controller.watching.feed import Feed, version_of
+from gpuyard.controller.watching.feed import Feed, key_of, version_of
 from gpuyard.kube import ApiError, Client, KubeError, Listing, Object, watch
 from gpuyard.kube.decoding import prune
 
@@ -55,31 +55,34 @@ async def audit(kube: Client, feed: Feed) -> None:
     """Now and then, compare the feed with the names and versions that exist, and mend it if it differs."""
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(feed.doubted.wait(), AUDIT_SECONDS)
+            async with asyncio.timeout(AUDIT_SECONDS):  # wait_for can swallow a cancellation
+                await feed.doubted.wait()
         feed.doubted.clear()
         try:
             if not await _agrees(kube, feed):
                 _log.warning("the watch missed changes; listing again", kind=feed.resource.kind)
                 feed.replace(await kube.listing(feed.resource, labels=feed.labels))
         except ApiError as error:
-            if error.transient or not feed.listed.is_set():
-                feed.doubted.set()
+            feed.doubted.set()  # an API server that has just started even refuses what it should allow
             if not error.transient:
                 _log.warning("cannot list", kind=feed.resource.kind, error=str(error))
         await asyncio.sleep(_BETWEEN_AUDITS)
 
 
 async def _agrees(kube: Client, feed: Feed) -> bool:
-    reached = feed.newest
-    names = await kube.listing(
-        feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=_name
-    )
+    reached, names = feed.newest, await _names(kube, feed)
     feed.check(names, reached)
     for pause in _CATCH_UP:
         await asyncio.sleep(pause)
         if feed.confirm(names):
             return True
     return False
+
+
+async def _names(kube: Client, feed: Feed) -> Listing:
+    return await kube.listing(
+        feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=_name
+    )
 
 
 def _name(obj: Object) -> Object:
@@ -115,8 +118,8 @@ class KopfWatch:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in tasks:
-                task.cancel()
+            while running := [task for task in tasks if task.cancel()]:  # Kopf uses wait_for
+                await asyncio.wait(running, timeout=1)
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._sessions.aclose()
         ended = done.pop()
@@ -151,12 +154,14 @@ class KopfWatch:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Kopf tells no handler when a listing ends or an idle watch is renewed, but its requests show it."""
-        feed, query, response = self._feed, request.url.query, await send(request)
+        feed, query = self._feed, request.url.query
+        feed.reached(query.get("resourceVersion") or 0)  # bookmarks reach no handler either
+        response = await send(request)
         if "watch" in query:
-            feed.reached(query.get("resourceVersion") or 0)  # bookmarks reach no handler either
             if response.ok:
                 response.content.on_eof(feed.beat)
             if self._listed is not None:
+                await self._handlers_done(int(query.get("resourceVersion") or 0))
                 for obj in sorted(self._listed, key=version_of):
                     feed.observe(obj)
                 self._listed = None
@@ -165,6 +170,15 @@ class KopfWatch:
             self._listed = self._listed or []
             feed.beats += "continue" in query
         return response
+
+    async def _handlers_done(self, listed_at: int) -> None:
+        """Kopf begins to watch while the handlers of what it listed are still to run."""
+        with suppress(ApiError, TimeoutError):  # then the audit mends what is missing
+            names = (await _names(self._kube, self._feed)).items
+            wanted = {key_of(obj) for obj in names if version_of(obj) <= listed_at}
+            async with asyncio.timeout(RENEW_SECONDS):
+                while wanted := wanted.difference(map(key_of, self._listed or ())):
+                    await asyncio.sleep(0.02)
 
 
 class _NoDiffs(kopf.DiffBaseStorage):

@@ -5,7 +5,8 @@ It works from the record as it is now, never from a list of steps, so anything m
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 
 from gpuyard.controller.reading.tracked import Job, OwnPod
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue, each
@@ -13,6 +14,7 @@ from gpuyard.controller.writing.statuses import Lag, Store, lag
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
+from gpuyard.hooks import Decided
 from gpuyard.kube import ApiError, resources
 from gpuyard.workloads import GpuJobWorkload, Refused
 from gpuyard.workloads.refusal import of_a_webhook, passing, refusal
@@ -109,6 +111,7 @@ class Applier(Writer):
 
     async def _clear_away(self, job: Job) -> None:
         """The garbage collector would delete a deleted job's pods too, but others are waiting for them."""
+        job.unpublished = tuple(_last_words(job))
         self._store.publish(job, len(job.unpublished))
         if "orphan" not in job.obj["metadata"].get("finalizers", ()):
             await self._stop_pods(job, Record())
@@ -255,3 +258,12 @@ class Applier(Writer):
 
 def _owner(job: Job, run: Run, spot: Spot) -> Owner:
     return Owner(job.uid, run.serial, spot.task, spot.replica)
+
+
+def _last_words(job: Job) -> Iterator[Decided]:
+    """A deleted job's pods may be seen to go before it does. That lost it no pod, and began no new run."""
+    for one in job.unpublished:
+        if job.stored and one.decision.run.serial <= job.stored.serial:
+            lost = one.decision.reason is Reason.POD_DELETED
+            told = replace(one.decision, reason=Reason.DELETED, message="the job was deleted")
+            yield replace(one, decision=told) if lost else one
