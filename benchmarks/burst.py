@@ -10,7 +10,7 @@ from benchmarks.race import race, rate_figures
 def run(options: Options) -> Iterator[Figure]:
     count = options.sized(500)
     ours, theirs = race(options, count, pods=2)
-    yield from rate_figures(f"{count} gangs", ours, theirs, at_least=0.6)
+    yield from rate_figures(f"{count} gangs", ours, theirs, at_least=0.7)
     writes, plain = (median(r.writes_until_bound for r in rounds) / count for rounds in (ours, theirs))
     yield Figure("API writes a job, until the last pod is bound", writes, at_most=11, baseline=show(plain))
     writes, plain = (median(r.writes.total() for r in rounds) / count for rounds in (ours, theirs))

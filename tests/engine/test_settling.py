@@ -3,7 +3,7 @@
 import random
 
 from gpuyard.engine.model import PodPhase
-from tests.engine.builders import GUARANTEED, amounts, node, nodes, task, team
+from tests.engine.builders import GUARANTEED, amounts, flavor, node, nodes, reservation, task, team
 from tests.support.world import Behaviour, World
 
 
@@ -74,3 +74,49 @@ def test_a_pod_that_has_succeeded_makes_no_room_under_a_limit_twice():
     w.change_pods(w.pods_of("first")[:1], phase=PodPhase.SUCCEEDED, ready=False)
     w.advance(90)
     assert w.running == {"endless", "holder"}
+
+
+def test_a_borrower_is_promoted_when_enough_of_its_pods_have_succeeded():
+    w = World(nodes(2, 4), team("a", gpus=4))
+    w.submit("wide", "a", task(2, 4))
+    w.change_pods(w.pods_of("wide")[1:], phase=PodPhase.SUCCEEDED, ready=False)
+    assert w.status("wide") == "InQuota"
+
+
+def test_a_rack_that_is_held_is_held_whole():
+    hardware = nodes(2, 4, per_rack=2)
+    w = World(
+        flavor(levels=["rack"]), hardware, team("a", cells={"rack": 1}, hold_after=0), team("b", gpus=8)
+    )
+    w.submit("short", "b", task(on="n0"), time_limit=100)
+    w.submit("holder", "a", task(on="n0"), **GUARANTEED)
+    w.submit("long", "b", task(on="n1"))
+    assert w.status("long") == "Borrowed"
+    w.advance(100)
+    assert w.status("holder") == "InQuota"
+
+
+def test_a_hold_is_the_same_after_a_restart():
+    w = World(nodes(3, 4), team("a", gpus=4, cells={"node": 1}, hold_after=0))
+    w.submit("first", "a", task(2, 3), time_limit=100)
+    w.submit("holder", "a", task(2, 4), **GUARANTEED)
+    held, writes = w["holder"].held, w.writes["holder"]
+    w.restart()
+    assert {spot.charge for spot, _ in held.spots} == {"node", "count"}
+    assert (w["holder"].held, w.writes["holder"]) == (held, writes)
+
+
+def test_a_reservation_of_any_node_leaves_one_that_a_pod_outside_the_queue_takes():
+    w = World(nodes(2, 4), team("a", gpus=4), reservation("r", "a", node_count=1))
+    (had,) = w.reservation("r").nodes
+    w.bare_pod("other/pod", had, 1)
+    assert w.reservation("r").nodes != (had,)
+
+
+def test_a_replica_that_must_stay_in_its_rack_does_not_hide_an_equal_jobs_fair_share():
+    w = World(flavor(levels=["rack"]), nodes(3, 4, per_rack=1), team("a", gpus=4), team("b"))
+    w.submit("elastic", "a", task(2, 4, minimum=1), required_level="rack")
+    w.submit("one", "b", task(1, 4))
+    w.submit("two", "b", task(1, 4))
+    w.submit("equal", "a", task(1, 4), required_level="rack")
+    assert w.status("equal") == "Borrowed"
