@@ -11,16 +11,16 @@ RUN python -m pip wheel --no-cache-dir --disable-pip-version-check --no-deps --w
 
 FROM python:3.11-slim
 # The dependencies come first, so that a change to the source reuses their layer. gpuyard never calls
-# Kubernetes' asynchronous client or the solver CBC, and the generated API classes are not worth compiling.
+# the solver CBC or the client's generated API classes, and its generated models are not worth compiling.
 COPY --from=build /source/requirements.txt /opt/source/
 COPY constraints.txt /opt/source/
 RUN python -m venv --without-pip /opt/gpuyard \
     && python -m pip --python /opt/gpuyard install --no-cache-dir --disable-pip-version-check --no-compile \
         -c /opt/source/constraints.txt -r /opt/source/requirements.txt \
     && cd /opt/gpuyard/lib/python3.11/site-packages \
-    && rm -r kubernetes/aio pulp/solverdir/cbc \
+    && rm -r kubernetes/client/api/*_api.py kubernetes/aio/client/api/*_api.py pulp/solverdir/cbc \
     && find . -type d -name tests -prune -exec rm -r {} + \
-    && python -m compileall -q -j 0 -x 'kubernetes/client/(api|models)/' .
+    && python -m compileall -q -j 0 -x '/client/models/' .
 COPY --from=build /wheel /opt/source/
 RUN python -m pip --python /opt/gpuyard install --no-cache-dir --disable-pip-version-check --no-deps --no-index \
     /opt/source/*.whl

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpuyard.checker.hardware import Hardware, Pool
-from gpuyard.engine.model import Pod, Quota, Team
+from gpuyard.engine.model import NODE, Pod, Quota, Team
 
 
 def less_outside(team: Team, charged: list[Pod], hardware: Hardware) -> Team:
@@ -27,7 +27,9 @@ def _less(quota: Quota, pool: Pool, held: int) -> Quota:
     """The count goes first, then cell after cell. What may be run in all shrinks by exactly `held`."""
     lost = min(held, quota.gpus)
     count, cells = quota.gpus - lost, dict(quota.cells)
-    for shape in sorted(cells, key=pool.gpus_in):
+    for shape in sorted(
+        cells, key=lambda shape: (pool.gpus_in(shape), isinstance(shape, str) and shape != NODE)
+    ):
         while cells[shape] and lost < held and pool.gpus_in(shape):
             cells[shape] -= 1
             lost += pool.gpus_in(shape)
