@@ -23,7 +23,8 @@ for module in pkgutil.walk_packages(gpuyard.__path__, "gpuyard."):
 problem = pulp.LpProblem("half", pulp.LpMaximize)
 problem += (whole := problem.add_variable("whole", 0, 3.5, cat=pulp.LpInteger))
 problem.solve(pulp.HiGHS(msg=False))
-print(whole.value(), *filter(importlib.util.find_spec, ("pip", "rattler", "kubernetes.client.api.core_v1_api")))
+unneeded = ("pip", "rattler", "kubernetes.client.api.core_v1_api")
+print(whole.value(), *filter(importlib.util.find_spec, unneeded))
 """
 
 
