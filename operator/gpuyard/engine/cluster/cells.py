@@ -68,6 +68,8 @@ class Pool:
         """Hosts with no in-quota work and in no cell."""
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
+        self.evening, self.evens_at = False, 0.0
+        """Whether the shares of a large flavor are being evened out, and from when they may be again."""
 
     @property
     def small(self) -> bool:

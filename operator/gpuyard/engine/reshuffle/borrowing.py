@@ -7,6 +7,7 @@ raises the weight of what runs, and never lowers the smaller of two shares.
 from collections.abc import Sequence
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
@@ -19,11 +20,11 @@ from gpuyard.engine.reshuffle.room import EPSILON
 
 
 class EvenOut(Policy):
-    """Teams give way for as long as they keep a larger share than the unit's team had."""
+    """Teams give way for as long as they keep the share `floor`, which is more than the unit's team had."""
 
-    def __init__(self, state: State, unit: Unit, account: Account, hosts: int) -> None:
+    def __init__(self, state: State, unit: Unit, pool: Pool, floor: float, hosts: int) -> None:
         super().__init__(state, unit, in_quota=False)
-        self.pool, self.hosts, self.floor = account.pool, hosts, shares.share(account) + EPSILON
+        self.pool, self.hosts, self.floor = pool, hosts, floor
 
     def may_stop(self, other: Unit, chosen: Sequence[Unit] = ()) -> bool:
         if other.in_quota or other.run is None or other.job.team is self.team:

@@ -7,7 +7,7 @@ from math import floor
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Size
-from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, ROOM
+from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, PUT_OFF, ROOM
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.placement import choices, request_for
 from gpuyard.engine.reshuffle import shares
@@ -32,10 +32,11 @@ def rebalance(state: State) -> None:
             return
         if not wakeups.over(account.searched) or pending(state, account):
             continue
-        share = shares.share(account)
-        made = _even_out(state, account, sizes, spare(account.pool, share + EPSILON))
+        pool, kept = account.pool, _share_to_leave(state, account)
+        made = _even_out(state, account, sizes, spare(pool, kept), kept)
+        pool.evening |= bool(made) and state.now >= pool.evens_at and not pool.small
         if made is False:
-            made = _consolidate(state, account, sizes, spare(account.pool, share))
+            made = _consolidate(state, account, sizes, spare(pool, shares.share(account)))
         if made is False:
             topics = account.team.topics
             account.searched = wakeups.wait(PLACED, ROOM, NODES, LABELS, AGED, topics.queue, topics.later)
@@ -43,6 +44,17 @@ def rebalance(state: State) -> None:
             account.put_off.clear()
         if made:
             return
+    for pool in () if state.vetting or state.asked else state.layout.pools.values():
+        if pool.evening:
+            pool.evening, pool.evens_at = False, state.now + PUT_OFF
+
+
+def _share_to_leave(state: State, account: Account) -> float:
+    """Soon after shares were evened out, only a large gap evicts: jobs that end close most small ones."""
+    if state.now >= account.pool.evens_at:
+        return shares.share(account) + EPSILON
+    state.wakeups.emit_at(account.pool.evens_at, account.team.topics.later)
+    return 2 * shares.share(account) + EPSILON
 
 
 def _hopeful(state: State) -> dict[Account, list[Size]]:
@@ -83,7 +95,7 @@ def _lines(
     return list(found.values())
 
 
-def _even_out(state: State, account: Account, sizes: list[Size], others: dict[Account, int]) -> bool | None:
+def _even_out(state: State, account: Account, sizes: list[Size], others: dict[Account, int], kept: float) -> bool | None:
     spare = sum(others.values())
     most = account.pool.free + spare if spare else 0
     lines = _lines(state, account, "fair", [s for s in sizes if s.shape.gpus * s.pods <= most], spare)
@@ -91,10 +103,8 @@ def _even_out(state: State, account: Account, sizes: list[Size], others: dict[Ac
     for other in others if lines else ():
         hosts |= other.borrow_mask
     for line in lines:
-        if (
-            line.gpus <= most
-            and (made := make_room(state, EvenOut(state, line.head, account, hosts))) is not False
-        ):
+        made = line.gpus <= most and make_room(state, EvenOut(state, line.head, account.pool, kept, hosts))
+        if made is not False:
             return made
     return False
 

@@ -194,7 +194,8 @@ def _any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals
         *islice(vacant, SEEN if kept.bit_count() < spec.node_count else 0),
     ]
     hosts = near if len(near) >= spec.node_count else hosts_in(state.layout.hosts, free)
-    return sorted(hosts, key=cost)[: spec.node_count]
+    chosen = sorted(hosts, key=cost)[: spec.node_count]
+    return sorted(chosen, key=lambda host: host.rank)  # they are paid for in this order, whatever runs there
 
 
 def _overlap(claim: Claim, rival: Claim, host: Host) -> bool:
