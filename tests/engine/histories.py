@@ -1,6 +1,7 @@
 """Plays the state machine's seeded histories: `python -m tests.engine.histories --help`."""
 
 import argparse
+import gc
 import hashlib
 import json
 import random
@@ -69,6 +70,7 @@ def main():
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
+    gc.set_threshold(100_000)  # a tenth faster
     seeds, found = range(options.first, options.first + options.count), []
     if options.show is not None:
         play(options.show, shortest(options.show), _tell)

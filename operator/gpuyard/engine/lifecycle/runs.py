@@ -14,6 +14,8 @@ from gpuyard.engine.model import Owner
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Reason, Run, Spot, Stage, Stop
 
+_NO_RUN = {"unready_since": None, "succeeded": frozenset[object](), "time_limit": None}
+
 
 def enact(
     state: State, why: str = "", by: Unit | None = None, reservation: str = "", to_borrowers: str = ""
@@ -153,9 +155,8 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
     job.extras.clear()
     job.notes.clear()
     state.extending.pop(job, None)
-    job.update(unready_since=None, succeeded=frozenset(), time_limit=None)
     last = cause if had_pods else job.record.stop
-    save(state, job, phase=Phase.PENDING, reason=cause.reason, message=cause.message, stop=last)
+    save(state, job, phase=Phase.PENDING, reason=cause.reason, message=cause.message, stop=last, **_NO_RUN)
     state.stale_jobs[job] = None
 
 

@@ -11,7 +11,7 @@ from gpuyard.engine.placing.request import Part, Request
 HOSTS_PRICED = 16
 """How many hosts' victims are compared before the cheapest are taken."""
 MANY_PODS = 128
-"""While more are to be seated, only two are: most of the cheap hosts will be taken anyway."""
+"""While more are to be seated, most of the cheap hosts will be taken anyway, so few are compared."""
 
 
 def fill(state: State, request: Request, parts: list[Part], region: int) -> Part | None:
@@ -95,9 +95,14 @@ class _Filler:
 
     def _next(self, source: int, within: int) -> Host | None:
         """Seat one pod on the best host that takes it."""
-        for host in self._by_price(source, within) if self.request.rule else self._by_fit(source, within):
-            if self._seat(host, [source]):
-                return host
+        if not self.request.rule:
+            return next((host for host in self._by_fit(source, within) if self._seat(host, [source])), None)
+        for host, victims in self._by_price(source, within):
+            with self.state.journal.trial() as trial:
+                for victim in victims:
+                    self.state.journal.lift_whole(victim)
+                if trial.keep(self._seat(host, [source])):
+                    return host
         return None
 
     def _pack(self, host: Host, source: int) -> None:
@@ -127,30 +132,30 @@ class _Filler:
         ):
             yield from hosts_in(state.layout.hosts, tier)
 
-    def _by_price(self, source: int, within: int) -> Iterator[Host]:
+    def _by_price(self, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         rule, shape, pool = self.request.rule, self.part.shape, self.part.pool
         assert rule is not None
         if pool and shape.gpus:
             within &= rule.hosts | pool.by_free.at_least(shape.gpus)
-        priced: list[tuple[tuple[float, int, float], int, Host]] = []
+        priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
+        many = self.left > MANY_PODS
         for seen, host in enumerate(self._by_fit(source, within), 1):
             if priced and self._least_price(host) > min(priced)[0][0]:
-                yield from (entry[2] for entry in sorted(priced))  # the hosts after it are fuller still
+                yield from (entry[2:] for entry in sorted(priced))  # the hosts after it are fuller still
                 priced.clear()
             victims = rule.clearing(host, shape.requests)
             self.state.journal.work += 1 + len(host.seats) // 4
-            if victims == [] or (victims and not rule.priced):
-                yield host
-            elif victims:
-                priced.append((self._price(host, victims), seen, host))
-            if len(priced) >= (HOSTS_PRICED if self.left <= MANY_PODS else 2) or (
-                not rule.thorough and seen >= HOSTS_PRICED
-            ):
-                yield from (entry[2] for entry in sorted(priced))
+            if victims is not None:
+                if not (victims and rule.priced) or (many and sum(v.gpus for v in victims) <= shape.gpus):
+                    yield host, victims
+                else:
+                    priced.append((self._price(host, victims), seen, host, victims))
+            if len(priced) >= (2 if many else HOSTS_PRICED) or (not rule.thorough and seen >= HOSTS_PRICED):
+                yield from (entry[2:] for entry in sorted(priced))
                 priced.clear()
                 if not rule.thorough:
                     return
-        yield from (entry[2] for entry in sorted(priced))
+        yield from (entry[2:] for entry in sorted(priced))
 
     def _least_price(self, host: Host) -> float:
         shape = self.part.shape

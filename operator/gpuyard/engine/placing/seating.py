@@ -15,18 +15,11 @@ from gpuyard.engine.placing.request import Part, Request
 def seat(
     state: State, request: Request, part: Part, host: Host, sources: Sequence[int], to_come: int
 ) -> bool:
-    """Seat a new pod, unseating whoever the request's rule allows if it has to."""
-    journal, shape = state.journal, part.shape
-    with journal.trial() as trial:
-        if not host.free.fits(shape.requests):
-            victims = request.rule.clearing(host, shape.requests) if request.rule else None
-            if victims is None:
-                return False
-            for victim in victims:
-                journal.lift_whole(victim)
-        if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(shape.requests):
-            return False
-        return trial.keep(_charge(state, request, part, host, sources, to_come, None))
+    """Seat a new pod, if it fits."""
+    requests = part.shape.requests
+    if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(requests):
+        return False
+    return host.free.fits(requests) and _charge(state, request, part, host, sources, to_come, None)
 
 
 def reseat(state: State, request: Request) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
+from operator import add, ge, sub, truediv
 
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
@@ -55,45 +57,43 @@ class Rule:
         short = {name: amount - host.free[name] for name, amount in requests if amount > host.free[name]}
         if not short:
             return []
-        frees: dict[Unit, dict[str, int]] = {}
+        frees: dict[Unit, list[int]] = {}
         for seat in host.seats:
-            for name, amount in seat.requests:
-                if name in short:
-                    freed = frees.setdefault(seat.unit, {})
-                    freed[name] = freed.get(name, 0) + amount
-        units = [unit for unit in frees if self.allows(unit, ())]
-        if not _covers(units, frees, short):
+            row, more = [*map(dict(seat.requests).get, short, repeat(0))], frees.get(seat.unit)
+            frees[seat.unit] = [*map(add, row, more)] if more else row
+        frees = {unit: row for unit, row in frees.items() if any(row) and self.allows(unit, ())}
+        units, needs, columns = list(frees), list(short.values()), list(zip(*frees.values(), strict=True))
+        if not units or not all(map(ge, map(sum, columns), needs)):
             return None
-        if _needs_all(units, frees, short):
+        if any(sum(gives) - min(gives) < need for gives, need in zip(columns, needs, strict=True)):
             return units if all(self.allows(u, units[:at]) for at, u in enumerate(units) if at) else None
-        units.sort(key=lambda unit: (self.rank(unit), _youngest_first(unit)))
-        alone = next(([unit] for unit in units if _covers([unit], frees, short)), None)
+        units.sort(key=lambda u: (self.rank(u), -u.order.queued, -u.order.sequence, -u.order.replica))
+        alone = next(([unit] for unit in units if all(map(ge, frees[unit], needs))), None)
         if alone and alone[0] is units[0]:
             return alone
-        found = [option for option in (alone, self._gather(units, frees, short)) if option]
+        found = [option for option in (alone, self._gather(units, frees, needs)) if option]
         return min(found, key=self.price, default=None)
 
-    def _gather(
-        self, units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]
-    ) -> list[Unit] | None:
+    def _gather(self, units: list[Unit], frees: dict[Unit, list[int]], needs: list[int]) -> list[Unit] | None:
         """Take whoever frees the most for the price until it is enough, then spare whom it can."""
         chosen: list[Unit] = []
-        left, rest = dict(short), list(units)
+        left, rest = needs, list(units)
 
         def price(unit: Unit) -> float:
-            gives = sum(min(amount, left.get(name, 0)) / short[name] for name, amount in frees[unit].items())
+            gives = sum(map(truediv, map(min, frees[unit], left), needs))
             return round(self.rank(unit)[0] / gives, 9) if gives else float("inf")
 
-        while left:
+        while any(left):
             best = min(rest, key=price, default=None)
             if best is None:
                 return None
             rest.remove(best)
             if not chosen or self.allows(best, chosen):
                 chosen.append(best)
-                left = {name: gap for name, n in left.items() if (gap := n - frees[best].get(name, 0)) > 0}
+                left = [max(gap, 0) for gap in map(sub, left, frees[best])]
         for unit in sorted(chosen[:-1], key=self.rank, reverse=True):
-            if _covers(fewer := [other for other in chosen if other is not unit], frees, short):
+            fewer = [other for other in chosen if other is not unit]
+            if all(map(ge, map(sum, zip(*map(frees.__getitem__, fewer), strict=True)), needs)) and fewer:
                 chosen = fewer
         return chosen
 
@@ -114,20 +114,3 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     owns = job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
     fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
     return not (takes and owns and fits)
-
-
-def _youngest_first(unit: Unit) -> tuple[float, int, int]:
-    return -unit.order.queued, -unit.order.sequence, -unit.order.replica
-
-
-def _covers(units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]) -> bool:
-    return all(sum(frees[unit].get(name, 0) for unit in units) >= amount for name, amount in short.items())
-
-
-def _needs_all(units: list[Unit], frees: dict[Unit, dict[str, int]], short: dict[str, int]) -> bool:
-    """Whether nobody can be spared, as when a pod wants the whole node. There is nothing to choose then."""
-    for name, amount in short.items():
-        gives = [frees[unit].get(name, 0) for unit in units]
-        if sum(gives) - min(gives) < amount:
-            return True
-    return False

@@ -94,11 +94,10 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
         return False
     with journal.trial() as trial:
         for seat in old:
-            fits = seat.host.free.fits(seat.requests)
+            if not seat.host.free.fits(seat.requests):
+                return False
             journal.occupy(seat.charged(False))
-            if not fits or (
-                seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices)
-            ):
+            if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
                 return False
         request = request_for(state, victim, True)
         request.ignore_holds = True
@@ -142,9 +141,10 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
 
 def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = None) -> bool:
     """Find an unseated victim another place. In-quota work may have it at borrowers' cost."""
+    if not old[0].in_quota and old[0].member and old[0].member.pool.free < old[0].gpus:
+        return False
     request = move_request(state, unit, old)
-    pools = request.pools or {}
-    for task, pool in pools.items():
+    for task, pool in (request.pools or {}).items():
         if pool not in pools_for(state, unit.job, unit.job.shapes[task]):
             return False
     with state.journal.trial() as trial:

@@ -10,7 +10,7 @@ from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
-from gpuyard.engine.reshuffle.question import ask, plain, replay
+from gpuyard.engine.reshuffle.question import MOST_NODES, ask, plain, replay
 
 EPSILON = 1e-6
 
@@ -52,6 +52,9 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
     journal, waiting = state.journal, policy.waiting
     if not (waiting and state.settings.reshuffle and all(plain(group[0]) for group, _ in waiting)):
         return has_plan
+    touched = mask_of(seat.host for seat, _ in journal.entries)
+    if touched.bit_count() > MOST_NODES and policy.subject not in state.answers:
+        return has_plan
     entries, gain = journal.entries[:], greedy.worth(state) if has_plan else -inf
     journal.undo()
     asked, solution = state.answers.pop(policy.subject, (None, None))
@@ -60,7 +63,7 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
         small = parts[0].pool is not None and parts[0].pool.small
         alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
         hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
-        if hopeful and ask(state, policy, mask_of(seat.host for seat, _ in entries)):
+        if hopeful and ask(state, policy, touched):
             return None
     elif solution is not None:
         assert isinstance(asked, Policy)

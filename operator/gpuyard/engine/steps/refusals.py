@@ -8,7 +8,7 @@ from operator import ge
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
-from gpuyard.engine.cluster.wakeups import AGED, HARDWARE, LABELS, NODES, OWNED, ROOM, Wait
+from gpuyard.engine.cluster.wakeups import AGED, HARDWARE, LABELS, NODES, OWNED, PLACED, ROOM, Wait
 
 
 class Refusals:
@@ -42,6 +42,8 @@ class Refusals:
         team = line.team.topics
         of_quota = self._in_quota and not line.capped and not miss.watches and miss.by_gpus
         topics = [team.quota if of_quota and miss.cause is not Cause.BORROW_LIMIT else team.caps]
+        if of_quota and not line.may_own:
+            topics.clear()
         if line.never or (line.may_own and not line.eligible):
             topics.append(HARDWARE)
         if miss.watches or miss.by_moves or line.choosy:
@@ -50,6 +52,8 @@ class Refusals:
             topics += [AGED, team.later]
         if miss.watches:
             topics.append(OWNED if self._in_quota else ROOM)
+        if not miss.by_gpus and miss.pool and miss.pool.small:
+            topics.append(PLACED)  # A greedy search may fare better with less room, and a restart tries it.
         miss.wait = self._state.wakeups.wait(*topics)
         return miss
 

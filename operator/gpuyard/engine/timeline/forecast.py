@@ -21,9 +21,13 @@ Forecast = tuple[float, list[Seat]]
 """When a unit can start, and its seats then."""
 
 
-def forecast(state: State, unit: Unit, other_teams: bool, known_ends: bool = False) -> Forecast | None:
-    steps = _steps(state, unit, other_teams)
-    return _forecast(state, unit, [step for step in steps if step[0] < inf] if known_ends else steps)
+def forecast(state: State, unit: Unit, has_quota: bool, known_ends: bool = False) -> Forecast | None:
+    """What its own team gives back is surer than what others do, so that is tried first."""
+    for other_teams in (True,) if has_quota else (False, True):
+        steps = [step for step in _steps(state, unit, other_teams) if step[0] < inf or not known_ends]
+        if found := _forecast(state, unit, steps):
+            return found
+    return None
 
 
 def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:

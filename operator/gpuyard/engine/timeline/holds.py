@@ -133,16 +133,14 @@ def expected_start(state: State, unit: Unit) -> float | None:
     team = unit.job.team
     if team.hold and team.hold.unit is unit:
         start = team.hold.start
-    elif team.first is unit and (found := forecast(state, unit, other_teams=True, known_ends=True)):
-        start = found[0]
     else:
-        return None
-    return start if start > state.now else None
+        miss = unit.line.quota_miss if unit.line and team.first is unit else None
+        start = found[0] if miss and (found := forecast(state, unit, miss.outside, known_ends=True)) else inf
+    return start if state.now < start < inf else None
 
 
 def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
-    found = None if has_quota else forecast(state, unit, other_teams=False)
-    if not (found := found or forecast(state, unit, other_teams=True)):
+    if not (found := forecast(state, unit, has_quota)):
         return None
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
