@@ -7,6 +7,7 @@ from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.victims import Rule
 
 HOSTS_PRICED = 16
 """How many hosts' victims are compared before the cheapest are taken."""
@@ -95,9 +96,9 @@ class _Filler:
 
     def _next(self, source: int, within: int) -> Host | None:
         """Seat one pod on the best host that takes it."""
-        if not self.request.rule:
+        if not (rule := self.request.rule):
             return next((host for host in self._by_fit(source, within) if self._seat(host, [source])), None)
-        for host, victims in self._by_price(source, within):
+        for host, victims in self._by_price(rule, source, within):
             with self.state.journal.trial() as trial:
                 for victim in victims:
                     self.state.journal.lift_whole(victim)
@@ -132,30 +133,37 @@ class _Filler:
         ):
             yield from hosts_in(state.layout.hosts, tier)
 
-    def _by_price(self, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
-        rule, shape, pool = self.request.rule, self.part.shape, self.part.pool
-        assert rule is not None
+    def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
+        shape, pool = self.part.shape, self.part.pool
         if pool and shape.gpus:
             within &= rule.hosts | pool.by_free.at_least(shape.gpus)
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
-        many = self.left > MANY_PODS
+        many = self.left > MANY_PODS and shape.gpus
         for seen, host in enumerate(self._by_fit(source, within), 1):
             if priced and self._least_price(host) > min(priced)[0][0]:
                 yield from (entry[2:] for entry in sorted(priced))  # the hosts after it are fuller still
                 priced.clear()
-            victims = rule.clearing(host, shape.requests)
             self.state.journal.work += 1 + len(host.seats) // 4
-            if victims is not None:
-                if not (victims and rule.priced) or (many and sum(v.gpus for v in victims) <= shape.gpus):
-                    yield host, victims
-                else:
-                    priced.append((self._price(host, victims), seen, host, victims))
+            if many and (victims := self._without_waste(rule, host)):
+                yield host, victims
+            elif (victims := rule.clearing(host, shape.requests)) and rule.priced:
+                priced.append((self._price(rule, host, victims), seen, host, victims))
+            elif victims is not None:
+                yield host, victims
             if len(priced) >= (2 if many else HOSTS_PRICED) or (not rule.thorough and seen >= HOSTS_PRICED):
                 yield from (entry[2:] for entry in sorted(priced))
                 priced.clear()
                 if not rule.thorough:
                     return
         yield from (entry[2:] for entry in sorted(priced))
+
+    def _without_waste(self, rule: Rule, host: Host) -> list[Unit] | None:
+        """The victims for as many pods as the host can take, if all their GPUs are needed."""
+        shape = self.part.shape
+        pods = 1 if shape.task.apart else min(self.left, *(host.unowned[n] // a for n, a in shape.requests))
+        victims = rule.clearing(host, tuple((name, amount * pods) for name, amount in shape.requests))
+        needed = shape.gpus * pods - host.free[shape.resource]
+        return victims if victims and sum(unit.gpus for unit in victims) <= needed else None
 
     def _least_price(self, host: Host) -> float:
         shape = self.part.shape
@@ -164,10 +172,9 @@ class _Filler:
         pods = min(self.left, max(host.capacity[shape.resource] // shape.gpus, 1))
         return (shape.gpus - host.free[shape.resource]) / pods
 
-    def _price(self, host: Host, victims: list[Unit]) -> tuple[float, int, float]:
+    def _price(self, rule: Rule, host: Host, victims: list[Unit]) -> tuple[float, int, float]:
         """Per pod that the victims make room for."""
-        rule, shape = self.request.rule, self.part.shape
-        assert rule is not None
+        shape = self.part.shape
         cost, priority, age = rule.price(victims, self.left)
         if self.left > 1 and shape.gpus:
             freed = sum(seat.gpus for seat in host.seats if seat.unit in victims)

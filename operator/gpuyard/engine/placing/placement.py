@@ -185,7 +185,9 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
         for region in regions:
             with journal.trial() as trial:
                 failed = fill(state, request, parts, region)
-                if trial.keep(failed is None and (region == -1 or not (request.rule and request.rule.priced))):
+                if trial.keep(
+                    failed is None and (region == -1 or not (request.rule and request.rule.priced))
+                ):
                     return None
                 entries = trial.entries
             if failed:

@@ -34,41 +34,46 @@ def grant(state: State) -> None:
 def _turns(state: State, team: TeamState) -> Iterator[bool]:
     """Yields after each admission, and after a long run of refusals."""
     wakeups, promotions = state.wakeups, Promotions(state, team)
-    if wakeups.over(team.refused):
+    refused = team.refused
+    if refused is None or wakeups.over(Wait(refused.since, (team.topics.queue, *refused.topics))):
         yield from _serve_lines(state, team, promotions)
     yield from promotions.before(None)
-    if team.refused:
-        wakeups.sleep(GRANT, team.name, team.refused)
+    wakeups.sleep(GRANT, team.name, team.refused or wakeups.wait(team.topics.quota))
     wakeups.sleep(GRANT, team.name, promotions.wait)
 
 
 def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Iterator[bool]:
-    since, topics = state.wakeups.count, {team.topics.quota, team.topics.queue}
+    """While all refusals stand, only the first line and the new ones are looked at."""
     refusals, over, journal = Refusals(state, in_quota=True), state.wakeups.over, state.journal
+    old, team.refused, since = team.refused, None, state.wakeups.count
+    stand = not over(old)
+    topics = {team.topics.quota, *(old.topics if old and stand else ())}
     first: Unit | None = None
     last, pause_at = None, journal.work + state.settings.slice // 8
     for line in team.queue.walk():
         if promotions.next and promotions.next.order < line.order:
             yield from promotions.before(line.order)
+            stand = not over(old)
         miss = line.quota_miss
+        if stand and first and miss:
+            continue
         if miss is None or over(miss.wait):
             miss = _serve(state, line, refusals)
-            if miss is None:
-                yield True
-                continue
-            if miss.cause is Cause.UNDECIDED:
-                promotions.next, team.refused = None, Wait(since, (team.topics.quota, team.topics.queue))
+            if miss and miss.cause is Cause.UNDECIDED:
+                promotions.next = None
                 return
-            refusals.note(line, miss)
-        if miss.wait and miss.wait is not last:
+            if miss:
+                refusals.note(line, miss)
+        if miss and miss.wait and miss.wait is not last:
             last = miss.wait
             topics.update(last.topics)
-        if first is None and holds.keep(state, line):
+        if miss and first is None and holds.keep(state, line):
             first = line.head
             holds.put_first(state, team, first)
-        if journal.work > pause_at:
+        if miss is None or journal.work > pause_at:
             yield True
             pause_at = journal.work + state.settings.slice // 8
+        stand = stand and not over(old)
     if first is None:
         holds.put_first(state, team, None)
         runs.drop_hold(state, team)

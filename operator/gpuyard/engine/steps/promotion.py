@@ -40,27 +40,24 @@ class Promotions:
 def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]:
     """All but those that a glance rules out. Adds the topics that could change its answer."""
     glances: dict[object, int] = {}
-    lowest = priorities.lowest_owner(team)
+    lowest, wakeups = priorities.lowest_owner(team), state.wakeups
     for unit in list(team.borrowers) if team.exists else ():
-        job, seat = unit.job, next(iter(unit.seats), None)
-        if seat is None or job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC:
+        seat = next(iter(unit.seats), None)
+        if seat is None or unit.job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC:
             continue
-        account, outranks = seat.account, unit.order.rank < lowest
+        account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
         if account is None or team.reserves or len(unit.parts) > 1:
             topics.update((OWNED, NODES))
             yield unit
         elif outranks or seat.gpus <= account.total - account.in_quota:
-            topics.update((OWNED, NODES))
-            hold = team.hold
-            held = hold is not None and unit.order > hold.unit.order and seat.end > hold.start
-            key = (state.wakeups.count, account, seat.gpus, outranks, held)
-            if key not in glances:
-                part = Part(seat.task, seat.shape, 1, account.pool)
-                request = request_for(state, unit, True)
-                glances[key] = (
-                    _at_best(state, account) if outranks else candidates.usable(state, request, part, -1)
-                )
-            if unit.mask & glances[key] == unit.mask or (not outranks and seat.host.bit & glances[key]):
+            held = hold is not None and seat.end > hold.start and unit.order > hold.unit.order
+            hosts = glances.get(key := (wakeups.count, account, outranks or (seat.gpus, held)))
+            if hosts is None:
+                topics.update((OWNED, NODES))
+                part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
+                hosts = _at_best(state, account) if outranks else candidates.usable(state, request, part, -1)
+                glances[key] = hosts
+            if seat.host.bit & hosts and not (outranks and unit.mask & ~hosts):
                 yield unit
 
 

@@ -95,7 +95,9 @@ def _lines(
     return list(found.values())
 
 
-def _even_out(state: State, account: Account, sizes: list[Size], others: dict[Account, int], kept: float) -> bool | None:
+def _even_out(
+    state: State, account: Account, sizes: list[Size], others: dict[Account, int], kept: float
+) -> bool | None:
     spare = sum(others.values())
     most = account.pool.free + spare if spare else 0
     lines = _lines(state, account, "fair", [s for s in sizes if s.shape.gpus * s.pods <= most], spare)
