@@ -61,8 +61,9 @@ def test_it_is_already_deducted_for_a_job_that_may_outlast_its_start(share):
     w = two_teams(share, reservation("r", "a", "n0", **WINDOW))
     w.submit("x", "a", task(1, 4))
     w.submit("long", "a", task(1, 4), time_limit=971, **GUARANTEED)
+    assert w.statuses("x", "long") == ["InQuota", "Reserved"]
     w.submit("short", "a", task(1, 4), time_limit=970, **GUARANTEED)
-    assert w.statuses("x", "long", "short") == ["InQuota", "Reserved", "InQuota"]
+    assert w.running == {"x", "short"} and w.status("short") == "InQuota"
 
 
 def test_of_two_that_overlap_the_older_stands():

@@ -260,22 +260,19 @@ class _Search:
                 return True
             if outranked and seat.in_quota and team.within_team is not WithinTeam.NEVER:
                 return snapshot.now - seat.run.since < team.min_runtime
-            would_take_it = (
-                seat.team == team.name
-                and seat.job.priority > spec.priority
-                and seat.job.scheduling_class is not SchedulingClass.OPPORTUNISTIC
-                and team.within_team is not WithinTeam.NEVER
-            )
-            return seat.in_quota or would_take_it
+            return seat.in_quota or would_take_it(seat)
+
+        def would_take_it(seat: Seat) -> bool:
+            owns = seat.job.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+            outranks = seat.team == team.name and seat.job.priority > spec.priority
+            return owns and outranks and team.within_team is not WithinTeam.NEVER
 
         quota, need = snapshot.quota[team.name, ask.flavor], ask.gpus * ask.count
         kept = [seat for seat in self.seats_of[team.name] if seat.flavor == ask.flavor and stays(seat)]
         if need + sum(seat.gpus for seat in kept if seat.in_quota) > promised(snapshot, quota):
             return False
         beyond = (
-            need
-            + sum(s.gpus for s in kept if s.run.stage is not Stage.CLAIMED or s.in_quota)
-            - promised(snapshot, quota)
+            need + sum(s.gpus for s in kept if s.in_quota or would_take_it(s)) - promised(snapshot, quota)
         )
         if quota.borrow_limit is not None and beyond > quota.borrow_limit:
             return False

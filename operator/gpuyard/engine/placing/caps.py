@@ -11,18 +11,20 @@ from gpuyard.engine.cluster.state import State
 
 def over_cap(state: State, unit: Unit) -> Miss | None:
     """The limit of its person or its team that a waiting unit would pass."""
-    spec, team = unit.job.spec, unit.job.team
-    if spec.user_limits:
-        used, demand = team.people.get(spec.user, Counter()), unit.demand(personal=True)
-        for name, limit in spec.user_limits:
-            if demand.get(name) and used[name] + demand[name] > limit:
-                return Miss(Cause.PERSON, resource=name)
-    if team.limits:
-        demand = unit.demand()
-        for name, limit in team.limits.items():
-            if demand.get(name) and team.used[name] + demand[name] > limit:
-                return Miss(Cause.LIMIT, resource=name)
-    return _held(state, unit) if team.limits or spec.user_limits else None
+    team = unit.job.team
+    if name := at_own_limit(unit):
+        return Miss(Cause.PERSON, resource=name)
+    if team.limits and (name := _passes(team.used, unit.demand(), team.limits)):
+        return Miss(Cause.LIMIT, resource=name)
+    return _held(state, unit) if team.limits or unit.job.spec.user_limits else None
+
+
+def at_own_limit(unit: Unit) -> str:
+    """The resource of which its person may not have that much more."""
+    spec, people = unit.job.spec, unit.job.team.people
+    if not spec.user_limits:
+        return ""
+    return _passes(people.get(spec.user, Counter()), unit.demand(personal=True), dict(spec.user_limits))
 
 
 def _held(state: State, unit: Unit) -> Miss | None:
@@ -60,8 +62,8 @@ def _used_at_start(state: State, hold: Hold) -> Counter[str]:
     return used
 
 
-def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) -> bool:
-    return any(demand.get(name) and used[name] + demand[name] > limit for name, limit in limits.items())
+def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) -> str:
+    return next((n for n, limit in limits.items() if demand.get(n) and used[n] + demand[n] > limit), "")
 
 
 def beyond(unit: Unit) -> bool:

@@ -45,7 +45,8 @@ def lend(state: State) -> None:
     for team in last:
         while not state.spent and next(turns.setdefault(team, lender.turns(team, None)), False):
             pass
-        _file(state, team)
+        if not state.spent and not lender.paused:
+            _file(state, team)
     if lender.paused or state.spent:
         state.lent = None
         wakeups.awake[LEND].update((team.name, None) for team in woken)
@@ -73,10 +74,9 @@ class _Lender:
         state = self._state
         refusals, over = Refusals(state, in_quota=False), state.wakeups.over
         full = {size for size in team.lacks if not self.fits(size)}
-        all_full = len(full) == len(team.lacks)
         for line in team.queue.walk():
             miss = line.borrow_miss
-            if miss and miss.outside and (all_full or full.issuperset(line.sizes)):
+            if miss and miss.outside and full.issuperset(line.sizes):
                 continue
             if not line.may_borrow or (miss and not over(miss.wait)):
                 continue

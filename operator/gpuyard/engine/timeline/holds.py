@@ -8,12 +8,11 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import COUNT
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
 from gpuyard.engine.cluster.jobs import Unit
-from gpuyard.engine.cluster.misses import Cause
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PUT_OFF, Wait
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import candidates
+from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
 from gpuyard.engine.timeline.forecast import forecast
 
@@ -21,7 +20,7 @@ from gpuyard.engine.timeline.forecast import forecast
 def keep(state: State, line: EqualJobs) -> bool:
     """Give the head of a line that must wait its team's hold, if it is time. False if it is not eligible."""
     unit, team, miss = line.head, line.team, line.quota_miss
-    if not line.eligible or line.never or unit.extra or miss is None or miss.cause is Cause.PERSON:
+    if not line.eligible or line.never or unit.extra or miss is None or caps.at_own_limit(unit):
         return False
     wakeups = state.wakeups
     if not wakeups.over(line.unholdable):
