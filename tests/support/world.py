@@ -190,14 +190,16 @@ class World:
         """One checked cycle, whose records are stored but whose pods are not yet touched."""
         before = self.snapshot()
         plan = self.state.cycle(self.now)
+        most = 100 + 20 * sum(task.replicas for spec in self.specs.values() for task in spec.tasks)
         while plan.unfinished:
+            assert len(plan.decisions) < most, f"promise 6: it does not settle: {plan.decisions[-2:]}"
             earlier, plan = plan, self.state.cycle(self.now)
             for name in ("changed", "decisions", "vet", "questions"):
                 getattr(plan, name)[:0] = getattr(earlier, name)
         self.verdicts = {name: self.state.verdicts[name] for name in self.objects["reservation"]}
         after = self.snapshot()
-        self._require(check_step(before, after, plan.decisions) + check_state(after))
         self.decisions += plan.decisions
+        self._require(check_step(before, after, plan.decisions) + check_state(after))
         self._store(plan.changed)
         for name in plan.vet:
             self.state.vetted(name, self.behaviours[name].vet_error)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuyard.checker import timeline
-from gpuyard.checker.cells import Account
+from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.evictions import check_evictions
 from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.people import device_violations, personal_limits
@@ -173,12 +173,20 @@ def _borrowing(after: Snapshot, placed: list[Seat]) -> Iterator[Violation]:
                 yield Violation(1, "borrow limit", f"{team} is taken to {used} {flavor} GPUs of {cap}")
 
 
+def _frees_a_damaged_cell(before: Snapshot, after: Snapshot, flavor: str) -> bool:
+    """A whole one is owed for it from then on, whichever admissions came first."""
+    whole = before.hardware.pools[flavor].whole
+    damaged = (s for s in before.seats if s.flavor == flavor and s.spot.node not in whole)
+    runs = (after.runs.get((s.job.uid, s.run.serial)) for s in damaged if s.spot.charge not in ("", COUNT))
+    return any(run is None or run.entitlement is Entitlement.BORROWED for run in runs)
+
+
 def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]) -> Iterator[Violation]:
     """A release can deepen a deficit too, so blame admissions only if it would be smaller without them."""
     # A victim that won't exit spoils its node as a cell, and no charge shows that.
     stuck = {pod.node for pod in after.leaving if pod.deleted_by is not None and pod.deleted_by < after.now}
     for name, pool in after.hardware.pools.items() if protected else ():
-        if not stuck.isdisjoint(pool.healthy):
+        if not stuck.isdisjoint(pool.healthy) or _frees_a_damaged_cell(before, after, name):
             continue
         account = Account(after, pool, after.seats)
         if after.reserves(name) or not account.plain or not (short := account.deficits()):

@@ -70,6 +70,14 @@ class Claim:
             return False
         return named == spec.name or (bool(spec.users) and not named)
 
+    @property
+    def lends(self) -> bool:
+        return bool(self.team and self.reservation and self.reservation.lend_idle)
+
+    def lets_in(self, job: JobSpec, named: str) -> bool:
+        """Whether such a task may borrow what is set aside."""
+        return self.reservation is None or self.lends or self.serves(job, named)
+
     def due(self, job: JobSpec) -> float:
         """When the job's pods must be told to go, for the hardware to be free at the start."""
         return self.start - job.grace - EXIT_MARGIN

@@ -47,7 +47,7 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
 def _closed(state: State, unit: Unit, shape: Shape, in_quota: bool) -> Iterator[tuple[str, int]]:
     """The open reservations that keep such a pod off whole nodes, with those. No two share one."""
     for name, claim in state.claims.items():
-        lent = not in_quota and claim.team and claim.reservation and claim.reservation.lend_idle
+        lent = claim.lends and not in_quota
         if claim.start <= state.now and not lent and not claim.serves(unit.job.spec, shape.task.reservation):
             yield name, mask_of(host for host, share in claim.shares.items() if share.whole)
 

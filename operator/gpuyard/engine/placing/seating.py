@@ -129,12 +129,8 @@ def _devices(
 def _keeps_out(request: Request, part: Part | Seat, claim: Claim, charged: Claim | None) -> bool:
     if claim is charged or not request.meets(claim):
         return False
-    if request.in_quota:
-        return True
-    job, spec = request.unit.job.spec, claim.reservation
-    if spec is None or (spec.team and spec.lend_idle) or claim.serves(job, part.shape.task.reservation):
-        return False
-    return request.start >= claim.due(job)
+    job, named = request.unit.job.spec, part.shape.task.reservation
+    return request.in_quota or (request.start >= claim.due(job) and not claim.lets_in(job, named))
 
 
 def respects_claims(request: Request, new: Seat) -> bool:
@@ -163,7 +159,7 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
     at = max(claim.start, request.start)
     room = Room(host.unowned if new.in_quota else host.free)
     for other in host.seats:
-        if other.end <= at and (other.in_quota or not new.in_quota):
+        if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
             room.add(other.requests, 1)
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim, new.claim):

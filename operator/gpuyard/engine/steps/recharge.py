@@ -79,7 +79,7 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
             share = claim.shares.get(host)
             if share and (share.whole or share.idle(seat.shape.resource) >= seat.gpus):
                 yield None, claim
-    elif seat.member is None and (seat.gpus or not label):
+    elif seat.member is None and (seat.gpus or not (label or host.cell)):
         yield None, None
     elif label == COUNT:
         if (

@@ -2,7 +2,7 @@
 
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import WINDOWS
 from gpuyard.engine.lifecycle import runs
@@ -68,28 +68,25 @@ def intruders(claim: Claim) -> list[Unit]:
 
 
 def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
-    assert claim.reservation is not None
-    lent = bool(claim.team) and claim.reservation.lend_idle
     staying = [seat for seat in host.seats if seat.claim is not claim and seat.end > claim.start]
     seats = [seat for seat in staying if not claim.serves(seat.unit.job.spec, seat.shape.task.reservation)]
-    seats = [seat for seat in seats if not seat.claim and (seat.in_quota or not lent)]
+    seats = [seat for seat in seats if not seat.claim and (seat.in_quota or not claim.lends)]
     if share.whole or share.devices:
         return [seat.unit for seat in seats if share.whole or not share.devices.isdisjoint(seat.devices)]
     found = []
+    others = [c for c in host.claims if c.reservation and c is not claim and c.start <= claim.start < c.end]
     for resource, gpus in share.amounts.items():
         there = [seat for seat in seats if seat.shape.resource == resource]
-        others = (
-            s
-            for c, s in host.claims.items()
-            if c.reservation and c is not claim and c.start <= claim.start < c.end
-        )
-        excess = sum(seat.gpus for seat in there) + gpus + sum(s.amounts.get(resource, 0) for s in others)
-        excess -= host.base[resource]
-        for seat in sorted(
-            there,
-            key=lambda seat: (seat.in_quota, not seat.unit.job.spec.portability, -seat.unit.order.queued),
-        ):
-            if excess > 0:
+        there.sort(key=lambda s: (s.in_quota, not s.unit.job.spec.portability, -s.unit.order.queued))
+        excess = sum(seat.gpus for seat in there) + gpus - host.base[resource]
+        for seat in there:
+            if excess + sum(_kept_from(seat, other, resource) for other in others) > 0:
                 found.append(seat.unit)
                 excess -= seat.gpus
     return found
+
+
+def _kept_from(seat: Seat, claim: Claim, resource: str) -> int:
+    share = claim.shares[seat.host]
+    open_to_it = not seat.in_quota and claim.lets_in(seat.unit.job.spec, seat.shape.task.reservation)
+    return share.amounts.get(resource, 0) - (share.idle(resource) if open_to_it else 0)
