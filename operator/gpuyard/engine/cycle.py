@@ -27,13 +27,8 @@ def cycle(state: State, now: float) -> Plan:
     if not plan.unfinished:
         state.answers.clear()
     plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
-    wake_at = min(
-        state.timers[0][0] if state.timers else inf,
-        state.recount_at,
-        state.relayout_at,
-        state.wakeups.next_alarm,
-        *(suspicion.until for suspicion in state.suspects.values()),
-    )
+    alarms = [*(at for at, _ in state.timers[:1]), *(one.until for one in state.suspects.values())]
+    wake_at = min(state.recount_at, state.relayout_at, state.wakeups.next_alarm, *alarms)
     plan.wake_at = state.now if plan.unfinished else wake_at if wake_at < inf else None
     return plan
 

@@ -284,6 +284,10 @@ class JobSpec:
     needs_vetting: bool = True
     """Whether the caller must vouch for its pods (`Plan.vet`) before anyone is evicted for it."""
 
+    @property
+    def may_own(self) -> bool:
+        return self.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+
 
 @dataclass(frozen=True, slots=True)
 class Owner:

@@ -165,8 +165,7 @@ class Scheduler(View):
         state.stale_pods[seen] = None
         if pod.owner:
             state.pods_of.setdefault(pod.owner.job, {})[seen] = None
-            if job := state.jobs.get(pod.owner.job):
-                state.stale_jobs[job] = None
+            if job := self._stale(pod.owner.job):
                 _note_end(job, pod.owner, before, pod)
 
     def remove_pod(self, name: str) -> None:
@@ -182,34 +181,34 @@ class Scheduler(View):
             del state.pods_of[owner.job][seen]
             if not state.pods_of[owner.job]:
                 del state.pods_of[owner.job]
-            if job := state.jobs.get(owner.job):
-                state.stale_jobs[job] = None
-                if seen.pod.bound:
-                    _note_end(job, owner, seen.pod, replace(seen.pod, deleted_by=state.now))
+            if (job := self._stale(owner.job)) and seen.pod.bound:
+                _note_end(job, owner, seen.pod, replace(seen.pod, deleted_by=state.now))
+
+    def _stale(self, uid: str) -> Job | None:
+        """The job, which the next cycle will look at."""
+        if job := self._state.jobs.get(uid):
+            self._state.stale_jobs[job] = None
+        return job
 
     def pods_created(self, uid: str, serial: int) -> None:
         """All the pods of that run exist, and `set_pod` has been told of them."""
-        if job := self._state.jobs.get(uid):
+        if job := self._stale(uid):
             job.created.add(serial)
-            self._state.stale_jobs[job] = None
 
     def pods_refused(self, uid: str, message: str) -> None:
         """The API server refused a pod of the job, which lets go of everything and backs off."""
-        if job := self._state.jobs.get(uid):
+        if job := self._stale(uid):
             job.refusal = message or "the API server refused a pod"
-            self._state.stale_jobs[job] = None
 
     def release(self, uid: str, serial: int, spots: list[tuple[str, int]]) -> None:
         """These tasks and replicas of an adopted job's run will get no further pod. One must remain."""
-        if job := self._state.jobs.get(uid):
+        if job := self._stale(uid):
             job.spare.update((serial, *spot) for spot in spots)
-            self._state.stale_jobs[job] = None
 
     def requeue(self, uid: str, serial: int, reason: Reason, message: str) -> None:
         """That run of an adopted job can't go on."""
-        if job := self._state.jobs.get(uid):
+        if job := self._stale(uid):
             job.recall = (serial, reason, message)
-            self._state.stale_jobs[job] = None
 
     def may_replace(self, uid: str) -> bool:
         """Whether an adopted job's next pod may take a vacant spot. If not, a cycle decides where it goes."""
@@ -221,9 +220,8 @@ class Scheduler(View):
 
     def finish(self, uid: str, succeeded: bool, message: str) -> None:
         """The controller of an adopted job has judged it."""
-        if job := self._state.jobs.get(uid):
+        if job := self._stale(uid):
             job.outcome = (succeeded, message)
-            self._state.stale_jobs[job] = None
 
     def vetted(self, uid: str, error: str = "") -> None:
         """The answer to `Plan.vet`."""

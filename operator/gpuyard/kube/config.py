@@ -41,9 +41,8 @@ class Config:
 
     def reload(self) -> "Config":
         """Read the credentials again. This blocks, and may run an exec plugin."""
-        return (
-            _from_files(self.kubeconfig, self.context, attended=False) if self.kubeconfig else _in_cluster()
-        )
+        files = self.kubeconfig
+        return _from_files(files, self.context, attended=False) if files else _in_cluster()
 
     def api_client(self, **session: Any) -> Any:
         """The library's ApiClient, with the certificates of now. `session` are options of aiohttp's."""
@@ -54,14 +53,10 @@ class Config:
             connection_pool_maxsize=0,
             client_session_kwargs=session,
         )
-        settings.disable_strict_ssl_verification = (
-            True  # the CAs of older clusters fail it; kubectl lets them
-        )
+        settings.disable_strict_ssl_verification = True  # older clusters' CAs fail it; kubectl lets them
         try:
-            with (
-                _readable(self.identity) as settings.cert_file,
-                _readable(self.identity) as settings.key_file,
-            ):
+            with _readable(self.identity) as certificate, _readable(self.identity) as key:
+                settings.cert_file, settings.key_file = certificate, key
                 return library.ApiClient(settings)
         except (OSError, ValueError) as error:
             raise ConfigError(f"cannot load the certificates for {self.server}: {error}") from error

@@ -36,12 +36,8 @@ class ApiError(KubeError):
     @classmethod
     def from_status(cls, status: Mapping[str, Any], code: int = 500) -> Self:
         """Read a Kubernetes Status object."""
-        return cls(
-            status.get("code", code),
-            status.get("reason", ""),
-            status.get("message", ""),
-            status.get("details"),
-        )
+        reason, message = status.get("reason", ""), status.get("message", "")
+        return cls(status.get("code", code), reason, message, status.get("details"))
 
     @classmethod
     def from_reply(cls, code: int, phrase: str, body: bytes) -> Self:

@@ -88,9 +88,8 @@ class Feed:
             raise Rewound(f"etcd was restored: {self.resource.plural} went back from {reached} to {now}")
         for obj in listing.items:
             key, version = key_of(obj), version_of(obj)
-            if version <= self._known(key) <= now and version != self._present.get(
-                key, self._deleted.get(key)
-            ):
+            seen = self._present.get(key, self._deleted.get(key))
+            if version != seen and version <= self._known(key) <= now:
                 raise Rewound(f"etcd was restored: {self.resource.kind} {key} is back at version {version}")
 
     def confirm(self, listing: Listing) -> bool:

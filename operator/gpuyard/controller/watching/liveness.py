@@ -72,9 +72,8 @@ class Vitals:
         for feed, watch in self._watches.items():
             if watch.error and watch.unexcused >= REFUSAL_PATIENCE:
                 return f"cannot read {feed.resource.plural}: {watch.error}"
-        if kinds := [
-            f.resource.plural for f, own in self._watches.items() if own.unexcused >= WATCH_PATIENCE
-        ]:
+        kinds = [f.resource.plural for f, own in self._watches.items() if own.unexcused >= WATCH_PATIENCE]
+        if kinds:
             return f"the API server answers, but the watch of {', '.join(kinds)} is silent"
         return ""
 

@@ -53,29 +53,23 @@ class Account:
         """Since when no room can be made for its borrowers."""
         self.put_off = PutOff(team.topics.later)
         self._on_reserved: list[set[Cell]] = [set() for _ in pool.levels]
-        self._unbound = [0] * len(pool.levels)
+        self.unbound = [0] * len(pool.levels)
         for level in range(len(pool.levels)):
             self.refresh(level)
 
     def refresh(self, level: int) -> None:
         used = self.used[level] - len(self._on_reserved[level])
         unbound = max(self.promised[level] - used - self.set_aside[level], 0)
-        self.pool.unbound[level] += unbound - self._unbound[level]
-        self._unbound[level] = unbound
+        self.pool.unbound[level] += unbound - self.unbound[level]
+        self.unbound[level] = unbound
 
     def recount(self, cell: Cell) -> None:
         """A cell on reserved hardware keeps no promise, since it will have to leave."""
-        shares = (entry for member in cell.members for entry in member.host.claims.items())
-        if cell.seats and any(
-            claim.reservation and (share.whole or share.exclusive) for claim, share in shares
-        ):
+        if cell.seats and any(member.host.reserved for member in cell.members):
             self._on_reserved[cell.level].add(cell)
         else:
             self._on_reserved[cell.level].discard(cell)
         self.refresh(cell.level)
-
-    def unbound(self, level: int) -> int:
-        return self._unbound[level]
 
     @property
     def headroom(self) -> float:

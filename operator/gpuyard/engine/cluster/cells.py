@@ -78,10 +78,8 @@ class Pool:
     def keys(self, labels: dict[str, str]) -> list[tuple[str, ...]]:
         """A host's domain at each level, or () where a label is missing. Blocks may reuse rack names."""
         values = [labels.get(level.label, "") for level in self.flavor.topology]
-        return [
-            *(tuple(values[: at + 1]) if value else () for at, value in enumerate(values)),
-            (labels[NAME],),
-        ]
+        wide = (tuple(values[: at + 1]) if value else () for at, value in enumerate(values))
+        return [*wide, (labels[NAME],)]
 
     def usual_shapes(self) -> list[int]:
         """The nodes in a domain of each level above the node, and last the GPUs in a node."""
@@ -160,9 +158,7 @@ class NodeInFlavor:
         self.pool = pool
         self.devices = devices
         self.gpus = host.capacity[pool.resource]
-        self.full = (
-            self.gpus if pool.exact else max(self.gpus, dict(host.node.capacity).get(pool.resource, 0))
-        )
+        self.full = max(self.gpus, 0 if pool.exact else dict(host.node.capacity).get(pool.resource, 0))
         self.domains: list[Domain | None] = []
         """By level, down to its own node; None where it lacks the label."""
         self.free = self.unowned = 0
@@ -244,17 +240,18 @@ class NodeInFlavor:
         """Whether a pod that gpuyard can't remove holds some of its GPUs."""
         return self.host.base[self.pool.resource] < self.gpus
 
+    @property
+    def intact(self) -> bool:
+        return self.gpus >= self.pool.size[self.pool.node_level] and self.sound and not self.shared
+
     def _spare(self) -> int:
         """GPUs that are left to keep unbound promises with."""
         host = self.host
-        if host.cell or not self.unowned or not self.sound:
+        if host.cell or not self.unowned or not self.sound or (host.claims and host.reserved):
             return 0
         spare = host.unowed(self.pool.resource) if host.subcells else self.unowned
         for claim, share in host.claims.items():
-            if claim.reservation:
-                if share.whole or share.exclusive:
-                    return 0
-                spare -= share.idle(self.pool.resource)
+            spare -= share.idle(self.pool.resource) if claim.reservation else 0
         return max(spare, 0)
 
     def _subcells(self, size: int, spare: int) -> int:

@@ -69,6 +69,11 @@ class Host:
         self.subcells: dict[Cell, None] = {}
         self.claims: dict[Claim, ClaimOnNode] = {}
 
+    @property
+    def reserved(self) -> bool:
+        """Whether a reservation keeps all of it from other teams."""
+        return any(c.reservation and (share.whole or share.exclusive) for c, share in self.claims.items())
+
     def unowed(self, resource: str) -> int:
         """What in-quota work and bound sub-node cells leave."""
         return self.unowned[resource] - sum(cell.idle(resource) for cell in self.subcells)

@@ -125,7 +125,17 @@ class Unit:
         """Whether it is in quota, in the what-if that is under way if there is one."""
         for seat in self.seats:
             return seat.in_quota
+        return self.entitled
+
+    @property
+    def entitled(self) -> bool:
+        """Whether its record says so."""
         return self.run is not None and self.run.entitlement is Entitlement.IN_QUOTA
+
+    @property
+    def forfeited(self) -> bool:
+        """Whether it has lost the quota that it was placed with before it could start."""
+        return self.entitled and not (self.started or self.in_quota)
 
     @property
     def gpus(self) -> int:

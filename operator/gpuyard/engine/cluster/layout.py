@@ -41,11 +41,8 @@ class Layout:
 
     def rank(self, node: Node) -> tuple[tuple[int, str], ...]:
         """An order in which neighbours are adjacent."""
-        labels, levels = (
-            dict(node.labels),
-            [lv for pool, _ in self._owned(node)[:1] for lv in pool.flavor.topology],
-        )
-        path = (*(labels.get(level.label, "") for level in levels), node.name)
+        levels = [level for pool, _ in self._owned(node)[:1] for level in pool.flavor.topology]
+        path = (*(dict(node.labels).get(level.label, "") for level in levels), node.name)
         return ((len(levels), ""), *((len(value), value) for value in path))
 
     def keeps_place(self, host: Host, node: Node) -> bool:
@@ -76,9 +73,7 @@ class Layout:
         if level == pool.node_level:
             return host.bit
         key, alike = pool.keys(host.labels)[level], self.alike(host, pool.flavor.topology[level].label)
-        return mask_of(
-            other for other in hosts_in(self.hosts, alike) if pool.keys(other.labels)[level] == key
-        )
+        return mask_of(one for one in hosts_in(self.hosts, alike) if pool.keys(one.labels)[level] == key)
 
     def remove(self, host: Host) -> None:
         """It must be empty, and in no cell."""

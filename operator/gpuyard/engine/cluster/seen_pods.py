@@ -58,9 +58,10 @@ class SeenPod:
     """The last two are set while it counts against its team's caps."""
 
 
-def lost(state: State, host: Host | None) -> bool:
+def lost_at(state: State, host: Host | None) -> float:
+    """From when its pods count as gone, since its node has not been ready for too long."""
     since = host.node.not_ready_since if host else -inf
-    return since is not None and state.now >= since + state.settings.node_lost_timeout
+    return inf if since is None else since + state.settings.node_lost_timeout
 
 
 def recount(state: State) -> None:
@@ -105,7 +106,7 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
     if seen.gpus and seen.resource not in dict(requests):  # an exact device is not in the pod's spec
         requests = tuple(sorted((*requests, (seen.resource, seen.gpus))))
     devices = pod.devices or (seat.devices if seat else seen.devices)
-    role = Role.FIXED
+    role, lost = Role.FIXED, state.now >= lost_at(state, host)
     if seat or host is None or pod.finished:
         role = Role.UNCOUNTED
     elif pod.owner and pod.owner.job not in state.aside:
@@ -113,36 +114,24 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
         seen.unwanted_until = min(seen.unwanted_until, state.now + grace)
         deadline = seen.unwanted_until if pod.deleted_by is None else pod.deleted_by
         stuck_at = min(deadline, seen.cut_at) + state.settings.stuck_margin
-        if state.now < stuck_at and not lost(state, host):
+        if state.now < stuck_at and not lost:
             role = Role.LEAVING
             state.recount_at = min(state.recount_at, stuck_at)
         elif job and pod.deleted_by is None and seen.cut_at > state.now >= stuck_at:
             seen.cut_at = state.now  # nobody has even deleted it
             state.plan.hurry.append(pod.name)
-        if host.node.not_ready_since is not None and not lost(state, host):
-            state.recount_at = min(
-                state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout
-            )
     if seat and not pod.finished:
         _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
-    capped = role is not Role.UNCOUNTED and bool(seen.team_name) and not lost(state, host)
     ours = pod.owner and (job or pod.owner.job in state.aside or pod.deleted_by is not None)
-    payer = pod.team if role is Role.FIXED and not ours and not lost(state, host) else ""
-    capped = capped and not payer
-    if payer and host and host.node.not_ready_since is not None:
-        state.recount_at = min(state.recount_at, host.node.not_ready_since + state.settings.node_lost_timeout)
-    new = (role, host, requests, devices, capped, payer)
-    if new != (
-        seen.role,
-        seen.host,
-        seen.requests,
-        seen.devices,
-        seen.team is not None,
-        seen.payer,
-    ):
+    counted = role is not Role.UNCOUNTED and not lost
+    payer = pod.team if counted and role is Role.FIXED and not ours else ""
+    capped = counted and bool(seen.team_name) and not payer
+    if counted and (payer or pod.owner):
+        state.recount_at = min(state.recount_at, lost_at(state, host))
+    new = (role, host, requests, devices, payer, capped)
+    if new != (seen.role, seen.host, seen.requests, seen.devices, seen.payer, seen.team is not None):
         forget(state, seen)
-        seen.role, seen.host, seen.requests, seen.devices = new[:4]
-        seen.payer = payer
+        seen.role, seen.host, seen.requests, seen.devices, seen.payer = new[:5]
         if capped and host:
             seen.team = state.team(seen.team_name)
             member = host.members.get(seen.resource)

@@ -122,9 +122,7 @@ class State:
     @property
     def behind(self) -> bool:
         """Whether it has yet to take in something that it was told of jobs or the configuration."""
-        return bool(
-            self.stale_layout or self.stale_nodes or self.rebuilding or self.new_specs or self.removed
-        )
+        return any((self.stale_layout, self.stale_nodes, self.rebuilding, self.new_specs, self.removed))
 
     def team(self, name: str) -> TeamState:
         team = self.team_states.get(name)

@@ -80,11 +80,9 @@ class EqualJobs:
         self.gpus = first.gpus
         self.kind = first.kind
         self.choosy = any(shape.task.affinity or shape.task.apart for shape, _ in self.kind)
-        self.may_own = spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
-        self.may_borrow = not self.may_own or (
-            spec.scheduling_class is SchedulingClass.FLEXIBLE
-            and any(s.gpus for s in first.job.shapes.values())
-        )
+        self.may_own = spec.may_own
+        has_gpus = any(shape.gpus for shape in first.job.shapes.values())
+        self.may_borrow = not spec.may_own or (spec.scheduling_class is SchedulingClass.FLEXIBLE and has_gpus)
         self.quota_miss: Miss | None = None
         self.borrow_miss: Miss | None = None
         self.surveyed: Wait | None = None
@@ -161,9 +159,7 @@ class TeamState:
         unit.order = Order(-job.spec.priority, *job.record.queued, job.spec.uid, *extra)
         if unit.run is None:
             key, likeness = _line_keys(unit)
-            line = unit.line = self.lines.get(key) or self.lines.setdefault(
-                key, EqualJobs(key, likeness, unit)
-            )
+            line = unit.line = self.lines[key] = self.lines.get(key) or EqualJobs(key, likeness, unit)
             line.units.add(unit)
             if line.head is unit:
                 line.quota_miss = line.borrow_miss = None
@@ -199,13 +195,8 @@ def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
         return (spec.uid, unit.parts), (spec.uid, unit.parts)
     named = any(shape.task.apart for shape in job.shapes.values())
     parts = [(task if named else "", job.shapes[task], count) for task, count in unit.parts]
-    likeness = (
-        *((task, shape.rough, count, *(name for name, _ in shape.requests)) for task, shape, count in parts),
-        spec.scheduling_class,
-        spec.grace,
-        spec.required_level,
-        spec.preferred_level,
-        job.record.avoid,
-    )
+    pods = ((task, shape.rough, count, *dict(shape.requests)) for task, shape, count in parts)
+    wishes = spec.required_level, spec.preferred_level, job.record.avoid
+    likeness = (*pods, *wishes, spec.scheduling_class, spec.grace)
     person = spec.user, spec.user_limits, spec.reject_at_limit and not job.record.attempt
     return (likeness, *parts, spec.priority, spec.time_limit, person), likeness

@@ -4,7 +4,6 @@ Only the first few jobs of a team name those before them, and all the rest say t
 rewords a few jobs, however long the queue is.
 """
 
-import heapq
 from collections.abc import Iterable
 from itertools import islice
 
@@ -20,9 +19,7 @@ def refresh(state: State, lines: Iterable[EqualJobs]) -> None:
     teams, state.words.fronts = state.words.fronts | {line.team: None for line in lines}, {}
     for team in teams:
         heads = islice((line for line in team.queue if _queues(line.head)), FRONT)
-        units = heapq.nsmallest(
-            FRONT, (u for line in heads for u in line.units[:FRONT]), key=lambda u: u.order
-        )
+        units = sorted((u for line in heads for u in line.units[:FRONT]), key=lambda u: u.order)[:FRONT]
         if units != team.front:
             state.words.restated.update((unit.job, None) for unit in (*team.front, *units) if unit.line)
             team.front = units

@@ -7,6 +7,7 @@ the cycle so that a long queue never delays a start.
 from itertools import islice
 from math import inf
 
+from gpuyard.engine import wording
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
@@ -19,25 +20,13 @@ from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.timeline import holds
-from gpuyard.engine.wording import (
-    admitted_message,
-    amount,
-    claim_text,
-    count,
-    person_text,
-    quantity,
-    quota_text,
-)
+from gpuyard.engine.wording import amount, count, quantity, quota_text
 
 _REWORDED = 32
 _REASONS = {
     Cause.INVALID: Reason.INVALID_SPEC,
     Cause.NEVER: Reason.NEVER_FITS,
     Cause.PERSON: Reason.USER_AT_LIMIT,
-    Cause.LIMIT: Reason.WAITING_FOR_QUOTA,
-    Cause.BORROW_LIMIT: Reason.WAITING_FOR_QUOTA,
-    Cause.QUOTA: Reason.WAITING_FOR_QUOTA,
-    Cause.CELLS: Reason.WAITING_FOR_QUOTA,
     Cause.NODES: Reason.WAITING_FOR_NODES,
     Cause.CLAIM: Reason.RESERVED,
 }
@@ -86,7 +75,7 @@ def _restate(state: State, job: Job) -> bool:
     fields: dict[str, object] = {}
     if unit.started:
         _note_extras(state, job)
-        fields["message"] = admitted_message(job)
+        fields["message"] = wording.admitted_message(job)
     elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
         return False
     elif unit.line is None:
@@ -147,16 +136,15 @@ def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
 
 
 def _reason(miss: Miss) -> Reason:
-    return Reason.WAITING_FOR_QUOTA if miss.claim and miss.claim.holder else _REASONS[miss.cause]
+    held = miss.claim and miss.claim.holder
+    return Reason.WAITING_FOR_QUOTA if held or miss.cause not in _REASONS else _REASONS[miss.cause]
 
 
 def _fits(state: State, unit: Unit, flavor: str | None, in_quota: bool = False) -> bool:
     request = request_for(state, unit, in_quota)
     if flavor:
-        shapes = unit.job.shapes
-        request.pools = {
-            task: state.layout.pools[flavor] if shapes[task].gpus else None for task, _ in unit.parts
-        }
+        shapes, pool = unit.job.shapes, state.layout.pools[flavor]
+        request.pools = {task: pool if shapes[task].gpus else None for task, _ in unit.parts}
     miss = unit.line.quota_miss if unit.line else None
     with state.journal.trial():
         return not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None
@@ -178,7 +166,7 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
     if miss.text:
         return miss.text
     if miss.cause is Cause.PERSON:
-        return person_text(unit, miss.resource)
+        return wording.person_text(unit, miss.resource)
     if miss.cause is Cause.LIMIT:
         name = miss.resource
         used = f"{quantity(name, team.used[name])} of the {quantity(name, team.limits[name])}"
@@ -186,9 +174,7 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
         return f"{needs}, but team {team.name} uses {used} in limits.{name}"
     if miss.claim:
         waits = miss.claim.start > state.now and not line.never
-        return claim_text(miss.claim) + (
-            "; a timeLimit that ends before then would let it in" if waits else ""
-        )
+        return wording.claim_text(miss.claim) + "; a timeLimit that ends before then would let it in" * waits
     if miss.cause is Cause.NODES or pool is None:
         return nodes_text(state, unit, miss, in_quota)
     account = team.account(pool)

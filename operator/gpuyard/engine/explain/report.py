@@ -65,9 +65,7 @@ def _outside_maintenance(member: NodeInFlavor, now: float) -> int:
 
 
 def _doubtful(state: State, pool: Pool) -> list[Node]:
-    return [
-        node for node in state.nodes.values() if node.problem and set(node.labels) >= set(pool.flavor.labels)
-    ]
+    return [n for n in state.nodes.values() if n.problem and set(n.labels) >= set(pool.flavor.labels)]
 
 
 def _promised(account: Account) -> int:
@@ -102,9 +100,7 @@ def _untileable(pool: Pool) -> list[str]:
                 f"cells of {narrow} GPUs don't divide {'the node' if wide == node else 'cells'} of {wide}"
             )
     for level in range(pool.guarded[0], pool.node_level + 1) if pool.guarded else ():
-        sizes = sorted(
-            {sum(member.full for member in domain.members) for domain in pool.domains[level].values()}
-        )
+        sizes = sorted({pool.by_full.pods(1, domain.mask) for domain in pool.domains[level].values()})
         if len(sizes) > 1 and (level in pool.guarded or level == pool.node_level):
             problems.append(
                 f"{pool.levels[level]}s are not uniform: "
@@ -134,10 +130,9 @@ def team_report(state: State, name: str) -> TeamReport:
             problems.append(f"there is no flavor {quota.flavor}")
             continue
         account = team.account(pool)
-        lacking = {level: min(n, account.unbound(level)) for level, n in _deficits(pool).items()}
-        problems += [
-            f"{pool.name} is short of {level_text(pool, lv, n)} of its own" for lv, n in lacking.items() if n
-        ]
+        lacking = {level: min(n, account.unbound[level]) for level, n in _deficits(pool).items()}
+        texts = (level_text(pool, level, n) for level, n in lacking.items() if n)
+        problems += [f"{pool.name} is short of {text} of its own" for text in texts]
         if damaged := _damaged(account):
             problems.append(f"{count(damaged, 'GPU')} of its {pool.name} cells are out of use")
         problems += _unshaped(account)
@@ -148,9 +143,7 @@ def team_report(state: State, name: str) -> TeamReport:
         quotas.append(QuotaReport(pool.name, _promised(account), in_quota, borrowed, short, account.outside))
     gangs = [unit for unit in (*team.owners, *team.borrowers) if not unit.extra]
     running = sum(unit.started for unit in gangs)
-    waiting = (
-        sum(len(line.units) for line in team.lines.values() if not line.head.extra) + len(gangs) - running
-    )
+    waiting = sum(len(line.units) for line in team.queue if not line.head.extra) + len(gangs) - running
     return TeamReport(tuple(quotas), running, waiting, tuple(problems))
 
 

@@ -30,14 +30,10 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
         if not everything:
             return f"{needs}, which has no {kind}node left"
     suitable = candidates.accepting(state, shape, pool) & everything
-    closed = {
-        name: hosts & suitable for name, hosts in _closed(state, unit, shape, in_quota) if hosts & suitable
-    }
+    closed = {n: hosts & suitable for n, hosts in _closed(state, unit, shape, in_quota) if hosts & suitable}
     usable = suitable & ~sum(closed.values())
     notes = [_room(state, unit, shape, pool, pods, usable, in_quota)] if usable else []
-    notes += [
-        f"reservation {name} keeps {count(hosts.bit_count(), 'node')}" for name, hosts in closed.items()
-    ][:3]
+    notes += [f"reservation {n} keeps {count(hosts.bit_count(), 'node')}" for n, hosts in closed.items()][:3]
     notes += _unusable(state, shape, pool, everything & ~suitable, kind)
     if pool and (foreign := _foreign(state, pool, usable)):
         notes.append(foreign)
@@ -57,13 +53,9 @@ def _room(
 ) -> str:
     if pool and shape.gpus:
         classes = pool.by_unowned if in_quota else pool.by_free
-        total, most = (
-            classes.pods(1, usable),
-            max((n for n, mask in classes.items() if mask & usable), default=0),
-        )
-        free = f"{count(total, 'GPU')} {'is' if total == 1 else 'are'} free" + (
-            " or borrowed" if in_quota else ""
-        )
+        total = classes.pods(1, usable)
+        most = max((n for n, mask in classes.items() if mask & usable), default=0)
+        free = f"{count(total, 'GPU')} {'is' if total == 1 else 'are'} free{' or borrowed' * in_quota}"
         if not total:
             without = ", or run without a GPU" if unit.gpus == 1 and not unit.extra else ""
             return f"all {pool.by_size.pods(1, usable)} are in use: wait for a job to end{without}"
@@ -72,10 +64,8 @@ def _room(
         if (room := classes.pods(shape.gpus, usable)) < pods:
             return f"{free} but fragmented: at most {most} on one node, and room for {room} such pods"
         if (level := level_named(pool, unit.job.spec.required_level)) is not None:
-            best = max(
-                (classes.pods(shape.gpus, d.mask & usable) for d in pool.domains[level].values()), default=0
-            )
-            if best < pods:
+            rooms = (classes.pods(shape.gpus, d.mask & usable) for d in pool.domains[level].values())
+            if (best := max(rooms, default=0)) < pods:
                 return f"{free} but one {pool.levels[level]} has room for at most {count(best, 'such pod')}"
         usable &= classes.at_least(shape.gpus)
     hosts = list(islice(hosts_in(state.layout.hosts, usable), SAMPLE))

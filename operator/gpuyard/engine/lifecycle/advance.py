@@ -160,12 +160,8 @@ def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) ->
 
 def _complete(job: Job) -> bool:
     """Whether the deciding tasks' replicas have all succeeded; in a collective job, all that ran."""
-    pods = [
-        (spot.task, spot.replica)
-        for unit in job.units()
-        if unit.run and unit.started
-        for spot in unit.run.spots
-    ]
+    started = (unit.run for unit in job.units() if unit.run and unit.started)
+    pods = [(spot.task, spot.replica) for run in started for spot in run.spots]
     if not job.spec.collective:
         pods += [(task.name, n) for task in job.spec.tasks for n in range(task.min_replicas, task.replicas)]
     deciding = [pod for pod in pods if pod[0] in job.spec.success_tasks] or pods

@@ -7,7 +7,6 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import readiness, runs, transitions
 from gpuyard.engine.lifecycle.health import Health, Pods
 from gpuyard.engine.record import Reason, Stop
-from gpuyard.engine.wording import duration
 
 JOINED_IN = 120.0
 """Seconds that a replica of a collective job may need to join its peers."""
@@ -84,9 +83,7 @@ def supervise(state: State, unit: Unit, health: Health) -> None:
     reason, message = (health.trouble.reason, health.trouble.message) if health.trouble else (None, "")
     if reason is None and health.unready and state.now >= deadline:
         reason = Reason.PODS_READY_TIMEOUT
-        message = f"a replica was not ready for {duration(round(timeout, 3))}" + (
-            health.problem and f" ({health.problem})"
-        )
+        message = f"a replica was {readiness.too_slow(health, timeout)}"
     if reason is None:
         state.wake(job, min(health.look_at, deadline) if health.unready else health.look_at)
         return

@@ -88,10 +88,12 @@ def disruption(job: Job, pod: Pod) -> Trouble:
     if pod.disruption is Disruption.OWN_USE:
         message = f"{where} was evicted for what it used ({pod.problem})"
         return Trouble(Reason.POD_EVICTED, message, pod.node, disruption=pod.disruption)
-    message = f"{where} was deleted or evicted" + (
-        f" ({pod.problem})" if pod.disruption and pod.problem else ""
-    )
+    message = f"{where} was deleted or evicted{_cause(pod)}"
     return Trouble(Reason.POD_DELETED, message, pod.node, disruption=pod.disruption)
+
+
+def _cause(pod: Pod | None) -> str:
+    return f" ({pod.problem})" if pod and pod.disruption and pod.problem else ""
 
 
 def examine(state: State, unit: Unit, pods: Pods) -> Health:
@@ -114,14 +116,14 @@ def _examine(state: State, unit: Unit, spot: Spot, pod: Pod | None, health: Heal
             health.unready += 1
         else:
             health.succeeded.append((spot.task, spot.replica))
-    elif host is None or seen_pods.lost(state, host):
+    elif host is None or state.now >= seen_pods.lost_at(state, host):
         fate = "has not been ready for too long" if host else "was deleted"
         health.blame(Trouble(Reason.NODE_LOST, f"node {spot.node} {fate}", spot.node))
     elif pod is None and unit.run.stage is Stage.STARTING:
         health.unready += 1
     elif pod and pod.bound and host.node.not_ready_since is not None and not pod.finished:
         health.unreachable = spot.node
-        health.look_at = min(health.look_at, host.node.not_ready_since + state.settings.node_lost_timeout)
+        health.look_at = min(health.look_at, seen_pods.lost_at(state, host))
     elif pod is None or taken_away or (host.node.not_ready_since is not None and pod.finished):
         _missing(state, unit, spot, pod, health)
     elif pod.refused_since is None and PodPhase.FAILED in (pod.phase, pod.outcome):
@@ -153,8 +155,7 @@ def _missing(state: State, unit: Unit, spot: Spot, pod: Pod | None, health: Heal
     if pod and own_use and not job.spec.counts_failures:  # the pressure has tainted its node too
         health.blame(disruption(job, pod))
     elif not _welcome(state, unit, spot, state.layout.named[spot.node]):
-        message = f"{name} was taken off node {spot.node}, which is out of use"
-        message += f" ({pod.problem})" if pod and pod.disruption and pod.problem else ""
+        message = f"{name} was taken off node {spot.node}, which is out of use{_cause(pod)}"
         health.blame(Trouble(Reason.NODE_LOST, message, spot.node))
     elif not job.spec.adopted:
         gone = Trouble(Reason.POD_DELETED, f"{name} on node {spot.node} was deleted or evicted", spot.node)

@@ -55,12 +55,13 @@ def in_time(state: State, job: Job, gang: Health) -> bool:
     return True
 
 
+def too_slow(health: Health, given: float) -> str:
+    return f"not ready for {duration(round(given, 3))}" + (health.problem and f" ({health.problem})")
+
+
 def _time_out(state: State, job: Job, gang: Health, given: float) -> None:
     assert job.gang.run is not None
-    message = (
-        f"{gang.unready} of {len(job.gang.run.spots)} pods were not ready for {duration(round(given, 3))}"
-    )
-    message += f" ({gang.problem})" if gang.problem else ""
+    message = f"{gang.unready} of {len(job.gang.run.spots)} pods were {too_slow(gang, given)}"
     suspects.note_failure(state, job, gang.stuck_on)
     transitions.end(state, job, transitions.NOT_READY, message, gang.stuck_on)
 

@@ -33,11 +33,9 @@ def enact(
         if run is None:
             if unit.seats:
                 _claim(state, unit)
-        elif not unit.seats or (
-            not unit.started and not unit.in_quota and run.entitlement is Entitlement.IN_QUOTA
-        ):
+        elif not unit.seats or unit.forfeited:
             stop(state, unit, Stop(Reason.PREEMPTED, told, state.now, name), Action.EVICT, uid)
-        elif _places(old) != _places(list(unit.seats)):
+        elif moved(old, unit):
             seats = state.journal.lift(unit)
             stop(state, unit, Stop(Reason.MOVED, told, state.now, name), Action.MOVE, uid)
             for seat in seats:
@@ -116,10 +114,10 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
     join_queue(state, unit)
     save(state, job)
     if new.entitlement is not run.entitlement:
-        action, message = (
+        action, why = (
             (Action.PROMOTE, "its team's quota covers it") if unit.in_quota else (Action.DEMOTE, why)
         )
-        state.plan.decisions.append(Decision(action, job.spec.uid, new, message=message, by=by))
+        state.plan.decisions.append(Decision(action, job.spec.uid, new, message=why, by=by))
 
 
 def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "") -> None:
@@ -138,11 +136,7 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
                 borrowed.add(run.serial)
             other.run = other.ready_until = other.unpromoted = None
     state.journal.commit()
-    seated = (
-        state.seated.get(Owner(job.spec.uid, serial, unit.parts[0][0], unit.replica))
-        if unit.replica is not None
-        else None
-    )
+    seated = unit.replica and state.seated.get(Owner(job.spec.uid, serial, unit.parts[0][0], unit.replica))
     for seen in [seated] if seated else state.pods_of.get(job.spec.uid, ()) if had_pods else ():
         state.stale_pods[seen] = None
         seen.borrowed |= seen.pod.owner is not None and seen.pod.owner.serial in borrowed

@@ -20,9 +20,8 @@ def drop_hopeless(state: State) -> None:
 
 
 def _replan(state: State, unit: Unit) -> None:
-    runs.stop(
-        state, unit, Stop(Reason.WAITING_FOR_NODES, "the room held for it is no longer to be had", state.now)
-    )
+    message = "the room held for it is no longer to be had"
+    runs.stop(state, unit, Stop(Reason.WAITING_FOR_NODES, message, state.now))
 
 
 def _achievable(state: State, unit: Unit) -> bool:
@@ -35,9 +34,8 @@ def _achievable(state: State, unit: Unit) -> bool:
     flavors = {(spot.task, spot.replica): spot.flavor for spot in unit.run.spots}
     for seat in unit.seats:
         pool, host = state.layout.pools.get(flavors[seat.task, seat.replica]), seat.host
-        if seat.shape is not job.shapes.get(seat.task) or (
-            seat.gpus and not (seat.account and seat.account.quota)
-        ):
+        off_limits = seat.gpus and not (seat.account and seat.account.quota)
+        if off_limits or seat.shape is not job.shapes.get(seat.task):
             return False
         if not candidates.accepting(state, seat.shape, pool) & host.bit:
             return False
@@ -63,9 +61,7 @@ def start_ready(state: State) -> None:
             _hurry(state, unit, blockers)
             names = sorted(seen.pod.name for seen in blockers)
             message = f"its place is held for the exit of {count(len(names), 'pod')}: {some(names)}"
-            if not unit.extra and (
-                job.record.reason is not Reason.WAITING_FOR_VICTIMS or not job.record.message
-            ):
+            if not (unit.extra or (job.record.reason is Reason.WAITING_FOR_VICTIMS and job.record.message)):
                 runs.save(state, job, reason=Reason.WAITING_FOR_VICTIMS, message=message)
         elif not unit.extra and _overruns(state, unit):
             _replan(state, unit)
@@ -151,6 +147,5 @@ def _start(state: State, unit: Unit) -> None:
         state.wake(job, state.now + spec.readiness.timeout)
     else:
         job.update(message=admitted_message(job))
-    state.plan.decisions.append(
-        Decision(Action.START, spec.uid, unit.run, Reason.ADMITTED, job.record.message)
-    )
+    started = Decision(Action.START, spec.uid, unit.run, Reason.ADMITTED, job.record.message)
+    state.plan.decisions.append(started)

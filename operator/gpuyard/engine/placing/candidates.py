@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import islice
 from operator import and_
 
 from gpuyard.engine.cluster.cells import Domain, Pool
@@ -108,10 +109,7 @@ def _emptiest(state: State, pool: Pool, level: int, within: int) -> Iterator[int
     """Where to bind a new cell: whole hardware before damaged, and the fewest borrowers first."""
     whole = within & pool.whole_mask[level]
     if level < pool.node_level:
-        found = [
-            domain
-            for domain, _ in zip(domains_in(state, pool, level, whole), range(DOMAINS_SEEN), strict=False)
-        ]
+        found = islice(domains_in(state, pool, level, whole), DOMAINS_SEEN)
         for domain in sorted(found, key=lambda domain: -pool.by_free.pods(1, domain.mask)):
             yield whole & domain.mask
             whole &= ~domain.mask

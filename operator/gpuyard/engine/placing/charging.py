@@ -4,6 +4,7 @@ A source is one of those, in that order of preference: a level of the pool, or o
 """
 
 from collections.abc import Iterator
+from itertools import count
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
@@ -64,14 +65,10 @@ def reach(state: State, request: Request, part: Part, source: int) -> int:
         for account in team.accounts.values():
             hosts |= account.cell_mask
         return hosts
-    return account_reach(state, team.account(part.pool), source, part.shape.gpus)
-
-
-def account_reach(state: State, account: Account, source: int, gpus: int) -> int:
-    pool = account.pool
+    pool, account = part.pool, team.account(part.pool)
     if source == BOUND:
         return account.cell_mask
-    if account.promised[source] - account.used[source] < (gpus if source == pool.count_level else 1):
+    if not account.has_left(source, part.shape.gpus if source == pool.count_level else 1):
         return 0
     hosts = pool.mask & ~state.journal.in_cells
     if source <= pool.node_level:
@@ -123,9 +120,7 @@ def new_cells(account: Account, member: NodeInFlavor, level: int, slot: int | No
         free = [at for at, block in enumerate(blocks) if owed.isdisjoint(block) and slot in (None, at)]
         slots = sorted(free, key=lambda at: len(borrowed.intersection(blocks[at])))
     else:
-        slots = [
-            next(n for n in range(len(labels) + 1) if f"{size}/{n}" not in labels) if slot is None else slot
-        ]
+        slots = [next(n for n in count() if f"{size}/{n}" not in labels) if slot is None else slot]
     for at in slots:
         if (label := f"{size}/{at}") not in labels:
             yield Cell(account, level, (host.name, label), [member], label, blocks[at] if blocks else ())
@@ -139,12 +134,10 @@ def _sound(cell: Cell, request: Request) -> bool:
     domain = cell.members[0].domains[cell.level]
     if (domain and domain.whole) or pool.slack(cell.level) < 0:
         return True
-    size = pool.size[pool.node_level]
     for member in cell.members:
         for claim in member.host.claims:
             own = claim.account is cell.account and cell.key in claim.cells
             if claim.reservation and request.meets(claim) and not own:
                 request.claim = claim
                 return False
-    intact = sum(m.gpus >= size and m.sound and not m.shared for m in cell.members)
-    return intact >= pool.nodes_in[cell.level]
+    return sum(member.intact for member in cell.members) >= pool.nodes_in[cell.level]

@@ -1,18 +1,19 @@
 """What the configuration alone says about a waiting job: whether it can ever run, and ever in quota."""
 
 from collections.abc import Iterator
+from operator import mul
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in
-from gpuyard.engine.cluster.jobs import Shape, Unit
+from gpuyard.engine.cluster.jobs import Job, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Size
 from gpuyard.engine.cluster.wakeups import HARDWARE
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
-from gpuyard.engine.placing.request import Part
+from gpuyard.engine.placing.request import Part, gpus_by_pool
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.wording import amount, count, quota_text
 
@@ -44,35 +45,30 @@ def _unknown(state: State, unit: Unit) -> Miss | None:
         return Miss(Cause.INVALID, text=f"spec.virtualCluster: there is no team {team.name}")
     for task, _ in unit.parts:
         shape = job.shapes[task]
-        if name := shape.task.reservation:
-            verdict, claim = state.verdicts.get(name), state.claims.get(name)
-            if verdict is None:
-                return Miss(Cause.INVALID, text=f"task {task}: there is no reservation {name}")
-            if verdict.phase is ReservationPhase.CONFLICT:
-                return Miss(Cause.CLAIM, text=f"its reservation {name} is in conflict: {verdict.message}")
-            if claim and not claim.serves(job.spec, name):
-                return Miss(
-                    Cause.INVALID, text=f"task {task}: reservation {name} is not for this team and user"
-                )
-            if (
-                claim
-                and claim.account
-                and shape.gpus
-                and claim.account.pool not in pools_for(state, job, shape)
-            ):
-                flavor = claim.account.pool.name
-                text = f"task {task}: reservation {name} is of the flavor {flavor}, which the task can't use"
-                return Miss(Cause.INVALID, text=text)
-            if claim and claim.start > state.now:
-                return Miss(Cause.CLAIM, claim=claim)
+        if miss := _unreservable(state, job, task):
+            return miss
         if not pools_for(state, job, shape):
             wanted = " or ".join(shape.task.flavors) or f"a flavor of {shape.resource}"
             level = f" with the level {job.spec.required_level}" if job.spec.required_level else ""
             allowed = ", ".join(quota.flavor for quota in team.spec.quotas) or "no flavor"
-            return Miss(
-                Cause.NEVER, text=f"task {task} needs {wanted}{level}; team {team.name} may use {allowed}"
-            )
+            text = f"task {task} needs {wanted}{level}; team {team.name} may use {allowed}"
+            return Miss(Cause.NEVER, text=text)
     return None
+
+
+def _unreservable(state: State, job: Job, task: str) -> Miss | None:
+    shape = job.shapes[task]
+    verdict, claim = state.verdicts.get(name := shape.task.reservation), state.claims.get(name)
+    if name and verdict is None:
+        return Miss(Cause.INVALID, text=f"task {task}: there is no reservation {name}")
+    if verdict and verdict.phase is ReservationPhase.CONFLICT:
+        return Miss(Cause.CLAIM, text=f"its reservation {name} is in conflict: {verdict.message}")
+    if claim and not claim.serves(job.spec, name):
+        return Miss(Cause.INVALID, text=f"task {task}: reservation {name} is not for this team and user")
+    if claim and claim.account and shape.gpus and claim.account.pool not in pools_for(state, job, shape):
+        text = f"reservation {name} is of the flavor {claim.account.pool.name}, which the task can't use"
+        return Miss(Cause.INVALID, text=f"task {task}: {text}")
+    return Miss(Cause.CLAIM, claim=claim) if claim and claim.start > state.now else None
 
 
 def _beyond_caps(unit: Unit) -> Miss | None:
@@ -82,10 +78,8 @@ def _beyond_caps(unit: Unit) -> Miss | None:
             return Miss(Cause.PERSON, resource=name)
     for name, limit in team.limits.items():
         if demand.get(name, 0) > limit:
-            text = (
-                f"needs {amount(name, demand[name])}, but team {team.name}'s limit is {amount(name, limit)}"
-            )
-            return Miss(Cause.NEVER, text=text)
+            needs, has = amount(name, demand[name]), amount(name, limit)
+            return Miss(Cause.NEVER, text=f"needs {needs}, but team {team.name}'s limit is {has}")
     return None
 
 
@@ -118,10 +112,8 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
                 break
         if kinds and not room:
             largest = max(kinds, key=lambda h: (_has(h, part.shape.resource), h.capacity["cpu"]))
-            name, wanted = next(
-                ((n, a) for n, a in part.shape.requests if a > _has(largest, n) and not n.startswith(PORT)),
-                (part.shape.resource, part.shape.gpus),
-            )
+            over = ((n, a) for n, a in part.shape.requests if a > _has(largest, n) and not n.startswith(PORT))
+            name, wanted = next(over, (part.shape.resource, part.shape.gpus))
             member = largest.members.get(name)
             has = len(member.devices) if member and member.devices else _has(largest, name)
             return (
@@ -137,7 +129,7 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
                 pods = count(part.count, "pod")
                 return f"task {part.task} needs {pods} at once, but reservation {name} holds only {room}"
     level_name = unit.job.spec.required_level
-    for pool, gpus in _gpus_by_pool(parts).items():
+    for pool, gpus in gpus_by_pool(parts).items():
         level = level_named(pool, level_name)
         most = pool.by_full.pods(1, -1) if level is None else 0
         for domain in () if level is None else pool.domains[level].values():
@@ -147,14 +139,6 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
             place = f"the largest {level_name} of" if level is not None else "all of"
             return f"needs {count(gpus, 'GPU')} at once, but {place} {pool.name} has {most}"
     return ""
-
-
-def _gpus_by_pool(parts: list[Part]) -> dict[Pool, int]:
-    gpus: dict[Pool, int] = {}
-    for part in parts:
-        if part.pool and part.shape.gpus:
-            gpus[part.pool] = gpus.get(part.pool, 0) + part.shape.gpus * part.count
-    return gpus
 
 
 def _unreserved(state: State, unit: Unit, parts: list[Part]) -> list[Part]:
@@ -167,23 +151,17 @@ def _pods_in_quota(account: Account, gpus: int) -> int:
     node = pool.size[pool.node_level]
     per_cell = [nodes * (node // gpus) for nodes in pool.nodes_in]
     per_cell += [size // gpus for size in pool.size[pool.node_level + 1 : -1]]
-    return (
-        sum(n * pods for n, pods in zip(account.promised, per_cell, strict=False))
-        + account.promised[-1] // gpus
-    )
+    return sum(map(mul, account.promised, per_cell)) + account.promised[-1] // gpus
 
 
 def _within_quota(state: State, unit: Unit, parts: list[Part]) -> bool:
     account, parts = unit.job.team.account, _unreserved(state, unit, parts)
-    return all(gpus <= account(pool).total for pool, gpus in _gpus_by_pool(parts).items()) and all(
-        part.count <= _pods_in_quota(account(part.pool), part.shape.gpus)
-        for part in parts
-        if part.pool and part.shape.gpus
-    )
+    fit = (p.count <= _pods_in_quota(account(p.pool), p.shape.gpus) for p in parts if p.pool and p.shape.gpus)
+    return all(fit) and all(gpus <= account(pool).total for pool, gpus in gpus_by_pool(parts).items())
 
 
 def _beyond_quota(line: EqualJobs, parts: list[Part], eligible: bool) -> str:
-    for pool, gpus in () if eligible and line.may_own else _gpus_by_pool(parts).items():
+    for pool, gpus in () if eligible and line.may_own else gpus_by_pool(parts).items():
         account = line.team.account(pool)
         limit = account.quota.borrow_limit if account.quota else None
         needs = f"needs {count(gpus, pool.name + ' GPU')}"

@@ -67,14 +67,8 @@ class _Filler:
 
     def spread(self, within: int, level: int) -> None:
         """Fill one domain of the level after another, so that few are used."""
-        pool = self.part.pool
-        if (
-            self.left > 1
-            and pool
-            and self.part.shape.gpus
-            and level < pool.node_level
-            and not self.request.rule
-        ):
+        pool, gpus = self.part.pool, self.part.shape.gpus
+        if self.left > 1 and pool and gpus and level < pool.node_level and not self.request.rule:
             ranked = candidates.ranked_domains(self.state, self.request, self.part, level, within, self.left)
             while ranked and self.left:
                 domain, _ = entry = min(ranked, key=lambda e: (e[1] < self.left, abs(e[1] - self.left)))
@@ -127,10 +121,8 @@ class _Filler:
         return True
 
     def _by_fit(self, source: int, within: int) -> Iterator[Host]:
-        state = self.state
-        for tier in candidates.tiers(
-            state, self.request, self.part, source, within & ~self.banned, self.left
-        ):
+        state, within = self.state, within & ~self.banned
+        for tier in candidates.tiers(state, self.request, self.part, source, within, self.left):
             yield from hosts_in(state.layout.hosts, tier)
 
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:

@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import NODE
 from gpuyard.engine.placing import candidates, charging
 from gpuyard.engine.placing.filling import allowed, fill
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import Part, Request, gpus_by_pool
 
 CHOICES = 32
 """How many combinations of flavors are tried for a gang of several tasks."""
@@ -31,14 +31,8 @@ def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
     if not shape.gpus and not shape.task.flavors:
         return [None]
     pools = (state.layout.pools.get(name) for name in shape.task.flavors or listed if name in listed)
-    level = job.spec.required_level
-    return [
-        pool
-        for pool in pools
-        if pool
-        and shape.resource in ("", pool.resource)
-        and (not level or level_named(pool, level) is not None)
-    ]
+    level, fitting = job.spec.required_level, (p for p in pools if p and shape.resource in ("", p.resource))
+    return [pool for pool in fitting if not level or level_named(pool, level) is not None]
 
 
 def level_named(pool: Pool, name: str) -> int | None:
@@ -47,15 +41,11 @@ def level_named(pool: Pool, name: str) -> int | None:
 
 
 def choices(state: State, request: Request) -> Iterator[list[Part]]:
-    unit, job = request.unit, request.unit.job
-    options = [
-        [request.pools[task]] if request.pools else pools_for(state, job, job.shapes[task])
-        for task, _ in unit.parts
-    ]
-    for pools in islice(product(*options), CHOICES):
-        yield [
-            Part(task, job.shapes[task], n, pool) for (task, n), pool in zip(unit.parts, pools, strict=True)
-        ]
+    job, options = request.unit.job, []
+    for task, pods in request.unit.parts:
+        pools = [request.pools[task]] if request.pools else pools_for(state, job, job.shapes[task])
+        options.append([Part(task, job.shapes[task], pods, pool) for pool in pools])
+    return map(list, islice(product(*options), CHOICES))
 
 
 def place(state: State, request: Request) -> Miss | None:
@@ -91,20 +81,16 @@ def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
 
 
 def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | None:
-    wanted: dict[Pool, int] = {}
-    for part in parts:
-        reserved = request.in_quota and state.claims and charging.reservations_for(state, request, part.shape)
-        if part.pool and part.shape.gpus and not reserved:
-            wanted[part.pool] = wanted.get(part.pool, 0) + part.shape.gpus * part.count
-    for pool, gpus in wanted.items():
+    if request.in_quota and state.claims:
+        parts = [part for part in parts if not charging.reservations_for(state, request, part.shape)]
+    for pool, gpus in gpus_by_pool(parts).items():
         account = request.unit.job.team.account(pool)
         if request.in_quota and gpus > account.total - account.in_quota:
             return Miss(Cause.QUOTA, pool, by_gpus=True)
         on_count = request.in_quota and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
-            return Miss(
-                Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=_met(request, pool)
-            )
+            ending = _met(request, pool)
+            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=ending)
         if gpus > account.headroom and not request.pools and not (request.in_quota and request.rule):
             return Miss(Cause.BORROW_LIMIT, pool, by_gpus=True)
     return None
@@ -125,15 +111,8 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     confined = request.in_quota and _confined(state, request, stuck)
     if request.claim:
         ending = _met(request, stuck.pool) if by_gpus and stuck.pool else request.end
-        return Miss(
-            Cause.CLAIM,
-            stuck.pool,
-            stuck.task,
-            request.claim,
-            own=confined and request.claim.holder is not None,
-            by_gpus=by_gpus,
-            ending=ending,
-        )
+        claim, own = request.claim, confined and request.claim.holder is not None
+        return Miss(Cause.CLAIM, stuck.pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
     if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
         return Miss(Cause.CELLS, stuck.pool, stuck.task, by_gpus=by_gpus)
     return Miss(Cause.NODES, stuck.pool, stuck.task, by_gpus=by_gpus)
@@ -179,15 +158,13 @@ def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, boo
 
 def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Part | None:
     """Take the first region that fits or, if it costs victims, the cheapest of the first few."""
-    journal, stuck = state.journal, lead
+    journal, stuck, priced = state.journal, lead, request.rule and request.rule.priced
     for regions in _regions(state, request, parts, lead):
         plans: list[tuple[tuple[float, int, float], int, list[tuple[Seat, int]]]] = []
         for region in regions:
             with journal.trial() as trial:
                 failed = fill(state, request, parts, region)
-                if trial.keep(
-                    failed is None and (region == -1 or not (request.rule and request.rule.priced))
-                ):
+                if trial.keep(failed is None and (region == -1 or not priced)):
                     return None
                 entries = trial.entries
             if failed:
@@ -207,9 +184,8 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
     """For each level from the node outwards, the domains that might hold the whole unit; then anywhere."""
     unit, spec = request.unit, request.unit.job.spec
     named = spec.required_level or spec.preferred_level
-    pool = lead.pool or next(
-        (p for p in state.layout.pools.values() if named and level_named(p, named) is not None), None
-    )
+    having = (p for p in state.layout.pools.values() if named and level_named(p, named) is not None)
+    pool = lead.pool or next(having, None)
     level = level_named(pool, named) if pool else None
     if unit.extra:
         yield iter([_gang_domain(state, unit.job, pool) if spec.required_level else -1])

@@ -25,6 +25,14 @@ class Part:
     pool: Pool | None
 
 
+def gpus_by_pool(parts: list[Part]) -> dict[Pool, int]:
+    gpus: dict[Pool, int] = {}
+    for part in parts:
+        if part.pool and part.shape.gpus:
+            gpus[part.pool] = gpus.get(part.pool, 0) + part.shape.gpus * part.count
+    return gpus
+
+
 @dataclass(slots=True)
 class Request:
     unit: Unit

@@ -7,7 +7,7 @@ from operator import add, ge, sub, truediv
 
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
-from gpuyard.engine.model import Amounts, SchedulingClass, Settings, WithinTeam
+from gpuyard.engine.model import Amounts, Settings, WithinTeam
 
 Rank = tuple[float, bool, int, float]
 
@@ -110,7 +110,5 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     job, team = unit.job, entitled.job.team
     if job.team is not team or job.spec.priority <= entitled.job.spec.priority or unit.extra:
         return True
-    takes = team.spec.within_team is not WithinTeam.NEVER
-    owns = job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
     fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
-    return not (takes and owns and fits)
+    return not (fits and job.spec.may_own and team.spec.within_team is not WithinTeam.NEVER)

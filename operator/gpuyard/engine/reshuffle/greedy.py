@@ -34,11 +34,8 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
         if account.headroom >= 0:
             continue
         own = [other for other in account.team.borrowers if account in _accounts(other)]
-        own += [
-            u
-            for u, old in state.journal.before().items()
-            if old and old[0].in_quota and account in _accounts(u)
-        ]
+        were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
+        own += [other for other in were_owners if account in _accounts(other)]
         own = [other for other in own if rule.allows(other, ())]
         short = -account.headroom
         for other in sorted(own, key=lambda other: (other.gpus < short, rule.rank(other))):
@@ -55,15 +52,8 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
-        since = unit.run.since if unit.run else 0
-        return (
-            unit.extra,
-            not old[0].in_quota,
-            -sum(seat.gpus for seat in old),
-            unit.order.rank,
-            since,
-            unit.order,
-        )
+        since, gpus = unit.run.since if unit.run else 0, sum(seat.gpus for seat in old)
+        return unit.extra, not old[0].in_quota, -gpus, unit.order.rank, since, unit.order
 
     return dict(sorted(found, key=worth))
 
@@ -78,10 +68,8 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
     if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
         return False
     for victim, old in unseated(state).items():
-        if (
-            not spare(state, victim, old, unit, in_quota=False)
-            and not old[0].in_quota
-            and movable(state, victim)
+        if not (spare(state, victim, old, unit, in_quota=False) or old[0].in_quota) and movable(
+            state, victim
         ):
             relocate(state, victim, old, unit)
     return True
@@ -132,9 +120,7 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
     """A move is a restart on the same flavors, with the same entitlement and its whole time limit."""
     job = unit.job
     request = Request(unit, old[0].in_quota, state.now, job.end_from(state.now, job.spec.time_limit))
-    request.pools = {
-        task: next(iter(pools_for(state, job, job.shapes[task])), None) for task, _ in unit.parts
-    }
+    request.pools = {t: next(iter(pools_for(state, job, job.shapes[t])), None) for t, _ in unit.parts}
     request.pools.update((seat.task, seat.member.pool) for seat in old if seat.member)
     return request
 

@@ -71,9 +71,7 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
             freed[seat.cell] = freed.get(seat.cell, 0) + seat.gpus
     left = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     left[-1] += freed.get(None, 0)
-    hold = next(
-        (claim for claim in account.claims if claim.holder and claim.cells and request.meets(claim)), None
-    )
+    hold = next((one for one in account.claims if one.holder and one.cells and request.meets(one)), None)
     later, pods = account.promised[:], 0
     for cell in account.cells.values():
         kept = cell.gpus - freed.get(cell, 0)
@@ -117,15 +115,15 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     return False
 
 
+def demoted(state: State) -> list[Unit]:
+    before = state.journal.before().items()
+    return [unit for unit, old in before if old and old[0].in_quota and unit.seats and not unit.in_quota]
+
+
 def give_back(state: State) -> list[Unit]:
     """Return their quota to those demoted in the what-if that can have it; the others are returned."""
-    before = state.journal.before()
-    demoted = [
-        unit for unit, old in before.items() if old and old[0].in_quota and unit.seats and not unit.in_quota
-    ]
-    demoted.sort(key=lambda unit: (unit.order.rank, unit.extra, -unit.gpus, -_youth(unit)))
     left = []
-    for unit in demoted:
+    for unit in sorted(demoted(state), key=lambda u: (u.order.rank, u.extra, -u.gpus, -_youth(u))):
         request = request_for(state, unit, True)
         request.ignore_holds = True
         if (unit.extra and not unit.job.gang.in_quota) or not seating.reseat(state, request):

@@ -110,9 +110,8 @@ def _pods(state: State, frame: _Frame, request: Request, parts: list[Part]) -> t
         if request.unit.seats and request.in_quota and not any(seat.cell for seat in request.unit.seats):
             hosts = filling.allowed(state, request, part) & frame.scope & ~state.journal.in_cells
             hosts &= ~part.pool.needed_whole(part.pool.count_level) if part.pool else -1
-        found.append(
-            Pods(part.shape.requests, part.count, tuple(h.name for h in hosts_in(state.layout.hosts, hosts)))
-        )
+        names = tuple(host.name for host in hosts_in(state.layout.hosts, hosts))
+        found.append(Pods(part.shape.requests, part.count, names))
     return tuple(found)
 
 
@@ -132,6 +131,7 @@ def _running(state: State, frame: _Frame, unit: Unit, keys: dict[Unit, int]) -> 
         request = greedy.move_request(state, unit, list(unit.seats))
         pods = _pods(state, frame, request, next(choices(state, request)))
     own = unit.job.team is frame.policy.team and not frame.policy.in_quota
+    ranks = (units[0].order.rank for units, _ in frame.policy.waiting)
     return Running(
         keys[unit],
         victims.weight(state.settings, unit.gpus),
@@ -141,11 +141,7 @@ def _running(state: State, frame: _Frame, unit: Unit, keys: dict[Unit, int]) -> 
         pods,
         _uses(frame, unit, unit.gpus, -1),
         keys.get(unit.job.gang) if unit.extra else None,
-        tuple(
-            key
-            for key, (units, _) in enumerate(frame.policy.waiting)
-            if own and units[0].order.rank > unit.order.rank
-        ),
+        tuple(key for key, rank in enumerate(ranks) if own and rank > unit.order.rank),
     )
 
 
@@ -173,10 +169,8 @@ def replay(state: State, policy: Policy, solution: Solution) -> list[Unit] | Non
     for key, nodes in solution.starts:
         for unit in islice(queues[key], 1):
             request = request_for(state, unit, policy.in_quota)
-            request.pools = {
-                part.task: state.layout.pools.get(part.pool.name) if part.pool else None
-                for part in policy.waiting[key][1]
-            }
+            parts, pools = policy.waiting[key][1], state.layout.pools
+            request.pools = {part.task: part.pool and pools.get(part.pool.name) for part in parts}
             requests.insert(0, (request, nodes))
             started.append(unit)
     if started and all(_pin(state, request, nodes) for request, nodes in requests):
@@ -192,11 +186,7 @@ def _pin(state: State, request: Request, nodes: Nodes) -> bool:
         if len(names) != part.count or (part.shape.gpus and part.pool is None):
             return False
         for placed, name in enumerate(sorted(names)):
-            host = state.layout.named.get(name)
-            if not (
-                host
-                and host.bit & allowed
-                and seating.seat(state, request, part, host, sources, part.count - placed)
-            ):
+            host, left = state.layout.named.get(name), part.count - placed
+            if not (host and host.bit & allowed and seating.seat(state, request, part, host, sources, left)):
                 return False
     return True

@@ -42,9 +42,8 @@ class Reclaim(Policy):
         return greedy.movable(self.state, other) and (not other.in_quota or on_count or ours)
 
     def propose(self) -> bool:
-        if miss := greedy.displace(
-            self.state, self.unit, True, victims.Rule(self.state.settings, self.may_stop)
-        ):
+        rule = victims.borrowers(self.state.settings, self.unit)
+        if miss := greedy.displace(self.state, self.unit, True, rule):
             self.miss = miss
             return False
         greedy.settle(self.state, self.unit)
@@ -98,9 +97,7 @@ class Repack(Reclaim):
                     return False
                 if greedy.settle(state, unit):
                     return trial.keep()
-                rooted.update(
-                    [victim for victim, old in greedy.unseated(state).items() if old[0].in_quota][:1]
-                )
+                rooted.update([one for one, old in greedy.unseated(state).items() if old[0].in_quota][:1])
         return False
 
 

@@ -59,10 +59,7 @@ def _try_the_losers_room(state: State, unit: Unit) -> None:
     losers = [other for other in hit if placed[other][0].in_quota]
     if not losers or len(losers) == len(hit):
         return
-    first, worth = journal.entries[:], greedy.worth(state)
-    demoted = [
-        other for other, old in placed.items() if old[0].in_quota and other.seats and not other.in_quota
-    ]
+    first, worth, demoted = journal.entries[:], greedy.worth(state), priorities.demoted(state)
     journal.undo()
     with journal.trial() as trial:
         for other in demoted:

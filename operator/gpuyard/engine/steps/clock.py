@@ -25,15 +25,11 @@ def follow(state: State, now: float) -> None:
             if unit.run and unit.run.since > now:
                 unit.run = replace(unit.run, since=now)
         job.update(unready_since=record.unready_since and min(record.unready_since, now))
-        job.update(
-            extras_after=record.extras_after
-            and min(record.extras_after, now + job.spec.readiness.backoff_base)
-        )
+        longest = now + job.spec.readiness.backoff_base
+        job.update(extras_after=record.extras_after and min(record.extras_after, longest))
         if record.stop and record.stop.at > now:
-            back = record.stop.at - now
-            job.update(
-                stop=replace(record.stop, at=now), requeue_at=record.requeue_at and record.requeue_at - back
-            )
+            requeue_at = record.requeue_at and record.requeue_at - (record.stop.at - now)
+            job.update(stop=replace(record.stop, at=now), requeue_at=requeue_at)
         if job.stored() != before:
             runs.save(state, job)
         job.vetted_until = -inf

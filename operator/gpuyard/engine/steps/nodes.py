@@ -39,9 +39,7 @@ def follow(state: State) -> bool:
         return False
     for claim, new in changes:
         hosts = claim.differences(new)
-        jobs += _unseat(
-            state, (seat for host in hosts if host in claim.shares for seat in claim.shares[host].seats)
-        )
+        jobs += _unseat(state, (seat for host in hosts for seat in host.seats if seat.claim is claim))
         reservations.amend(state, claim, new)
         shaken += hosts
     for job in jobs:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from operator import mul
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
@@ -9,7 +10,6 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import candidates, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Part
@@ -43,7 +43,7 @@ def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]
     lowest, wakeups = priorities.lowest_owner(team), state.wakeups
     for unit in list(team.borrowers) if team.exists else ():
         seat = next(iter(unit.seats), None)
-        if seat is None or unit.job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC:
+        if seat is None or not unit.job.spec.may_own:
             continue
         account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
         if account is None or team.reserves or len(unit.parts) > 1:
@@ -94,10 +94,7 @@ def _depends_on_others(seat: Seat) -> bool:
         return host.cell.account is not account
     pool = account.pool
     wide, in_cell = any(account.promised[: pool.node_level]), account.total > account.promised[-1]
-    tight = any(
-        slack * size < seat.unit.gpus
-        for slack, size in zip(pool.slacks()[::-1], pool.size[::-1], strict=False)
-    )
+    tight = any(gpus < seat.unit.gpus for gpus in map(mul, pool.slacks()[::-1], pool.size[::-1]))
     return bool(wide or tight or host.subcells or (in_cell and host.owner_seats))
 
 
@@ -107,8 +104,7 @@ def _covers(state: State, unit: Unit) -> bool:
     if account and not unit.job.team.reserves:
         gpus = sum(seat.gpus for seat in unit.seats if seat.account is account)
         on_count = account.total == account.promised[-1]
-        if gpus > account.total - account.in_quota or (
-            on_count and not request.affords(account, account.pool.count_level, gpus)
-        ):
+        held = on_count and not request.affords(account, account.pool.count_level, gpus)
+        if held or gpus > account.total - account.in_quota:
             return False
     return seating.reseat(state, request)

@@ -18,11 +18,8 @@ from gpuyard.engine.timeline import reservations
 def update(state: State) -> bool:
     """Bring the layout and the count of pods up to date. False if the slice was spent first."""
     if state.rebuilding is None:
-        stale = (
-            state.stale_layout
-            or state.now >= state.relayout_at
-            or (state.stale_nodes and not nodes.follow(state))
-        )
+        stale = state.stale_layout or state.now >= state.relayout_at
+        stale = stale or bool(state.stale_nodes and not nodes.follow(state))
         if not stale:
             seen_pods.recount(state)
         if stale or state.overdrawn:
@@ -82,13 +79,9 @@ def _build_accounts(state: State) -> None:
     state.holds = {job: None for job in state.jobs.values() if job.record.held or job in state.holds}
     for pool in state.layout.pools.values():
         quotas = [(t, q) for t in state.team_states.values() for q in t.spec.quotas if q.flavor == pool.name]
-        pool.shape_levels(
-            shape for _, q in quotas for shape, count in q.cells if count and isinstance(shape, int)
-        )
+        pool.shape_levels(size for _, q in quotas for size, n in q.cells if n and isinstance(size, int))
         accounts = [team.account(pool) for team, _ in quotas]
-        pool.guarded = [
-            level for level in range(pool.count_level) if any(a.promised[level] for a in accounts)
-        ]
+        pool.guarded = [at for at in range(pool.count_level) if any(a.promised[at] for a in accounts)]
 
 
 def _inherit_searches(state: State) -> None:
@@ -99,9 +92,7 @@ def _inherit_searches(state: State) -> None:
             elastic = (task.name for task in job.spec.tasks if task.replicas > task.min_replicas)
             kinds.setdefault(job.team.name, set()).update((job.shapes[task].rough, 1) for task in elastic)
         elif job.record.reason and not job.record.phase.finished:
-            kinds.setdefault(job.spec.team, set()).update(
-                (shape.rough, pods) for shape, pods in job.gang.kind[:1]
-            )
+            kinds.setdefault(job.spec.team, set()).update((s.rough, pods) for s, pods in job.gang.kind[:1])
     for name, waited in kinds.items():
         for account in state.team(name).accounts.values():
             account.put_off.inherit(state.wakeups, waited, state.now)

@@ -8,11 +8,11 @@ from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.model import Pod, SchedulingClass, Task
+from gpuyard.engine.model import Pod, Task
 from gpuyard.engine.placing import charging, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Request
-from gpuyard.engine.record import Entitlement, Reason, Spot, Stop
+from gpuyard.engine.record import Reason, Spot, Stop
 
 
 def restore_entitlements(state: State, jobs: list[Job]) -> Iterator[None]:
@@ -22,8 +22,7 @@ def restore_entitlements(state: State, jobs: list[Job]) -> Iterator[None]:
     Yields where it may pause.
     """
     units = [unit for job in jobs for unit in job.units() if unit.run]
-    owners = [unit for unit in units if unit.run and unit.run.entitlement is Entitlement.IN_QUOTA]
-    owners = [u for u in owners if u.job.spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC]
+    owners = [unit for unit in units if unit.entitled and unit.job.spec.may_own]
     owners.sort(key=lambda unit: (unit.order.rank, unit.extra, unit.run.since if unit.run else 0, unit.order))
     uncovered = []
     for unit in owners:
@@ -39,18 +38,9 @@ def restore_entitlements(state: State, jobs: list[Job]) -> Iterator[None]:
             state.journal.demote(job.gang)
     state.journal.commit()
     for unit in units:
-        team = unit.job.team
-        why = (
-            f"team {team.name}'s quota no longer covers it"
-            if team.exists
-            else f"team {team.name} was deleted"
-        )
-        if (
-            unit.run
-            and not unit.started
-            and not unit.in_quota
-            and unit.run.entitlement is Entitlement.IN_QUOTA
-        ):
+        why = f"team {unit.job.team.name}"
+        why += "'s quota no longer covers it" if unit.job.team.exists else " was deleted"
+        if unit.forfeited:
             runs.stop(state, unit, Stop(Reason.WAITING_FOR_QUOTA, why, state.now))
         elif unit.run:
             runs.recharged(state, unit, why)
@@ -82,11 +72,8 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
     elif seat.member is None and (seat.gpus or not (label or host.cell)):
         yield None, None
     elif label == COUNT:
-        if (
-            seat.account
-            and not host.cell
-            and request.affords(seat.account, seat.account.pool.count_level, seat.gpus)
-        ):
+        paying = None if host.cell else seat.account
+        if paying and request.affords(paying, paying.pool.count_level, seat.gpus):
             yield None, None
     elif label:
         for member in [seat.member] if seat.member else host.members.values():

@@ -1,7 +1,7 @@
 """What a reservation is paid with: its team's quota first, then hardware that nobody is promised."""
 
 from collections import Counter
-from operator import gt
+from operator import gt, sub
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
@@ -13,6 +13,10 @@ from gpuyard.engine.wording import count, level_text
 def gpus_in(claim: Claim, host: Host, pool: Pool) -> int:
     share = claim.shares[host]
     return host.members[pool.resource].full if share.whole else share.amounts.get(pool.resource, 0)
+
+
+def names_on(pool: Pool, claims: list[Claim]) -> str:
+    return ", ".join(one.reservation.name for one in claims if one.reservation and one.mask & pool.mask)
 
 
 def pay(claim: Claim, rivals: list[Claim]) -> str:
@@ -27,12 +31,10 @@ def pay(claim: Claim, rivals: list[Claim]) -> str:
     for host in list(claim.shares):
         _pay_for(claim, account, host.members[pool.resource], left, shared)
     for claims in together:
-        for level, (then, now) in enumerate(
-            zip(_slacks(pool, claims), _slacks(pool, [*claims, claim]), strict=True)
-        ):
+        slacks = zip(_slacks(pool, claims), _slacks(pool, [*claims, claim]), strict=True)
+        for level, (then, now) in enumerate(slacks):
             if now < min(then, 0):
-                others = ", ".join(c.reservation.name for c in claims if c.reservation and c.mask & pool.mask)
-                lacking = level_text(pool, level, min(then, 0) - now)
+                others, lacking = names_on(pool, claims), level_text(pool, level, min(then, 0) - now)
                 return (
                     f"team {account.team.name}'s quota of {count(account.total, pool.name + ' GPU')} "
                     f"and the unpromised hardware don't cover it: other promises would lack {lacking}"
@@ -73,9 +75,7 @@ def _taken(account: Account, claims: list[Claim]) -> list[int]:
 
 
 def _unclaimed(account: Account, claims: list[Claim]) -> list[int]:
-    return [
-        promised - taken for promised, taken in zip(account.promised, _taken(account, claims), strict=True)
-    ]
+    return list(map(sub, account.promised, _taken(account, claims)))
 
 
 def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
@@ -84,9 +84,7 @@ def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
     for claim in claims:
         for host, share in claim.shares.items() if claim.team else ():
             if (member := host.members.get(pool.resource)) and member.pool is pool:
-                cut[member] += (
-                    member.full if share.whole or share.exclusive else share.amounts.get(pool.resource, 0)
-                )
+                cut[member] += member.full if share.exclusive else gpus_in(claim, host, pool)
     node = pool.size[pool.node_level]
     intact = pool.by_full.at_least(node) & ~mask_of(m.host for m, gpus in cut.items() if m.full - gpus < node)
     whole = [

@@ -9,7 +9,6 @@ from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
-from gpuyard.engine.record import Entitlement
 from gpuyard.engine.timeline import reservation_costs
 from gpuyard.engine.wording import count, window_text
 
@@ -50,9 +49,7 @@ def amend(state: State, claim: Claim, new: Claim) -> None:
     """No seat may be charged to a part that changes."""
     hosts = claim.differences(new)
     claim.lift()
-    claim.shares = {
-        host: share if host in hosts else claim.shares[host] for host, share in new.shares.items()
-    }
+    claim.shares = {host: (new if host in hosts else claim).shares[host] for host in new.shares}
     claim.mask, claim.cells, claim.amounts = new.mask, new.cells, new.amounts
     claim.lay()
     reservation_costs.deduct(claim, state.now)
@@ -71,12 +68,8 @@ def _judge_all(state: State) -> dict[str, Claim]:
         claim = Claim(spec.team, -inf if spec.start is None else spec.start, spec.end or inf, spec)
         state.relayout_at = min(state.relayout_at, claim.start if claim.start > state.now else claim.end)
         try:
-            _judge(
-                state,
-                spec,
-                claim,
-                [c for c in claims.values() if c.start < claim.end and claim.start < c.end],
-            )
+            rivals = [one for one in claims.values() if one.start < claim.end and claim.start < one.end]
+            _judge(state, spec, claim, rivals)
             claims[spec.name], verdicts[spec.name] = claim, _verdict(state, spec, claim)
         except Conflict as conflict:
             verdicts[spec.name] = ReservationReport(ReservationPhase.CONFLICT, message=str(conflict))
@@ -134,9 +127,7 @@ def _cards(host: Host, pool: Pool, cards: tuple[str, ...]) -> ClaimOnNode:
         return ClaimOnNode({pool.resource: len(set(cards)) * flavor.units_per_card})
     indexes = set()
     for card in cards:
-        named = {
-            device.card for device in member.devices if card in (device.card, device.card_uuid, device.uuid)
-        }
+        named = {one.card for one in member.devices if card in (one.card, one.card_uuid, one.uuid)}
         if not named:
             known = ", ".join(dict.fromkeys(device.card for device in member.devices))
             raise Conflict(f"node {host.name} has no {pool.name} card {card}; it has {known}")
@@ -157,42 +148,27 @@ def _any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals
         taken |= rival.mask
     free = pool.mask & ~taken
     if free.bit_count() < spec.node_count:
-        others = ", ".join(
-            rival.reservation.name for rival in rivals if rival.reservation and rival.mask & pool.mask
-        )
+        others = reservation_costs.names_on(pool, rivals)
         raise Conflict(
             f"it needs {count(spec.node_count, pool.name + ' node')}, but there are only {free.bit_count()}"
             + (f" beside those of the older {others}" if others else "")
         )
-    had, size = set(state.reserved_nodes.get(spec.name, ())), pool.size[pool.node_level]
+    had = set(state.reserved_nodes.get(spec.name, ()))
 
     def sound(host: Host) -> bool:
-        member = host.members[pool.resource]
-        return (member.sound and member.gpus >= size and not member.shared) or (
-            not spec.team and host.name in had
-        )
+        return host.members[pool.resource].intact or (not spec.team and host.name in had)
 
     def cost(host: Host) -> tuple[object, ...]:
         staying = [seat for seat in host.seats if seat.end > claim.start and seat.unit.run]
-        owners = [s for s in staying if s.unit.run and s.unit.run.entitlement is Entitlement.IN_QUOTA]
+        owners = [s for s in staying if s.unit.entitled]
         fixed = sum(seat.gpus for seat in owners if not seat.unit.job.spec.portability)
-        return (
-            not sound(host),
-            host.name not in had,
-            fixed,
-            sum(s.gpus for s in owners),
-            len(staying),
-            host.rank,
-        )
+        in_the_way = fixed, sum(seat.gpus for seat in owners), len(staying)
+        return not sound(host), host.name not in had, in_the_way, host.rank
 
-    kept = free & mask_of(
-        host for name in had if (host := state.layout.named.get(name)) and free & host.bit and sound(host)
-    )
+    kept = mask_of(h for name in had if (h := state.layout.named.get(name)) and free & h.bit and sound(h))
     vacant = (host for host in hosts_in(state.layout.hosts, free & pool.vacant & ~kept) if sound(host))
-    near = [
-        *hosts_in(state.layout.hosts, kept),
-        *islice(vacant, SEEN if kept.bit_count() < spec.node_count else 0),
-    ]
+    near = list(hosts_in(state.layout.hosts, kept))
+    near += islice(vacant, SEEN if len(near) < spec.node_count else 0)
     hosts = near if len(near) >= spec.node_count else hosts_in(state.layout.hosts, free)
     chosen = sorted(hosts, key=cost)[: spec.node_count]
     return sorted(chosen, key=lambda host: host.rank)  # they are paid for in this order, whatever runs there
@@ -222,6 +198,5 @@ def _verdict(state: State, spec: Reservation, claim: Claim) -> ReservationReport
     if down := sorted(gone | {host.name for host in hosts if not host.node.healthy and spec.team}):
         notes.append(f"out of use now: {', '.join(down)}")
     phase = ReservationPhase.SCHEDULED if claim.start > state.now else ReservationPhase.ACTIVE
-    return ReservationReport(
-        phase, tuple(sorted(gone | {host.name for host in hosts})), gpus, "; ".join(notes)
-    )
+    nodes = tuple(sorted(gone | {host.name for host in hosts}))
+    return ReservationReport(phase, nodes, gpus, "; ".join(notes))

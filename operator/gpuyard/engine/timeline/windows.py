@@ -6,7 +6,6 @@ from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import WINDOWS
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.model import SchedulingClass
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.reshuffle import greedy
@@ -30,12 +29,8 @@ def enforce(state: State) -> None:
 def _welcome_owners(state: State, claim: Claim) -> None:
     """Its owners' jobs that were already there become its own, and give their quota back."""
     seats = [seat for host in claim.shares for seat in host.seats if not seat.claim and claim.mask & host.bit]
-    for unit in dict.fromkeys(
-        s.unit for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)
-    ):
-        if unit.job.spec.scheduling_class is SchedulingClass.OPPORTUNISTIC or (
-            unit.extra and not unit.job.gang.in_quota
-        ):
+    for unit in {s.unit: None for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)}:
+        if not unit.job.spec.may_own or (unit.extra and not unit.job.gang.in_quota):
             continue
         inside = sum(bool(seat.claim) for seat in unit.seats)
         with state.journal.trial():
