@@ -17,7 +17,7 @@ def test_the_promises_hold_through_random_histories(first):
         play(seed)
 
 
-@pytest.mark.parametrize("seed", [11013, 20101, 21460, 21614, 30117, 21715, 100117, 110025])
+@pytest.mark.parametrize("seed", [11013, 20101, 21460, 21614, 30117, 21715, 100117, 110025, 140079, 140136])
 def test_they_hold_in_histories_that_once_broke_one(seed):
     play(seed)
 

@@ -196,7 +196,6 @@ def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
     named = any(shape.task.apart for shape in job.shapes.values())
     parts = [(task if named else "", job.shapes[task], count) for task, count in unit.parts]
     pods = ((task, shape.rough, count, *dict(shape.requests)) for task, shape, count in parts)
-    wishes = spec.required_level, spec.preferred_level, job.record.avoid
-    likeness = (*pods, *wishes, spec.scheduling_class, spec.grace)
+    likeness = (*pods, spec.required_level, spec.preferred_level, spec.scheduling_class, spec.grace)
     person = spec.user, spec.user_limits, spec.reject_at_limit and not job.record.attempt
     return (likeness, *parts, spec.priority, spec.time_limit, person), likeness

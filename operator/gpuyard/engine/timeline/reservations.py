@@ -1,23 +1,16 @@
 """Judging reservations, oldest first, and laying a claim for each one that stands."""
 
-from itertools import islice
 from math import inf
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
-from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
+from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Reservation
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
 from gpuyard.engine.timeline import reservation_costs
+from gpuyard.engine.timeline.reservation_nodes import Conflict, any_nodes
 from gpuyard.engine.wording import count, window_text
-
-SEEN = 64
-"""Of the nodes with no in-quota work, how many are compared for a reservation that needs more."""
-
-
-class Conflict(Exception):
-    pass
 
 
 def arrange(state: State) -> None:
@@ -90,20 +83,19 @@ def _judge(state: State, spec: Reservation, claim: Claim, rivals: list[Claim]) -
         for name, cards in spec.cards:
             if host := _host(state, spec, name, pool, any_flavor=False):
                 claim.shares[host] = _cards(host, pool, cards)
-        for host in _any_nodes(state, spec, pool, claim, rivals) if spec.node_count else ():
-            claim.shares[host] = ClaimOnNode(whole=True)
+        claim.account = state.team(spec.team).account(pool) if spec.team else None
+        if claim.account and claim.account.quota is None:
+            raise Conflict(f"team {spec.team} has no quota that lists the flavor {pool.name}")
+        if spec.node_count:
+            claim.shares = any_nodes(state, spec, pool, claim, rivals)
     claim.mask = mask_of(claim.shares)
     for rival in rivals:
         for host in claim.shares:
             if _overlap(claim, rival, host) and rival.reservation:
                 other = f"reservation {rival.reservation.name} ({window_text(rival)})"
                 raise Conflict(f"it overlaps the older {other} on node {host.name}")
-    if pool and spec.team:
-        claim.account = state.team(spec.team).account(pool)
-        if claim.account.quota is None:
-            raise Conflict(f"team {spec.team} has no quota that lists the flavor {pool.name}")
-        if shortage := reservation_costs.pay(claim, rivals):
-            raise Conflict(shortage)
+    if claim.account and (shortage := reservation_costs.pay(claim, rivals)):
+        raise Conflict(shortage)
 
 
 def _host(state: State, spec: Reservation, name: str, pool: Pool | None, any_flavor: bool) -> Host | None:
@@ -136,42 +128,6 @@ def _cards(host: Host, pool: Pool, cards: tuple[str, ...]) -> ClaimOnNode:
     return ClaimOnNode(
         {pool.resource: gpus}, frozenset(d.uuid for d in host.node.devices if d.card in indexes)
     )
-
-
-def _any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals: list[Claim]) -> list[Host]:
-    """Healthy nodes first; of those, the ones it already has, then the ones with least work in the way.
-
-    Maintenance keeps its nodes whatever their health, since it is what takes them out of use.
-    """
-    taken = 0
-    for rival in rivals:
-        taken |= rival.mask
-    free = pool.mask & ~taken
-    if free.bit_count() < spec.node_count:
-        others = reservation_costs.names_on(pool, rivals)
-        raise Conflict(
-            f"it needs {count(spec.node_count, pool.name + ' node')}, but there are only {free.bit_count()}"
-            + (f" beside those of the older {others}" if others else "")
-        )
-    had = set(state.reserved_nodes.get(spec.name, ()))
-
-    def sound(host: Host) -> bool:
-        return host.members[pool.resource].intact or (not spec.team and host.name in had)
-
-    def cost(host: Host) -> tuple[object, ...]:
-        staying = [seat for seat in host.seats if seat.end > claim.start and seat.unit.run]
-        owners = [s for s in staying if s.unit.entitled]
-        fixed = sum(seat.gpus for seat in owners if not seat.unit.job.spec.portability)
-        in_the_way = fixed, sum(seat.gpus for seat in owners), len(staying)
-        return not sound(host), host.name not in had, in_the_way, host.rank
-
-    kept = mask_of(h for name in had if (h := state.layout.named.get(name)) and free & h.bit and sound(h))
-    vacant = (host for host in hosts_in(state.layout.hosts, free & pool.vacant & ~kept) if sound(host))
-    near = list(hosts_in(state.layout.hosts, kept))
-    near += islice(vacant, SEEN if len(near) < spec.node_count else 0)
-    hosts = near if len(near) >= spec.node_count else hosts_in(state.layout.hosts, free)
-    chosen = sorted(hosts, key=cost)[: spec.node_count]
-    return sorted(chosen, key=lambda host: host.rank)  # they are paid for in this order, whatever runs there
 
 
 def _overlap(claim: Claim, rival: Claim, host: Host) -> bool:
