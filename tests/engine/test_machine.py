@@ -8,6 +8,9 @@ from tests.engine.histories import play
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
+ONCE_BROKEN = """
+11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
+"""
 
 
 @pytest.mark.parametrize("first", range(6))
@@ -17,9 +20,9 @@ def test_the_promises_hold_through_random_histories(first):
         play(seed)
 
 
-@pytest.mark.parametrize("seed", [11013, 20101, 21460, 21614, 30117, 21715, 100117, 110025, 140079, 140136])
+@pytest.mark.parametrize("seed", ONCE_BROKEN.split())
 def test_they_hold_in_histories_that_once_broke_one(seed):
-    play(seed)
+    play(int(seed))
 
 
 def _always(value):

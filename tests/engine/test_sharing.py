@@ -167,3 +167,30 @@ def test_a_higher_priority_uses_the_room_of_a_job_that_must_stop_anyway(policy):
 def test_another_teams_borrower_is_not_told_that_it_lost_quota():
     w = beside_a_borrower()
     assert w["guest"].stop.message == "its GPUs were needed for ns/high, which is within team a's quota"
+
+
+def test_soon_after_a_large_flavor_was_evened_out_only_a_large_gap_evicts():
+    w = World(nodes(18, 1), team("a"), team("b"), team("c"))
+    for n in range(18):
+        w.submit(f"a{n}", "a", task(1, 1))
+    w.submit("b", "b", task(18, 1, minimum=1))
+    assert len(w.pods_of("b")) == 9
+    w.advance(1)
+    w.submit("idle", "a", task(1, 1))
+    w.submit("c", "c", task(18, 1, minimum=1))
+    assert len(w.pods_of("c")) == 4
+    w.advance(58)
+    assert len(w.pods_of("c")) == 4
+    w.advance(1)
+    assert len(w.pods_of("b")) == len(w.pods_of("c")) == 6
+
+
+def test_a_gang_of_many_pods_evicts_no_more_than_it_needs():
+    w = World(nodes(20, 8), team("a", gpus=160), team("b"))
+    w.paused = True
+    for n in range(160):
+        w.submit(f"b{n}", "b", task(1, 1))
+    w.paused = False
+    w.run()
+    w.submit("x", "a", task(147, 1))
+    assert w.status("x") == "InQuota" and len(w.evicted) == 147

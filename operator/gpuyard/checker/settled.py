@@ -274,6 +274,9 @@ class _Search:
         beyond = (
             need + sum(s.gpus for s in kept if s.in_quota or would_take_it(s)) - promised(snapshot, quota)
         )
+        overdue = (p for p in snapshot.leaving if p.deleted_by is not None and p.deleted_by < snapshot.now)
+        stuck = total(pod.requests for pod in overdue if snapshot.team_of(pod) in (team.name, None))
+        beyond += stuck[snapshot.hardware.pools[ask.flavor].flavor.resource]
         if quota.borrow_limit is not None and beyond > quota.borrow_limit:
             return False
         key = team.name, spec.priority, ask.flavor

@@ -12,6 +12,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host
@@ -68,8 +69,8 @@ class Pool:
         """Hosts with no in-quota work and in no cell."""
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
-        self.evening, self.evens_at = False, 0.0
-        """Whether the shares of a large flavor are being evened out, and from when they may be again."""
+        self.evened, self.evens_at = inf, -inf
+        """The last eviction of a round that evens out a large flavor's shares, and when the next may begin."""
 
     @property
     def small(self) -> bool:

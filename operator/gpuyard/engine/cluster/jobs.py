@@ -145,6 +145,15 @@ class Unit:
         return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
 
     @property
+    def accounts(self) -> list[Account]:
+        """Those whose borrow limits its seats count against."""
+        return list({seat.account: None for seat in self.seats if seat.account and not seat.claim})
+
+    @property
+    def overdrawn(self) -> Account | None:
+        return next((account for account in self.accounts if account.headroom < 0), None)
+
+    @property
     def kind(self) -> tuple[tuple[Shape, int], ...]:
         return tuple((self.job.shapes[task], pods) for task, pods in self.parts)
 

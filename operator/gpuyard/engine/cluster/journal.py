@@ -52,6 +52,8 @@ class Journal:
         self.entries: list[tuple[Seat, int]] = []
         self.in_cells = 0
         """The hosts that are bound in a cell of a node or wider."""
+        self.eased = False
+        """A cell may have been bound on less hardware than was kept for it, which leaves others more."""
 
     def trial(self) -> Trial:
         return Trial(self)
@@ -65,7 +67,10 @@ class Journal:
         """The what-if is now how things are, and whoever waits for what it frees is woken."""
         for team, in_quota in {(s.unit.job.team, s.in_quota): None for s, sign in self.entries if sign < 0}:
             self._wakeups.freed(team.topics, in_quota)
+        if self.eased:
+            self._wakeups.freed(None, in_quota=True)
         self.entries.clear()
+        self.eased = False
 
     def redo(self, entries: list[tuple[Seat, int]]) -> None:
         """Repeat journal entries that were undone, on the same state that they were made on."""

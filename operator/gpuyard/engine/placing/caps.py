@@ -69,7 +69,7 @@ def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) 
 def beyond(unit: Unit) -> bool:
     """Whether a seated unit is over a cap, so that it could not be admitted where it is."""
     job, team = unit.job, unit.job.team
-    if any(seat.account and not seat.claim and seat.account.headroom < 0 for seat in unit.seats):
+    if unit.overdrawn:
         return True
     capped = team.limits or job.spec.user_limits
     return bool(capped) and _over(unit, team.used, team.people.get(job.spec.user, Counter()))
@@ -82,7 +82,7 @@ def beyond_for_now(state: State, unit: Unit) -> bool:
     if not (limited or team.limits or job.spec.user_limits):
         return False
     used, person = Counter(team.used), Counter(team.people.get(job.spec.user, {}))
-    headroom = {seat.account: seat.account.headroom for seat in unit.seats if seat.account and not seat.claim}
+    headroom = {account: account.headroom for account in unit.accounts}
     for seen in team.leaving:
         used.update(dict(seen.requests))
         if seen.user == job.spec.user:

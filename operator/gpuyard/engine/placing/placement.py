@@ -74,9 +74,13 @@ def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
     """Place a unit with no victims: where it can start at once, else where pods are already leaving."""
     request = request_for(state, unit, in_quota)
     request.prompt = bool(state.leaving)
-    miss = place(state, request)
-    if miss and request.prompt and (miss.outside or miss.cause is Cause.CELLS):
-        miss = place(state, request_for(state, unit, in_quota))
+    with state.journal.trial() as trial:
+        miss = place(state, request)
+        if miss and request.prompt and (miss.outside or miss.cause is Cause.CELLS):
+            miss = place(state, request_for(state, unit, in_quota))
+        if miss is None and (account := unit.overdrawn):  # its reservation had no room, so quota paid
+            miss = Miss(Cause.BORROW_LIMIT, account.pool)
+        trial.keep(miss is None)
     return miss
 
 

@@ -1,6 +1,7 @@
 """Seating one pod on one given host, with every check that an admission, a move or a promotion must pass."""
 
 from collections.abc import Sequence
+from operator import gt
 
 from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
@@ -85,6 +86,7 @@ def _occupy(state: State, request: Request, new: Seat) -> bool:
     state.journal.occupy(new)
     if guarded and (any(p.deepens(s) for p, s in zip(guarded, slacks, strict=True)) or _owing(host) > owing):
         return False
+    state.journal.eased |= any(any(map(gt, p.slacks(), s)) for p, s in zip(guarded, slacks, strict=True))
     return respects_claims(request, new)
 
 

@@ -1,6 +1,5 @@
 """The greedy plan: unseat the cheapest victims, spare those who still fit, and move those who can go."""
 
-from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
@@ -20,22 +19,18 @@ def displace(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | 
     with state.journal.trial() as trial:
         miss = place(state, request)
         if miss is None and not trial.keep(within_borrow_limit(state, unit, rule)):
-            miss = Miss(Cause.BORROW_LIMIT, _accounts(unit)[0].pool)
+            miss = Miss(Cause.BORROW_LIMIT, unit.accounts[0].pool)
     return miss
-
-
-def _accounts(unit: Unit) -> list[Account]:
-    return list(dict.fromkeys(seat.account for seat in unit.seats if seat.account and not seat.claim))
 
 
 def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
     """Unseat the team's own borrowers until the unit's flavors are back within their borrow limits."""
-    for account in _accounts(unit):
+    for account in unit.accounts:
         if account.headroom >= 0:
             continue
-        own = [other for other in account.team.borrowers if account in _accounts(other)]
+        own = [other for other in account.team.borrowers if account in other.accounts]
         were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
-        own += [other for other in were_owners if account in _accounts(other)]
+        own += [other for other in were_owners if account in other.accounts]
         own = [other for other in own if rule.allows(other, ())]
         short = -account.headroom
         for other in sorted(own, key=lambda other: (other.gpus < short, rule.rank(other))):
@@ -89,11 +84,7 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
                 return False
         request = request_for(state, victim, True)
         request.ignore_holds = True
-        return trial.keep(seating.reseat(state, request) if in_quota else _affordable(winner))
-
-
-def _affordable(winner: Unit) -> bool:
-    return all(account.headroom >= 0 for account in _accounts(winner))
+        return trial.keep(seating.reseat(state, request) if in_quota else not winner.overdrawn)
 
 
 def movable(state: State, unit: Unit) -> bool:
@@ -137,7 +128,7 @@ def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = No
         if place(state, request) and request.in_quota:
             request.rule = victims.borrowers(state.settings, unit)
             place(state, request)
-        return trial.keep(unit.seats and not (winner and (caps.beyond(unit) or not _affordable(winner))))
+        return trial.keep(unit.seats and not (winner and (caps.beyond(unit) or winner.overdrawn)))
 
 
 def worth(state: State) -> float:

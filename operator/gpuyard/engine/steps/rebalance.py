@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import islice
-from math import floor
+from math import floor, inf
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
@@ -34,7 +34,8 @@ def rebalance(state: State) -> None:
             continue
         pool, kept = account.pool, _share_to_leave(state, account)
         made = _even_out(state, account, sizes, spare(pool, kept), kept)
-        pool.evening |= bool(made) and state.now >= pool.evens_at and not pool.small
+        if made and state.now >= pool.evens_at and not pool.small:
+            pool.evened = state.now
         if made is False:
             made = _consolidate(state, account, sizes, spare(pool, shares.share(account)))
         if made is False:
@@ -45,8 +46,8 @@ def rebalance(state: State) -> None:
         if made:
             return
     for pool in () if state.vetting or state.asked else state.layout.pools.values():
-        if pool.evening:
-            pool.evening, pool.evens_at = False, state.now + PUT_OFF
+        if pool.evened < state.now:
+            pool.evened, pool.evens_at = inf, pool.evened + PUT_OFF
 
 
 def _share_to_leave(state: State, account: Account) -> float:

@@ -105,8 +105,11 @@ def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
 
 
 def dearer(claim: Claim, than: Claim) -> bool:
-    account = claim.account
-    return account is not None and any(map(gt, _taken(account, [claim]), _taken(account, [than])))
+    """A cell that it gives up and its team's jobs go on using is one more to pay for."""
+    if (account := claim.account) is None:
+        return False
+    left_bound = (than.cells.keys() - claim.cells.keys()) & account.cells.keys()
+    return bool(left_bound) or any(map(gt, _taken(account, [claim]), _taken(account, [than])))
 
 
 def deduct(claim: Claim, now: float) -> None:

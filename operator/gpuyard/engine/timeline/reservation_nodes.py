@@ -54,8 +54,8 @@ def any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals:
     near += islice(vacant, SEEN if len(near) < spec.node_count else 0)
     hosts = near if len(near) >= spec.node_count else hosts_in(state.layout.hosts, free)
     best = sorted(hosts, key=cost)[: spec.node_count]
-    if spec.team and mask_of(best) & ~had:
-        plain = list(_plain_choices(pool, free, had, spec.node_count))
+    if spec.team and (mask_of(best) & ~had or not pays(best)):
+        plain = [hosts for kept in (had, 0) for hosts in _plain_choices(pool, free, kept, spec.node_count)]
         if not ((paid := next(filter(pays, plain), None)) and pays(best)):
             best = paid or plain[0]
     return _whole(best)
