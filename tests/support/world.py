@@ -155,7 +155,10 @@ class World:
         values += [*self.stored.values(), *(run for record in records for run in record.runs), self.settled]
         values += [value for kind in self.objects.values() for value in kind.values()]
         values += [task for spec in self.specs.values() for task in spec.tasks]
-        return copy.deepcopy(self, {id(self.decisions): [], **{id(value): value for value in values}})
+        memo = {id(self.decisions): [], **{id(value): value for value in values}}
+        shapes = self.state._state._shapes  # a copy of a weak dictionary would share its values
+        memo[id(shapes)] = type(shapes)(copy.deepcopy(dict(shapes), memo))
+        return copy.deepcopy(self, memo)
 
     def answer(self):
         """Deliver what a slow solver was asked."""

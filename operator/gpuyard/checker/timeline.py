@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations
 from math import inf
 
+from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, task_of
 from gpuyard.checker.windows import Window
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.record import Phase, Record, Stage
+from gpuyard.engine.record import Held, Phase, Record, Stage
 
 
 def gone_by(snapshot: Snapshot, uid: str) -> float:
@@ -122,6 +123,21 @@ def _setting(snapshot: Snapshot) -> list[list[object]]:
     return [[*part] for part in parts] + [[*snapshot.verdicts.values()]]
 
 
+def _owed_to_cells(snapshot: Snapshot, spec: JobSpec, held: Held) -> bool:
+    """Whether promised cells have come to need the held nodes. A promise outranks a hold."""
+    start = max(held.start or 0, snapshot.now)
+    staying = [seat for seat in snapshot.seats if gone_by(snapshot, seat.job.uid) > start]
+    for name, pool in snapshot.hardware.pools.items():
+        account = Account(snapshot, pool, staying)
+        spots = [(spot, pods) for spot, pods in held.spots if spot.node in pool.gpus]
+        for spot, pods in spots:
+            account.charge(spec.team, spot.node, spot.charge, task_of(spec, spot.task).gpus * pods)
+        unknown = snapshot.reserves(name) or not account.plain
+        if spots and account.owned - account.bound() and (unknown or account.deficits().keys() - {COUNT}):
+            return True
+    return False
+
+
 def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) -> bool:
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
     if any(task.reservation for task in spec.tasks):
@@ -131,6 +147,8 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         for at in (earlier, later)
         for pod in at.leaving
     ):
+        return True
+    if record.held and _owed_to_cells(later, spec, record.held):
         return True
     scarce = later.windows or not all(node.healthy for node in later.nodes)
     for other, theirs in later.jobs:

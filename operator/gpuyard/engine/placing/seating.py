@@ -154,7 +154,8 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
     host, own = new.host, claim.team == new.unit.job.team.name
     if share.team_only and not own:
         return True
-    if share.whole or (share.exclusive and new.in_quota and not own):
+    in_its_cell = own and (claim.reservation or (new.cell and new.cell.key in claim.cells))
+    if share.whole or (share.exclusive and new.in_quota and not in_its_cell):
         return False
     if share.devices:
         return share.devices.isdisjoint(new.devices)
