@@ -1,6 +1,7 @@
 """A cluster in virtual time around the real engine: pods are simulated, and every cycle is checked."""
 
 import copy
+import itertools
 import math
 import sys
 from collections import Counter
@@ -194,8 +195,10 @@ class World:
         before = self.snapshot()
         plan = self.state.cycle(self.now)
         most = 100 + 20 * sum(task.replicas for spec in self.specs.values() for task in spec.tasks)
+        slices = itertools.count()
         while plan.unfinished:
-            assert len(plan.decisions) < most, f"promise 6: it does not settle: {plan.decisions[-2:]}"
+            endless = len(plan.decisions) > most or next(slices) * self.settings.slice > 1000 * most
+            assert not endless, f"promise 6: it does not settle: {plan.decisions[-2:]}"
             earlier, plan = plan, self.state.cycle(self.now)
             for name in ("changed", "decisions", "vet", "questions"):
                 getattr(plan, name)[:0] = getattr(earlier, name)

@@ -178,8 +178,11 @@ class _Search:
     def _knowable(self, flavor: str) -> bool:
         """Whether the charges alone say what is owed: not beside reservations, nor in cells of devices."""
         snapshot = self.snapshot
-        exact = snapshot.hardware.pools[flavor].flavor.assignment is not Assignment.COUNT
-        shapes = (shape for quota in snapshot.quota.values() for shape, _ in quota.cells)
+        pool = snapshot.hardware.pools[flavor]
+        exact = pool.flavor.assignment is not Assignment.COUNT
+        shapes = [shape for quota in snapshot.quota.values() for shape, _ in quota.cells]
+        if shapes and any(pod.node in pool.healthy for pod in snapshot.overdue):
+            return False
         return not snapshot.reserves(flavor) and not (exact and any(isinstance(s, int) for s in shapes))
 
     def _closed(self, spec: JobSpec) -> set[str]:
@@ -274,8 +277,7 @@ class _Search:
         beyond = (
             need + sum(s.gpus for s in kept if s.in_quota or would_take_it(s)) - promised(snapshot, quota)
         )
-        overdue = (p for p in snapshot.leaving if p.deleted_by is not None and p.deleted_by < snapshot.now)
-        stuck = total(pod.requests for pod in overdue if snapshot.team_of(pod) in (team.name, None))
+        stuck = total(pod.requests for pod in snapshot.overdue if snapshot.team_of(pod) in (team.name, None))
         beyond += stuck[snapshot.hardware.pools[ask.flavor].flavor.resource]
         if quota.borrow_limit is not None and beyond > quota.borrow_limit:
             return False

@@ -131,6 +131,11 @@ class Snapshot:
             pod for pod in self.pods if pod.owner and pod.phase not in ENDED and not self._wants(pod.owner)
         ]
 
+    @cached_property
+    def overdue(self) -> list[Pod]:
+        """Those of them whose grace period is over. One spoils its node as a cell, and no charge shows that."""
+        return [pod for pod in self.leaving if pod.deleted_by is not None and pod.deleted_by < self.now]
+
     def _wants(self, owner: Owner) -> bool:
         running = (owner.job, owner.serial) in self.runs
         return running and (owner.task, owner.replica) not in self.job[owner.job][1].succeeded

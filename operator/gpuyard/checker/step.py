@@ -183,8 +183,7 @@ def _frees_a_damaged_cell(before: Snapshot, after: Snapshot, flavor: str) -> boo
 
 def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]) -> Iterator[Violation]:
     """A release can deepen a deficit too, so blame admissions only if it would be smaller without them."""
-    # A victim that won't exit spoils its node as a cell, and no charge shows that.
-    stuck = {pod.node for pod in after.leaving if pod.deleted_by is not None and pod.deleted_by < after.now}
+    stuck = {pod.node for pod in after.overdue}
     for name, pool in after.hardware.pools.items() if protected else ():
         if not stuck.isdisjoint(pool.healthy) or _frees_a_damaged_cell(before, after, name):
             continue

@@ -140,13 +140,7 @@ def _owed_to_cells(snapshot: Snapshot, spec: JobSpec, held: Held) -> bool:
 
 def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) -> bool:
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
-    if any(task.reservation for task in spec.tasks):
-        return True
-    if any(
-        pod.deleted_by is not None and pod.deleted_by < at.now
-        for at in (earlier, later)
-        for pod in at.leaving
-    ):
+    if earlier.overdue or later.overdue or any(task.reservation for task in spec.tasks):
         return True
     if record.held and _owed_to_cells(later, spec, record.held):
         return True

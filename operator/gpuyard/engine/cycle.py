@@ -62,7 +62,9 @@ def _round(state: State) -> bool:
         windows.enforce(state)
         entitlement.grant(state)
         if not (state.stale_jobs or wakeups.awake[GRANT]):
+            work = state.journal.work
             time_limits.retry_extensions(state)
+            state.journal.work = work  # Every round repeats it, so it must not use up lending's slice.
             lending.lend(state)
             if not wakeups.awake[GRANT]:
                 rebalance(state)

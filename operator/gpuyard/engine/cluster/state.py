@@ -95,6 +95,7 @@ class State:
         self.lack_room: dict[Size, dict[TeamState, None]] = {}
         """The teams that would borrow, by the size of gang for which there is no room."""
         self.lent: Wait | None = None
+        self.enforced: Wait | None = None
         self.served = -1
         """The count of wakeups at which all steps last had their turn."""
 

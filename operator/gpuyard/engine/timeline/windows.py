@@ -4,7 +4,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.wakeups import WINDOWS
+from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, ROOM, WINDOWS
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import request_for
@@ -15,6 +15,9 @@ from gpuyard.engine.wording import claim_text
 
 
 def enforce(state: State) -> None:
+    if not state.wakeups.over(state.enforced):
+        return
+    state.enforced = state.wakeups.wait(PLACED, ROOM, NODES, LABELS, AGED, WINDOWS)
     for name, claim in state.claims.items():
         if claim.start <= state.now:
             _welcome_owners(state, claim)
