@@ -6,6 +6,7 @@ from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import runs, time_limits
 from gpuyard.engine.placing import candidates, caps, devices
 from gpuyard.engine.plan import Action, Decision
@@ -129,6 +130,8 @@ def _start(state: State, unit: Unit) -> None:
     assert old is not None
     unit.run = Run(old.serial, old.entitlement, Stage.STARTING, state.now, old.spots, old.extra)
     del state.claimed[unit]
+    if any(account.pool.small for account in unit.accounts):
+        state.wakeups.emit(PLACED)  # It is a dearer victim now, so a greedy search may take another way.
     spec = job.spec
     fields: dict[str, object] = {}
     if not unit.extra:

@@ -4,6 +4,7 @@ The ordinary placement is run in a what-if from which work has been taken away i
 ends, and then, if need be, work with no known end.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
@@ -43,9 +44,11 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
     keyed: list[tuple[float, bool, int, int, Unit | None]] = []
     for other in units:
         for seat in other.seats:
-            end = now if other in lower else max(seat.end, now)
-            emptiness = -seat.member.unowned if seat.member else 0
-            keyed.append((end, other.job.team is not team, emptiness, seat.host.index, other))
+            where = other.job.team is not team, -seat.member.unowned if seat.member else 0, seat.host.index
+            if other in lower:
+                keyed.append((now, *where, other))
+            if other not in lower or team.limits:
+                keyed.append((max(seat.end, now), *where, other))
             break
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
     keyed += [(at, False, 0, 0, None) for at in sorted(edges)]
@@ -74,8 +77,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule)
         for seat, _ in journal.entries:
             request.near |= seat.host.bit
-        limited = any(job.team.used[n] + a > job.team.limits.get(n, inf) for n, a in unit.demand().items())
-        if limited:
+        if job.team.limits and _limited(state, unit, at):
             return False
         # What its own team gives back comes first, since other hardware may be owed to others meanwhile.
         request.within = request.near if job.spec.required_level else 0
@@ -89,6 +91,15 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     with trials[0]:
         _first(_too_few(state, unit, steps), len(steps), fits)
     return best
+
+
+def _limited(state: State, unit: Unit, at: float) -> bool:
+    """Lower priorities give up their quota at once, but count against the team's limits until they end."""
+    team = unit.job.team
+    used = team.used + Counter(unit.demand())
+    for seat, _ in state.journal.entries:
+        used.update(dict(seat.requests) if seat.unit.job.team is team and seat.end > at else {})
+    return any(used[name] > limit for name, limit in team.limits.items() if unit.demand().get(name))
 
 
 def _too_few(state: State, unit: Unit, steps: list[Step]) -> int:

@@ -42,8 +42,8 @@ def keep(state: State, line: EqualJobs) -> bool:
         old.lift()
         team.hold = None
     new = _plan(state, unit, miss.outside)
-    if old and sound and state.now < old.start:
-        new = new if new and -inf < new.start <= old.start else old
+    if old and old.unit is unit and state.now < old.start and not (new and -inf < new.start <= old.start):
+        new = old if sound else _plan(state, unit, has_quota=True)  # others' ends may keep its start
     if new is None:
         line.unholdable = wakeups.wait(NODES, LABELS)
         if old:
