@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.seen_pods import SeenPod
@@ -48,6 +49,7 @@ def _achievable(state: State, unit: Unit) -> bool:
 
 
 def start_ready(state: State) -> None:
+    seen_pods.recount(state)
     leaving: dict[Hashable, list[SeenPod]] = {}
     for seen in state.leaving if state.claimed else ():
         if owner := seen.pod.owner:

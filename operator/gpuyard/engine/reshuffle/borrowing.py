@@ -1,7 +1,7 @@
 """Making room for borrowers: for fairness between teams, or because more work then runs.
 
 Neither can loop. A fair eviction strictly raises the smaller of two teams' shares; a consolidation strictly
-raises the weight of what runs, and never lowers the smaller of two shares.
+raises the weight of what runs, and lowers no share but the largest of two, or of all if it is its own.
 """
 
 from collections.abc import Sequence

@@ -40,13 +40,19 @@ def lost(account: Account, units: Sequence[Unit]) -> int:
 
 
 def fair(state: State, winner: TeamState, strictly: bool) -> bool:
-    """Whether the what-if raises the smaller share of the winner and each loser, or at least keeps it."""
+    """Whether the what-if raises the smaller share of the winner and each loser, or at least keeps it.
+
+    The winner's own may fall only while it stays the largest, or it would win back from others in a circle.
+    """
     gained: Counter[Account] = Counter()
     for seat, sign in state.journal.entries:
         if seat.account and not seat.in_quota:
             gained[seat.account] += sign * seat.gpus
     for loser, gpus in gained.items():
-        if gpus < 0 and loser.team is not winner:
+        if gpus < 0 and loser.team is winner:
+            if share(loser) < share(ranked(loser.pool)[-1]):
+                return False
+        elif gpus < 0:
             mine = winner.account(loser.pool)
             rise = min(share(loser), share(mine)) - min(share(loser, -gpus), share(mine, -gained[mine]))
             if rise < (_ROUNDING if strictly else -1000 * _ROUNDING):

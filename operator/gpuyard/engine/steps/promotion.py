@@ -88,7 +88,8 @@ def promote(state: State, unit: Unit) -> bool:
 def _depends_on_others(seat: Seat) -> bool:
     """Whether another team's work could be what keeps quota from covering the seat."""
     host, account, team = seat.host, seat.account, seat.unit.job.team
-    if account is None or len(host.members) > 1 or any(claim.team != team.name for claim in host.claims):
+    hosts = [member.host for member in host.cell.members] if host.cell else [host]
+    if account is None or len(host.members) > 1 or any(c.team != team.name for h in hosts for c in h.claims):
         return True
     if host.cell:
         return host.cell.account is not account
