@@ -133,7 +133,7 @@ class Snapshot:
 
     @cached_property
     def overdue(self) -> list[Pod]:
-        """Those of them whose grace period is over. One spoils its node as a cell, and no charge shows that."""
+        """Those whose grace period is over. One spoils its node as a cell, and no charge shows that."""
         return [pod for pod in self.leaving if pod.deleted_by is not None and pod.deleted_by < self.now]
 
     def _wants(self, owner: Owner) -> bool:

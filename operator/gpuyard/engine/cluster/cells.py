@@ -70,7 +70,7 @@ class Pool:
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
         self.evened, self.evens_at = inf, -inf
-        """The last eviction of a round that evens out a large flavor's shares, and when the next may begin."""
+        """The last eviction of a round that evens out a large flavor's shares, and when the next begins."""
 
     @property
     def small(self) -> bool:
