@@ -30,6 +30,8 @@ class ClaimOnNode:
 
     amounts: dict[str, int] = field(default_factory=dict)
     devices: frozenset[str] = frozenset()
+    in_cells: dict[str, int] = field(default_factory=dict)
+    """The GPUs that a hold needs in each cell, by its label."""
     whole: bool = False
     """The node is the owner's alone."""
     exclusive: bool = False

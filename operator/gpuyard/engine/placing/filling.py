@@ -32,7 +32,9 @@ def fill(state: State, request: Request, parts: list[Part], region: int) -> Part
 def allowed(state: State, request: Request, part: Part) -> int:
     hosts = candidates.accepting(state, part.shape, part.pool) & request.within
     claim = state.claims.get(part.shape.task.reservation)
-    return hosts & claim.mask if claim and request.start < claim.end else hosts
+    if claim is None or request.start >= claim.end:
+        return hosts
+    return hosts & claim.mask if request.start >= claim.start else 0
 
 
 def _neighbourhoods(request: Request) -> Iterator[int]:

@@ -160,6 +160,10 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
     if share.devices:
         return share.devices.isdisjoint(new.devices)
     at = max(claim.start, request.start)
+    if in_its_cell and (cell := new.cell) and cell.label in share.in_cells:
+        gone = sum(other.gpus for other in cell.seats if other.end <= at)
+        if cell.room + gone < share.in_cells[cell.label]:
+            return False
     room = Room(host.unowned if new.in_quota else host.free)
     for other in host.seats:
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:

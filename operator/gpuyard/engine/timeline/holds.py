@@ -146,7 +146,7 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
     scarce = any(
         slack < 0 for pool in {s.cell.account.pool for s in seats if s.cell} for slack in pool.slacks()
     )
-    flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats if not seat.claim)
+    flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     known = start if state.now < start < inf else None
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, not (choosy or scarce)))
@@ -161,10 +161,12 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         pool = state.layout.pools.get(spot.flavor)
         if not (host and shape and host.bit & candidates.accepting(state, shape, pool)):
             return None
+        if reserved := spot.charge.startswith("reservation:"):
+            pool = None  # Its quota is paid already, and other teams are kept away.
         account = team.account(pool) if pool else None
         claim = claims.setdefault(account, Claim(team.name, hold.start, holder=unit, account=account))
         in_cell = spot.charge not in ("", COUNT)
-        team_only = (in_cell and held.any_cells) or (held.start is None and not held.has_quota)
+        team_only = reserved or (in_cell and held.any_cells) or (held.start is None and not held.has_quota)
         share = claim.shares.setdefault(host, ClaimOnNode(team_only=team_only))
         claim.mask |= host.bit
         for name, amount in shape.requests:
@@ -177,6 +179,7 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
             if level is None or (level <= pool.node_level and domain is None):
                 return None
             claim.cells[(level, domain.key) if domain else (host.name, spot.charge)] = level
+            share.in_cells[spot.charge] = share.in_cells.get(spot.charge, 0) + shape.gpus * pods
             for other in domain.members if domain else ():
                 claim.shares.setdefault(other.host, ClaimOnNode(team_only=team_only)).exclusive = True
                 claim.mask |= other.host.bit
