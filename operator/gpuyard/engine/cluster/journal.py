@@ -53,7 +53,7 @@ class Journal:
         self.in_cells = 0
         """The hosts that are bound in a cell of a node or wider."""
         self.eased = False
-        """A cell may have been bound on less hardware than was kept for it, which leaves others more."""
+        """A seat may leave others more: it took less than was kept for it, or spoiled what is short."""
 
     def trial(self) -> Trial:
         return Trial(self)

@@ -86,7 +86,8 @@ def _occupy(state: State, request: Request, new: Seat) -> bool:
     state.journal.occupy(new)
     if guarded and (any(p.deepens(s) for p, s in zip(guarded, slacks, strict=True)) or _owing(host) > owing):
         return False
-    state.journal.eased |= any(any(map(gt, p.slacks(), s)) for p, s in zip(guarded, slacks, strict=True))
+    for pool, before in zip(guarded, slacks, strict=True):
+        state.journal.eased |= min(before) < 0 or any(map(gt, pool.slacks(), before))
     return respects_claims(request, new)
 
 
