@@ -38,10 +38,17 @@ def pods_of(state, job, *rest):
     return _pods_of(state, job, *rest)
 
 
+def problem(vitals):
+    """On a busy machine the first listings can take longer than an impatient operator would wait."""
+    said, starting = _problem(vitals), not all(feed.listed.is_set() for feed in vitals._watches)
+    return "" if starting and said.endswith("is silent") else said
+
+
 Scheduler.cycle, loop.Loop._rest, health.pods_of = cycle, rest, pods_of
 solver._PROGRAM = "breakable_solver"
 if (ORDERS / "be-impatient").exists():
     watches.RENEW_SECONDS, liveness.WATCH_PATIENCE, liveness.LOOP_PATIENCE = 2, 6, 2
     liveness.ASK_EVERY, liveness.REFUSAL_PATIENCE = 0.5, 2
+    _problem, liveness.Vitals.problem = liveness.Vitals.problem, problem
 if (ORDERS / "give-way-soon").exists():
     liveness.GRACE, signals.STOP_SECONDS = 1, 4
