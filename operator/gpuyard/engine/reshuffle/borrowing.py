@@ -11,7 +11,7 @@ from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import caps, victims
+from gpuyard.engine.placing import caps, seating, victims
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.reshuffle import greedy, shares
 from gpuyard.engine.reshuffle.policy import Policy, Waiting
@@ -41,7 +41,7 @@ class EvenOut(Policy):
         return self.accepts([self.unit])
 
     def accepts(self, started: list[Unit]) -> bool:
-        return shares.fair(self.state, self.team, strictly=True)
+        return shares.fair(self.state, self.team, strictly=True) and not _trespass(self.state)
 
     def why(self, winner: Unit) -> str:
         name = winner.job.spec.name
@@ -105,9 +105,15 @@ class Consolidate(Policy):
                 return False
             if victim.job.team is self.team and victim.order.rank < lowest:
                 return False
-        if any(caps.beyond(unit) for unit in started):
+        if any(caps.beyond(unit) for unit in started) or _trespass(state):
             return False
         return greedy.worth(state) > EPSILON and shares.fair(state, self.team, strictly=False)
 
     def why(self, winner: Unit) -> str:
         return f"room was made for {winner.job.spec.name}, so that more work runs"
+
+
+def _trespass(state: State) -> bool:
+    """Whether work that was put back leaves a borrower on reserved cards, from which it would be evicted."""
+    units = (unit for unit in state.journal.before() if not unit.in_quota) if state.claims else ()
+    return not all(seating.respects_claims(request_for(state, u, False), s) for u in units for s in u.seats)
