@@ -91,7 +91,7 @@ def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
     if miss:
         return refusals.stand(line, miss)
     if not line.eligible or (unit.extra and not job.gang.in_quota):
-        return refusals.stand(line, Miss(Cause.QUOTA, by_gpus=True))
+        return refusals.stand(line, Miss(Cause.QUOTA, by_gpus=not unit.extra))  # its gang may be promoted
     if known := refusals.known(line):
         return known
     miss = place_free(state, unit, in_quota=True)
