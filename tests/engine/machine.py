@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuyard.checker.cells import Account
 from gpuyard.engine.model import Assignment, Disruption, PodPhase, Taint, WithinTeam
 from gpuyard.engine.plan import Action
-from gpuyard.engine.record import Entitlement
+from gpuyard.engine.record import Entitlement, Reason
 from tests.engine.builders import (
     GUARANTEED,
     OPPORTUNISTIC,
@@ -219,7 +219,8 @@ class Healthy:
         }
         gpus = min(pool.gpus_in(shape), pool.node_size)
         wanted = task(pool.gpus_in(shape) // gpus, gpus, cpu=8 * gpus if shape in pool.levels else 1)
-        rank = max((w.specs[name].priority for name in w.borrowed if w[name].team == owner), default=0)
+        rivals = w.borrowed | {name for name in w.specs if w[name].reason is Reason.USER_AT_LIMIT}
+        rank = max((w.specs[name].priority for name in rivals if w.specs[name].team == owner), default=0)
         w.submit(
             "probe", owner, wanted, required_level="rack" * (shape == "rack"), priority=rank, **GUARANTEED
         )
