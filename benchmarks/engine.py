@@ -71,6 +71,8 @@ def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
     others = 0
     for index in cluster.random.sample(range(1, nodes), min(20, nodes - 1)):
         for name, change in changes.items():
+            cluster.now += 1
+            cluster.run()
             start = time.perf_counter()
             change(index)
             decisions = cluster.run()
