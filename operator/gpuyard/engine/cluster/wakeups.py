@@ -28,7 +28,7 @@ GRANT, LEND = "grant", "lend"
 """The steps that sleep team by team."""
 
 PUT_OFF = 60.0
-"""Seconds after which a costly search that found nothing is repeated, if it has been asked for since."""
+"""Seconds after which a costly search that found nothing is repeated, if anything has changed since."""
 
 
 class TeamTopics(NamedTuple):
@@ -131,7 +131,7 @@ class PutOff:
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._searches: dict[tuple[str, Hashable], tuple[float, tuple[int, ...]]] = {}
+        self._searches: dict[tuple[str, Hashable], tuple[float, tuple[int, ...], Wait | None]] = {}
         self._inherited: dict[Hashable, float] = {}
         self._since = 0
 
@@ -144,13 +144,18 @@ class PutOff:
         if wakeups.raised(AGED) > self._since:
             self.clear()
         self._since = wakeups.count
-        until, best = self._searches.get((purpose, size), (self._inherited.get(size, now), prospects))
+        key, unchanged = (purpose, size), wakeups.wait(PLACED, ROOM, NODES, LABELS)
+        until, best, stands = self._searches.get(key, (self._inherited.get(size, now), prospects, None))
         better = tuple(map(max, prospects, best))
-        self._searches[purpose, size] = (now + PUT_OFF, prospects) if now >= until else (until, better)
-        if now < until and better == best:
+        if now >= until or better != best:
+            self._searches[key] = (
+                (until, better, unchanged) if now < until else (now + PUT_OFF, prospects, unchanged)
+            )
+            return True
+        self._searches[key] = until, best, stands
+        if wakeups.over(stands):
             wakeups.emit_at(until, self._topic)
-            return False
-        return True
+        return False
 
     def clear(self) -> None:
         self._searches.clear()

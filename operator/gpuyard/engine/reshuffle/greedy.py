@@ -55,19 +55,23 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 
 def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> bool:
     """Spare and move victims. False if in-quota work, other than the `demoted`, is left with no place."""
-    for victim, old in unseated(state).items():
+    hit = unseated(state)
+    for victim, old in hit.items():
         spare(state, victim, old, unit, in_quota=old[0].in_quota and victim not in demoted)
-    for victim, old in unseated(state).items():
-        if old[0].in_quota and victim not in demoted and not relocate(state, victim, old):
+    for victim, old in hit.items():
+        if old[0].in_quota and not (victim.seats or victim in demoted or relocate(state, victim, old)):
             return False
     if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
         return False
     for victim, old in unseated(state).items():
-        if not (spare(state, victim, old, unit, in_quota=False) or old[0].in_quota) and movable(
-            state, victim
-        ):
+        stays = spare(state, victim, old, unit, in_quota=False)
+        if not (stays or old[0].in_quota) and _has_room(old[0]) and movable(state, victim):
             relocate(state, victim, old, unit)
     return True
+
+
+def _has_room(seat: Seat) -> bool:
+    return seat.member is None or seat.member.pool.free >= seat.gpus
 
 
 def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: bool) -> bool:
@@ -118,8 +122,6 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
 
 def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = None) -> bool:
     """Find an unseated victim another place. In-quota work may have it at borrowers' cost."""
-    if not old[0].in_quota and old[0].member and old[0].member.pool.free < old[0].gpus:
-        return False
     request = move_request(state, unit, old)
     for task, pool in (request.pools or {}).items():
         if pool not in pools_for(state, unit.job, unit.job.shapes[task]):

@@ -5,6 +5,7 @@ simply borrow, in-quota work is moved.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import islice
 from math import inf, nextafter
 
@@ -83,10 +84,10 @@ class Repack(Reclaim):
 
     def _move_owners(self, tries: int) -> bool:
         state, unit, hosts = self.state, self.unit, 0
-        rooted: set[Unit] = set()
+        rooted, may_move = set[Unit](), cache(self.may_move)
 
         def allows(other: Unit, _: object) -> bool:
-            return self.may_stop(other) or (other.in_quota and other not in rooted and self.may_move(other))
+            return self.may_stop(other) or (other.in_quota and other not in rooted and may_move(other))
 
         for pool in unit.line.pools if unit.line else ():
             hosts |= self.team.account(pool).cell_mask | (pool.mask & ~state.journal.in_cells)
