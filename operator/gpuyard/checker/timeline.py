@@ -80,7 +80,8 @@ def _in_the_way(snapshot: Snapshot, window: Window, seat: Seat) -> bool:
     if node not in window.units or seat.flavor != window.spec.flavor:
         return window.covers(seat.spot)
     peers = (s for s in snapshot.seats if s.spot.node == node and s.flavor == seat.flavor and stranger(s))
-    taken = sum(peer.gpus for peer in peers if peer.in_quota or not seat.in_quota)
+    left = inf if seat.in_quota else window.start - snapshot.now  # A shorter grace still fits into that.
+    taken = sum(peer.gpus for peer in peers if peer.in_quota or peer.job.grace >= left)
     has = snapshot.hardware.capacity[node][snapshot.hardware.pools[seat.flavor].flavor.resource]
     return seat.gpus > 0 and taken + window.units[node] > has
 
