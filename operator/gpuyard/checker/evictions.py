@@ -10,7 +10,7 @@ from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, by_node, task_of, total
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.plan import Action, Decision
-from gpuyard.engine.record import Entitlement, Run, Stage
+from gpuyard.engine.record import Entitlement, Reason, Run, Stage
 
 TAKING = (Action.EVICT, Action.MOVE)
 
@@ -46,7 +46,8 @@ def _cleared(after: Snapshot, key: tuple[str, int], decisions: Sequence[Decision
     """Whether the run made way for a reservation: by a move, or as a borrower on it or in a move's way."""
     if after.windows is None:
         return True
-    stops = [d for d in decisions if d.action in TAKING and not d.by and d.job in after.job]
+    taken = (d for d in decisions if d.action in TAKING or d.reason is Reason.MOVED)  # a claim is released
+    stops = [d for d in taken if not d.by and d.job in after.job]
     forced = [
         stop
         for stop in stops
@@ -57,7 +58,7 @@ def _cleared(after: Snapshot, key: tuple[str, int], decisions: Sequence[Decision
     for stop in stops:
         if (stop.job, stop.run.serial) == key:
             if stop.run.entitlement is Entitlement.BORROWED:
-                return any(one.job == stop.job or one.action is Action.MOVE for one in forced)
+                return any(one.job == stop.job or one.reason is Reason.MOVED for one in forced)
             return stop in forced and stop.action is Action.MOVE and after.job[stop.job][0].portability > 0
     return False
 
