@@ -115,7 +115,8 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     confined = request.in_quota and _confined(state, request, stuck)
     if request.claim:
         ending = _met(request, stuck.pool) if by_gpus and stuck.pool else request.end
-        claim, own = request.claim, confined and request.claim.holder is not None
+        claim, hold = request.claim, request.unit.job.team.hold
+        own = confined and hold is not None and claim in hold.claims
         return Miss(Cause.CLAIM, stuck.pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
     if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
         return Miss(Cause.CELLS, stuck.pool, stuck.task, by_gpus=by_gpus)
