@@ -143,13 +143,16 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
         return None
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
+    in_use = start < inf and any(seat.cell and seat.cell.seats for seat in seats)  # no other cell will do
     scarce = any(
         slack < 0 for pool in {s.cell.account.pool for s in seats if s.cell} for slack in pool.slacks()
     )
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     known = start if state.now < start < inf else None
-    return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, not (choosy or scarce)))
+    return _claims(
+        state, unit, Held(tuple(spots.items()), known, has_quota, not (choosy or scarce or in_use))
+    )
 
 
 def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
