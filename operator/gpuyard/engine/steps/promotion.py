@@ -96,7 +96,7 @@ def _depends_on_others(seat: Seat) -> bool:
     pool = account.pool
     wide, in_cell = any(account.promised[: pool.node_level]), account.total > account.promised[-1]
     tight = any(gpus < seat.unit.gpus for gpus in map(mul, pool.slacks()[::-1], pool.size[::-1]))
-    return bool(wide or tight or host.subcells or (in_cell and host.owner_seats))
+    return bool(wide or tight or team.reserves or host.subcells or (in_cell and host.owner_seats))
 
 
 def _covers(state: State, unit: Unit) -> bool:
