@@ -313,3 +313,14 @@ def test_a_restart_keeps_the_hold_of_a_job_that_a_newcomer_is_ahead_of():
     w.submit("newcomer", "a", task(1, 3), priority=5, **GUARANTEED)
     w.restart()
     assert (w.running, w["big"].expected_start) == ({"x"}, START + HOUR + GRACE)
+
+
+def test_a_job_gets_its_hold_once_another_teams_is_out_of_the_way():
+    w = World(nodes(3, 4), [team(name, gpus=4, hold_after=0) for name in "abc"])
+    w.submit("small", "c", task(1, 1, on="n0"), **GUARANTEED)
+    w.submit("first", "a", task(1, 4, on="n0"), **GUARANTEED)
+    w.submit("second", "b", task(1, 4, on="n0"), **GUARANTEED)
+    assert w["first"].held and not w["second"].held
+    w.delete("first")
+    w.submit("late", "c", task(1, 1, on="n0"), **GUARANTEED)
+    assert w["second"].held and w.running == {"small"}

@@ -1,8 +1,11 @@
 """A team's first eligible job holds the earliest quota and nodes it can get, so that it can't be starved."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from math import inf
+from operator import or_
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import COUNT
@@ -45,7 +48,7 @@ def keep(state: State, line: EqualJobs) -> bool:
     if old and old.unit is unit and state.now < old.start and not (new and -inf < new.start <= old.start):
         new = old if sound else _plan(state, unit, has_quota=True)  # others' ends may keep its start
     if new is None:
-        line.unholdable = wakeups.wait(NODES, LABELS)
+        line.unholdable = wakeups.wait(NODES, LABELS, *(rival.topics.quota for rival in _rivals(state, line)))
         if old:
             _lay(state, old)
         if old and old.unit is unit:  # else the job behind it keeps its hold
@@ -56,6 +59,15 @@ def keep(state: State, line: EqualJobs) -> bool:
     _lay(state, new)
     new.planned = wakeups.count
     return True
+
+
+def _rivals(state: State, line: EqualJobs) -> Iterator[TeamState]:
+    """The other teams that hold nodes which the line could use."""
+    hosts = reduce(or_, (candidates.selected(state, shape) for shape, _ in line.kind))
+    for team in state.team_states.values():
+        for claim in team.hold.claims if team.hold and team is not line.team else ():
+            if claim.mask & hosts and not all(share.team_only for share in claim.shares.values()):
+                yield team
 
 
 def _lay(state: State, hold: Hold) -> None:
