@@ -7,11 +7,13 @@ from dataclasses import replace
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
 from gpuyard.engine.model import Quota, Requirement, Settings, Team
+from gpuyard.serve import tune_collector
 
 LONGEST = 0.5
 
 
 def run(options: Options) -> Iterator[Figure]:
+    tune_collector()
     half, _ = _elastic(options.sized(1000))
     whole, longest = _elastic(replicas := options.sized(2000))
     yield Figure(f"an elastic job takes {replicas} replicas from another", longest, "s", at_most=LONGEST)

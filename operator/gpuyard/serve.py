@@ -40,11 +40,17 @@ def serve(settings: OperatorSettings) -> None:
     """Run until SIGTERM or SIGINT. Raises KubeError or OSError if it can't start, or gives way."""
     log_as_json()
     config = load_config(settings.kubeconfig, settings.context)
-    # Watches make many short-lived objects, so the collector can look at the young less often. Not so
-    # at the old: a deleted job is a reference cycle, which stays in memory until it does.
+    tune_collector()
+    asyncio.run(Process(settings, config).run())
+
+
+def tune_collector() -> None:
+    """Watches make many short-lived objects, so the collector can look at the young less often.
+
+    Not so at the old: a deleted job is a reference cycle, which stays in memory until it does.
+    """
     gc.freeze()
     gc.set_threshold(20_000, 1, 1)
-    asyncio.run(Process(settings, config).run())
 
 
 class Process:
