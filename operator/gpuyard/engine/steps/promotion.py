@@ -80,7 +80,9 @@ def promote(state: State, unit: Unit) -> bool:
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
         return True
-    others = (OWNED, NODES) if any(map(_depends_on_others, unit.seats)) else ()
+    others = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
+    if others and priorities.outranked(unit):
+        others.append(team.topics.queue)  # With more lower priorities, other cells may be the ones given up.
     unit.unpromoted = state.wakeups.wait(team.topics.quota, *others)
     return False
 
