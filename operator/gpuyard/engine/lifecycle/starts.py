@@ -9,7 +9,8 @@ from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import runs, time_limits
-from gpuyard.engine.placing import candidates, caps, devices
+from gpuyard.engine.placing import candidates, caps, devices, seating
+from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Phase, Reason, Run, Stage, Stop
 from gpuyard.engine.wording import admitted_message, count, some
@@ -86,10 +87,11 @@ def _hurry(state: State, unit: Unit, blockers: list[SeenPod]) -> None:
 
 
 def _overruns(state: State, unit: Unit) -> bool:
-    """A run that starts later than it was placed also ends later, which a hold or reservation may forbid."""
+    """Since it was placed, its end may have moved into a hold or reservation, or one may have been made."""
     end = unit.end(state.now)
     if all(seat.end == end for seat in unit.seats):
-        return False
+        request = Request(unit, unit.in_quota, state.now, end, ignore_holds=True)
+        return not all(seating.respects_claims(request, seat) for seat in unit.seats if seat.host.claims)
     if time_limits.retime(state, unit.job, end, check=True):
         return True
     team = unit.job.team
