@@ -170,8 +170,9 @@ def join_queue(state: State, unit: Unit) -> None:
     takes = hold and unit.run and (unit.in_quota or job.team.limits) and unit.order < hold.unit.order
     if hold and takes and state.now < hold.start < unit.end(state.now):
         hold.planned = None  # Whoever is ahead may take what is held, so the start must be worked out again.
-    if hold and unit.run and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user:
-        # The holder's person may be at a limit now, and then holds nothing.
+    same_person = hold and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user
+    if hold and unit.run and (same_person or (unit.in_quota and hold.held.has_quota)):
+        # The holder may be at its person's limit now, or lack quota, and then holds less.
         state.wakeups.emit(job.team.topics.caps)
     state.touch(job.team)
 
