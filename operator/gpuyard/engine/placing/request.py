@@ -52,12 +52,14 @@ class Request:
     bound_only: bool = False
     wide_first: bool = False
     ignore_holds: bool = False
+    undated: bool = False
+    """Its start is a guess, so it can't be sure to end before another's hold begins."""
     claim: Claim | None = None
     """The last claim that stood in its way."""
 
     def meets(self, claim: Claim) -> bool:
         """Whether in-quota work of this unit has to leave room for the claim."""
-        if self.end <= claim.start or claim.end <= self.start:
+        if (self.end <= claim.start and not (self.undated and claim.holder)) or claim.end <= self.start:
             return False
         if holder := claim.holder:
             ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
