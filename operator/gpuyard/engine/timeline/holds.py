@@ -28,11 +28,12 @@ def keep(state: State, line: EqualJobs) -> bool:
     wakeups = state.wakeups
     if not wakeups.over(line.unholdable):
         return False
-    due = _due(unit)
+    due, old = _due(unit), team.hold
     if not state.settings.holds or state.now < due:
         state.wake(unit.job, due if state.settings.holds else inf)
+        if old and old.planned is None and not _claims(state, old.unit, old.held):
+            runs.drop_hold(state, team)
         return True
-    old = team.hold
     sound = old is not None and old.unit is unit and _stands(state, old)
     if (
         old
