@@ -92,10 +92,11 @@ def _overruns(state: State, unit: Unit) -> bool:
     if all(seat.end == end for seat in unit.seats):
         request = Request(unit, unit.in_quota, state.now, end, ignore_holds=True)
         return not all(seating.respects_claims(request, seat) for seat in unit.seats if seat.host.claims)
-    if time_limits.retime(state, unit.job, end, check=True):
+    team, hold = unit.job.team, unit.job.team.hold
+    ahead = hold is not None and unit.order < hold.unit.order
+    if (not ahead and caps.outstays(unit.job, end)) or time_limits.retime(state, unit.job, end, check=True):
         return True
-    team = unit.job.team
-    if (hold := team.hold) and unit.order < hold.unit.order and state.now < hold.start < end:
+    if hold and ahead and state.now < hold.start < end:
         hold.planned = None  # It is ahead of the holder, whose start it may delay.
         state.touch(team)
     return False

@@ -31,7 +31,7 @@ def _held(state: State, unit: Unit) -> Miss | None:
     """A hold keeps room under limits too. Borrowers are no exception: none is evicted for it."""
     team, spec = unit.job.team, unit.job.spec
     hold = team.hold
-    if hold is None or not hold.claims or unit.order <= hold.unit.order:
+    if hold is None or unit.order <= hold.unit.order:
         return None
     holder, held = hold.unit, Miss(Cause.CLAIM, claim=hold.claims[0])
     if spec.user_limits and spec.user == holder.job.spec.user:
@@ -41,24 +41,24 @@ def _held(state: State, unit: Unit) -> Miss | None:
             return held
     if not team.limits or unit.end(state.now) <= hold.start:
         return None
-    return held if _passes(_used_at_start(state, hold), unit.demand(), team.limits) else None
+    return held if _passes(_used_at_start(hold), unit.demand(), team.limits) else None
 
 
-def outstays(state: State, job: Job, end: float) -> Claim | None:
-    """The hold whose room under the team's limits a running job would take by ending only then."""
+def outstays(job: Job, end: float) -> Claim | None:
+    """The hold whose room under the team's limits a placed job would take by ending only then."""
     hold, limits = job.team.hold, job.team.limits
-    if not (hold and hold.claims and limits and job.gang.end(state.now) <= hold.start < end):
+    if not (hold and limits and all(seat.end <= hold.start < end for seat in job.gang.seats)):
         return None
     demand = sum((Counter(unit.demand()) for unit in job.units() if unit.run), Counter[str]())
-    return hold.claims[0] if _passes(_used_at_start(state, hold), demand, limits) else None
+    return hold.claims[0] if _passes(_used_at_start(hold), demand, limits) else None
 
 
-def _used_at_start(state: State, hold: Hold) -> Counter[str]:
+def _used_at_start(hold: Hold) -> Counter[str]:
     team = hold.unit.job.team
     used = team.used + Counter(hold.unit.demand())
     for other in (*team.owners, *team.borrowers):
-        for seat in other.seats if other.end(state.now) <= hold.start else ():
-            used.subtract(dict(seat.requests))
+        for seat in other.seats:
+            used.subtract(dict(seat.requests) if seat.end <= hold.start else {})
     return used
 
 

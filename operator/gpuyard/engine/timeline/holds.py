@@ -204,4 +204,4 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         if account and any(account.promised[level] < amount for level, amount in needed.items()):
             return None
     hold.claims = list(claims.values())
-    return hold
+    return hold if claims else None
