@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.claims import Claim
     from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 
+_GPUS = attrgetter("gpus")
+
 
 class Order(NamedTuple):
     """A unit's place in its team's queue. Lower goes first."""
@@ -96,14 +98,13 @@ class Seat:
 
 
 class Unit:
-    __slots__ = ("job", "line", "order", "parts", "ready_until", "replica", "run", "seats", "unpromoted")
-
     def __init__(self, job: Job, parts: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
         self.job = job
         self.parts = parts
         """Its tasks with their numbers of pods, largest pod first."""
         self.replica = replica
         """None for the gang."""
+        self.extra = replica is not None
         self.run: Run | None = None
         self.seats: dict[Seat, None] = {}
         self.line: EqualJobs | None = None
@@ -111,10 +112,6 @@ class Unit:
         self.ready_until: float | None = None
         """For a replica above the minimum that has been Ready: when that ended, if it has."""
         self.unpromoted: Wait | None = None
-
-    @property
-    def extra(self) -> bool:
-        return self.replica is not None
 
     @property
     def started(self) -> bool:
@@ -141,7 +138,7 @@ class Unit:
     def gpus(self) -> int:
         """Those that it holds or, while it waits, needs."""
         if self.seats:
-            return sum(seat.gpus for seat in self.seats)
+            return sum(map(_GPUS, self.seats))
         return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
 
     @property

@@ -90,6 +90,8 @@ class Wakeups:
         if wait is None:
             return True
         since, topics = wait
+        if since == self.count:
+            return False
         raised = self._raised
         if raised[CONFIG] > since:
             return True

@@ -41,16 +41,19 @@ class Rule:
             cost = weight(self.settings, unit.gpus)
             if job.extra_seats and not unit.extra:
                 cost += job.extra_seats if self.settings.weight == "jobs" else job.extra_gpus
-            lower = sum(priority < job.spec.priority for priority in job.team.borrowed_priorities)
+            lower = sum(map(job.spec.priority.__gt__, job.team.borrowed_priorities))
             since = unit.run.since if unit.run and unit.started else float("inf")
             rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)
         return rank
 
     def price(self, victims: Sequence[Unit], spread: int = 1) -> tuple[float, int, float]:
         """A victim on several nodes costs less a node, if as many as `spread` nodes are wanted."""
-        ranks = [self.rank(unit) for unit in victims]
-        cost = sum(rank[0] / min(spread, len(unit.seats)) for rank, unit in zip(ranks, victims, strict=True))
-        return cost, max((rank[2] for rank in ranks), default=0), max((rank[3] for rank in ranks), default=0)
+        if not victims:
+            return 0, 0, 0
+        costs, _, lower, youth = zip(*map(self.rank, victims), strict=True)
+        if spread > 1:
+            costs = tuple(map(truediv, costs, (min(spread, len(unit.seats)) for unit in victims)))
+        return sum(costs), max(lower), max(youth)
 
     def clearing(self, host: Host, requests: Amounts) -> list[Unit] | None:
         """A cheap set of units without which the pod fits."""
@@ -60,8 +63,8 @@ class Rule:
         frees: dict[Unit, list[int]] = {}
         for seat in host.seats:
             row, more = [*map(dict(seat.requests).get, short, repeat(0))], frees.get(seat.unit)
-            frees[seat.unit] = [*map(add, row, more)] if more else row
-        frees = {unit: row for unit, row in frees.items() if any(row) and self.allows(unit, ())}
+            if more or (any(row) and self.allows(seat.unit, ())):
+                frees[seat.unit] = [*map(add, row, more)] if more else row
         units, needs, columns = list(frees), list(short.values()), list(zip(*frees.values(), strict=True))
         if not units or not all(map(ge, map(sum, columns), needs)):
             return None
