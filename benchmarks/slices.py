@@ -1,5 +1,6 @@
 """The engine alone: the longest cycle under the heaviest inputs that the limits allow."""
 
+import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,8 +15,10 @@ LONGEST = 0.5
 
 def run(options: Options) -> Iterator[Figure]:
     tune_collector()
-    half, _ = _elastic(options.sized(1000))
-    whole, longest = _elastic(replicas := options.sized(2000))
+    replicas = options.sized(2000)
+    rounds = [(_elastic(replicas // 2), _elastic(replicas)) for _ in range(3)]
+    half, whole = (statistics.median(seconds for seconds, _ in kind) for kind in zip(*rounds, strict=True))
+    longest = max(cycle for _, (_, cycle) in rounds)
     yield Figure(f"an elastic job takes {replicas} replicas from another", longest, "s", at_most=LONGEST)
     times = f"{show(whole, 's')} against {show(half, 's')}"
     yield Figure(
