@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuyard.engine.model import PodPhase
 from gpuyard.engine.record import Reason
 from tests.engine.builders import GUARANTEED, amounts, nodes, task, team
 from tests.support.world import START, Behaviour, World
@@ -324,3 +325,40 @@ def test_a_job_gets_its_hold_once_another_teams_is_out_of_the_way():
     w.delete("first")
     w.submit("late", "c", task(1, 1, on="n0"), **GUARANTEED)
     assert w["second"].held and w.running == {"small"}
+
+
+def test_a_shorter_limit_applies_to_a_job_whose_minimum_has_succeeded_beside_a_hold():
+    w = World(nodes(1, 4), team("a", gpus=4, hold_after=0, limits=amounts(pods=2)))
+    w.submit("elastic", "a", task(2, 2, minimum=1))
+    w.submit("holder", "a", task(2, 2), **GUARANTEED)
+    w.change_pods(w.pods_of("elastic")[:1], phase=PodPhase.SUCCEEDED, ready=False)
+    w.edit("elastic", time_limit=60)
+    w.advance(60)
+    assert w["elastic"].reason is Reason.TIME_LIMIT
+
+
+def behind_a_borrower_that_outranks_it():
+    """Team a may run 7 GPUs, so `holder` must outwait `urgent` too, whose pods are in no one cell."""
+    a = team("a", cells={"node": 1}, borrow_limit=3, hold_after=0)
+    w = World(nodes(3, 4), a, team("b", gpus=8))
+    w.submit("first", "a", task(1, 2, on="n0"), priority=2, time_limit=60)
+    w.submit("b1", "b", task(1, 2, on="n1"))
+    w.submit("b2", "b", task(1, 2, on="n2"))
+    w.submit("holder", "a", task(1, 4), **GUARANTEED)
+    assert w["holder"].expected_start == START + 60 + GRACE
+    w.submit("urgent", "a", task(4, 1), priority=1, time_limit=300)
+    assert w.borrowed == {"urgent"}
+    return w
+
+
+def test_an_expected_start_counts_a_teammate_that_uses_up_the_borrow_limit():
+    w = behind_a_borrower_that_outranks_it()
+    assert w["holder"].expected_start == START + 300 + GRACE
+    w.advance(300 + GRACE)
+    assert w.status("holder") == "InQuota"
+
+
+def test_an_expected_start_follows_that_teammates_longer_limit():
+    w = behind_a_borrower_that_outranks_it()
+    w.edit("urgent", time_limit=600)
+    assert w["holder"].expected_start == START + 600 + GRACE

@@ -11,7 +11,7 @@ from gpuyard.checker.snapshot import Seat, Snapshot, Violation, task_of
 from gpuyard.checker.windows import Window
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.record import Held, Phase, Record, Stage
+from gpuyard.engine.record import Entitlement, Held, Phase, Record, Stage
 
 
 def gone_by(snapshot: Snapshot, uid: str) -> float:
@@ -152,6 +152,7 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         old_spec, old = earlier.job.get(other.uid, (None, theirs))
         changed = (old.runs, old.requeue_at) != (theirs.runs, theirs.requeue_at)
         changed |= old_spec is None or theirs.phase is Phase.PENDING
+        changed |= theirs.entitlement is Entitlement.BORROWED and old.time_limit != theirs.time_limit
         ahead = (-other.priority, theirs.queued) < (-spec.priority, record.queued)
         reranked = old_spec is not None and old_spec.priority != other.priority
         if other.team == spec.team and (reranked or (ahead and changed and not theirs.phase.finished)):

@@ -166,15 +166,21 @@ def join_queue(state: State, unit: Unit) -> None:
             job.team = state.team(job.spec.team)
         state.words.new[job] = None
     job.team.enlist(unit)
+    overtake(state, unit)
     hold = job.team.hold
-    takes = hold and unit.run and (unit.in_quota or job.team.limits) and unit.order < hold.unit.order
-    if hold and takes and state.now < hold.start < unit.end(state.now):
-        hold.planned = None  # Whoever is ahead may take what is held, so the start must be worked out again.
     same_person = hold and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user
     if hold and unit.run and (same_person or (unit.in_quota and hold.held.has_quota)):
         # The holder may be at its person's limit now, or lack quota, and then holds less.
         state.wakeups.emit(job.team.topics.caps)
     state.touch(job.team)
+
+
+def overtake(state: State, unit: Unit) -> None:
+    """A placed unit that is ahead of the holder may delay it, so that start must be worked out again."""
+    hold = unit.job.team.hold
+    if hold and unit.run and unit.order < hold.unit.order and state.now < hold.start < unit.end(state.now):
+        hold.planned = None
+        state.touch(unit.job.team)
 
 
 def leave_queue(state: State, unit: Unit) -> None:

@@ -92,13 +92,11 @@ def _overruns(state: State, unit: Unit) -> bool:
     if all(seat.end == end for seat in unit.seats):
         request = Request(unit, unit.in_quota, state.now, end, ignore_holds=True)
         return not all(seating.respects_claims(request, seat) for seat in unit.seats if seat.host.claims)
-    team, hold = unit.job.team, unit.job.team.hold
+    hold = unit.job.team.hold
     ahead = hold is not None and unit.order < hold.unit.order
     if (not ahead and caps.outstays(unit.job, end)) or time_limits.retime(state, unit.job, end, check=True):
         return True
-    if hold and ahead and state.now < hold.start < end:
-        hold.planned = None  # It is ahead of the holder, whose start it may delay.
-        state.touch(team)
+    runs.overtake(state, unit)
     return False
 
 

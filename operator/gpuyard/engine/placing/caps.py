@@ -47,9 +47,10 @@ def _held(state: State, unit: Unit) -> Miss | None:
 def outstays(job: Job, end: float) -> Claim | None:
     """The hold whose room under the team's limits a placed job would take by ending only then."""
     hold, limits = job.team.hold, job.team.limits
-    if not (hold and limits and all(seat.end <= hold.start < end for seat in job.gang.seats)):
+    if not (hold and limits):
         return None
-    demand = sum((Counter(unit.demand()) for unit in job.units() if unit.run), Counter[str]())
+    late = (seat for unit in job.units() for seat in unit.seats if seat.end <= hold.start < end)
+    demand = sum((Counter(dict(seat.requests)) for seat in late), Counter[str]())
     return hold.claims[0] if _passes(_used_at_start(hold), demand, limits) else None
 
 

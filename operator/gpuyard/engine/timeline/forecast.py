@@ -14,7 +14,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import place
 from gpuyard.engine.placing.request import Request
-from gpuyard.engine.reshuffle import priorities
+from gpuyard.engine.reshuffle import greedy, priorities
 
 Step = tuple[float, Unit | None]
 """A time, and the unit that is gone by then; with no unit, a reservation begins or ends."""
@@ -35,7 +35,10 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
     """What will give way, soonest first. Of work with no known end, the team's own on the emptiest nodes."""
     team, now = unit.job.team, state.now
     lower = set(priorities.lower_owners(state, unit))
-    units = [*team.owners, *(team.borrowers if team.limits else ())]
+    units = [
+        *team.owners,
+        *(one for one in team.borrowers if team.limits or not victims.gives_way(one, unit)),
+    ]
     if other_teams:
         units += [
             other for rival in state.team_states.values() if rival is not team for other in rival.owners
@@ -86,6 +89,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
             request.within = -1
             if place(state, request):
                 return False
+        if not greedy.within_borrow_limit(state, unit, rule):
+            return False
         best = (at, list(unit.seats))
         return True
 
