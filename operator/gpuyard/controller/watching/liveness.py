@@ -113,4 +113,4 @@ class Vitals:
                 self.doubt()
             for feed, pulse in self._watches.items():
                 pages = self._kube.pages[feed.resource.path()]
-                pulse.take(feed.beats + pages, expected=self._kube.in_touch)
+                pulse.take(feed.beats + pages + feed.listed.is_set(), expected=self._kube.in_touch)
