@@ -52,7 +52,7 @@ def rebalance(state: State) -> None:
 
 def _share_to_leave(state: State, account: Account) -> float:
     """Soon after shares were evened out, only a large gap evicts: jobs that end close most small ones."""
-    if state.now >= account.pool.evens_at:
+    if account.pool.small or state.now >= account.pool.evens_at:
         return shares.share(account) + EPSILON
     state.wakeups.emit_at(account.pool.evens_at, account.team.topics.later)
     return 2 * shares.share(account) + EPSILON
