@@ -139,6 +139,10 @@ def _owed_to_cells(snapshot: Snapshot, spec: JobSpec, held: Held) -> bool:
     return False
 
 
+def _held_nodes(record: Record) -> set[str]:
+    return {spot.node for spot, _ in record.held.spots} if record.held else set()
+
+
 def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) -> bool:
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
     if earlier.overdue or later.overdue or any(task.reservation for task in spec.tasks):
@@ -147,7 +151,8 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         return True
     scarce = later.windows or not all(node.healthy for node in later.nodes)
     for other, theirs in later.jobs:
-        if scarce and other.team != spec.team and theirs.expected_start and theirs.queued < record.queued:
+        rival = other.team != spec.team and theirs.expected_start and theirs.queued < record.queued
+        if rival and (scarce or _held_nodes(theirs) & _held_nodes(record)):
             return True  # Two teams' holds may need the same nodes, and the older job has them.
         old_spec, old = earlier.job.get(other.uid, (None, theirs))
         changed = (old.runs, old.requeue_at) != (theirs.runs, theirs.requeue_at)
