@@ -10,7 +10,7 @@ from operator import or_
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import COUNT
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PUT_OFF, Wait
@@ -156,7 +156,7 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
         return None
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
-    in_use = start < inf and any(seat.cell and seat.cell.seats for seat in seats)  # no other cell will do
+    in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
     scarce = any(
         slack < 0 for pool in {s.cell.account.pool for s in seats if s.cell} for slack in pool.slacks()
     )
@@ -166,6 +166,13 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
     return _claims(
         state, unit, Held(tuple(spots.items()), known, has_quota, not (choosy or scarce or in_use))
     )
+
+
+def _awaited(seat: Seat) -> bool:
+    """Whether the seat's cell is bound now, or has in-quota work on nodes that would be the cell's alone."""
+    cell = seat.cell
+    members = cell.members if cell and cell.level <= cell.account.pool.node_level else ()
+    return bool(cell and cell.seats) or any(one.in_quota for m in members for one in m.host.seats if one.gpus)
 
 
 def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
