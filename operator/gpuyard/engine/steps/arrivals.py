@@ -1,6 +1,7 @@
 """Taking in new, edited and deleted jobs."""
 
 from itertools import islice
+from math import inf
 
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
@@ -35,7 +36,8 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
         _restore(state, job, record or job.record)
     elif spec.tasks != old.tasks and job.record.refusals:
         runs.save(state, job, requeue_at=None, avoid=())
-    if job.gang.seats and _terms(spec) != _terms(old):
+    sooner = not job.gang.started and (spec.time_limit or inf) < (old.time_limit or inf)
+    if job.gang.seats and (sooner or _terms(spec) != _terms(old)):
         state.stale_layout = True
     job.spec = spec
     job.shapes = {task.name: state.shape(task) for task in spec.tasks}
