@@ -362,3 +362,16 @@ def test_an_expected_start_follows_that_teammates_longer_limit():
     w = behind_a_borrower_that_outranks_it()
     w.edit("urgent", time_limit=600)
     assert w["holder"].expected_start == START + 600 + GRACE
+
+
+@pytest.mark.parametrize("older", ["small", "large"])
+def test_of_two_holders_that_keep_each_other_off_a_node_the_older_starts(older):
+    w = World(nodes(3, 4), [team(name, gpus=4, hold_after=0) for name in "abc"])
+    for name in ("stays", "ends"):
+        w.submit(name, "c", task(1, 2, on="n0"))
+    jobs = {"small": ("a", task(1, 1, on="n0")), "large": ("b", task(1, 2, on="n0"))}
+    for name in sorted(jobs, key=lambda name: name != older):
+        w.submit(name, *jobs[name], **GUARANTEED)
+    assert w["small"].held and w["large"].held
+    w.finish("ends")
+    assert w.running == {"stays", older}

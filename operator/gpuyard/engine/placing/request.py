@@ -62,6 +62,9 @@ class Request:
         if (self.end <= claim.start and not (self.undated and claim.holder)) or claim.end <= self.start:
             return False
         if holder := claim.holder:
+            own = self.unit.job.team.hold
+            if own and own.unit is self.unit and own.outranks(claim):
+                return False
             ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
             ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank

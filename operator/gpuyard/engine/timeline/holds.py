@@ -57,6 +57,8 @@ def keep(state: State, line: EqualJobs) -> bool:
         return False
     if old and (new.unit, new.held) != (old.unit, old.held):
         runs.hold_lifted(state, old)
+    elif not old and any(new.outranks(c) for own in new.claims for host in own.shares for c in host.claims):
+        wakeups.emit(team.topics.quota)
     _lay(state, new)
     new.planned = wakeups.count
     return True
