@@ -75,13 +75,20 @@ def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
     others = [c for c in host.claims if c.reservation and c is not claim and c.start <= claim.start < c.end]
     for resource, gpus in share.amounts.items():
         there = [seat for seat in seats if seat.shape.resource == resource]
-        there.sort(key=lambda s: (s.in_quota, not s.unit.job.spec.portability, -s.unit.order.queued))
+        there.sort(key=_first_to_go)
         excess = sum(seat.gpus for seat in there) + gpus - host.base[resource]
         for seat in there:
             if excess + sum(_kept_from(seat, other, resource) for other in others) > 0:
                 found.append(seat.unit)
                 excess -= seat.gpus
     return found
+
+
+def _first_to_go(seat: Seat) -> tuple[object, ...]:
+    """Borrowers, then what can be moved, the youngest first."""
+    unit, order = seat.unit, seat.unit.order
+    rooted = not unit.job.spec.portability or (seat.in_quota and unit.extra)
+    return seat.in_quota, rooted, -order.queued, -order.sequence, -order.replica
 
 
 def _kept_from(seat: Seat, claim: Claim, resource: str) -> int:
