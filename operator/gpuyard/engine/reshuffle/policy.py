@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import Asked, State
+from gpuyard.engine.cluster.wakeups import Wait
 from gpuyard.engine.placing.request import Part
 
 Waiting = list[tuple[list[Unit], list[Part]]]
@@ -23,6 +24,8 @@ class Policy(Asked):
         """What the solver is asked to start. If `propose` leaves this empty, greedy's plan stands."""
         self.running: list[Unit] = []
         """What the solver was told that it may stop or move."""
+        self.outdated_by: list[Wait] = []
+        """For each time in a row that the solver was asked, what would outdate its answer."""
 
     def may_stop(self, other: Unit, chosen: Sequence[Unit] = ()) -> bool:
         """Whether that unit may be stopped, as well as those."""

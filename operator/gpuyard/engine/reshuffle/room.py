@@ -5,6 +5,7 @@ from math import inf
 from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import NODES, PLACED, ROOM
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.request import Part
@@ -13,6 +14,8 @@ from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.reshuffle.question import MOST_NODES, ask, plain, replay
 
 EPSILON = 1e-6
+ASKS = 3
+"""How often in a row the solver is asked, if the cluster changes under its answers and greedy has no plan."""
 
 
 def make_room(state: State, policy: Policy) -> bool | None:
@@ -58,20 +61,22 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
     entries, gain = journal.entries[:], greedy.worth(state) if has_plan else -inf
     journal.undo()
     asked, solution = state.answers.pop(policy.subject, (None, None))
-    if asked is None:
-        units, parts = waiting[0]
-        small = parts[0].pool is not None and parts[0].pool.small
-        alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
-        hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
-        if hopeful and ask(state, policy, touched):
-            return None
-    elif solution is not None:
+    if solution is not None:
         assert isinstance(asked, Policy)
         with journal.trial() as trial:
             started = replay(state, asked, solution)
             valid = started and greedy.settle(state, started[0]) and policy.accepts(started)
             if valid and greedy.worth(state) > gain + EPSILON:
                 return trial.keep()
+    before = asked.outdated_by if isinstance(asked, Policy) else []
+    if not before or (not has_plan and len(before) < ASKS and state.wakeups.over(before[-1])):
+        policy.outdated_by = [*before, state.wakeups.wait(PLACED, ROOM, NODES)]
+        units, parts = waiting[0]
+        small = parts[0].pool is not None and parts[0].pool.small
+        alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
+        hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
+        if hopeful and ask(state, policy, touched):
+            return None
     journal.redo(entries)
     return has_plan
 
