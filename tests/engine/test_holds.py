@@ -375,3 +375,14 @@ def test_of_two_holders_that_keep_each_other_off_a_node_the_older_starts(older):
     assert w["small"].held and w["large"].held
     w.finish("ends")
     assert w.running == {"stays", older}
+
+
+def test_a_hold_is_planned_after_another_teams_holder_has_come_and_gone():
+    w = World(nodes(2, 4), team("a", gpus=4, hold_after=0), team("b", gpus=4, hold_after=0))
+    w.submit("short", "a", task(1, 2, on="n0"), time_limit=60)
+    w.submit("long", "a", task(1, 2, on="n0"), time_limit=HOUR)
+    w.submit("next", "a", task(1, 2, on="n0"), time_limit=60, **GUARANTEED)
+    w.submit("whole", "b", task(1, 4, on="n0"), **GUARANTEED)
+    assert [w[name].expected_start for name in ("next", "whole")] == [START + t + GRACE for t in (60, HOUR)]
+    w.advance(HOUR + GRACE)
+    assert (w["next"].reason, w.status("whole")) == (Reason.TIME_LIMIT, "InQuota")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
@@ -54,6 +55,8 @@ class Request:
     ignore_holds: bool = False
     undated: bool = False
     """Its start is a guess, so it can't be sure to end before another's hold begins."""
+    foreseen: float = -inf
+    """In a forecast, its start. A holder that will have come and gone by then is not in its way."""
     claim: Claim | None = None
     """The last claim that stood in its way."""
 
@@ -62,8 +65,9 @@ class Request:
         if (self.end <= claim.start and not (self.undated and claim.holder)) or claim.end <= self.start:
             return False
         if holder := claim.holder:
-            own = self.unit.job.team.hold
-            if own and own.unit is self.unit and own.outranks(claim):
+            own, job = self.unit.job.team.hold, holder.job
+            gone = -inf < claim.start < self.foreseen >= job.end_from(claim.start, job.spec.time_limit)
+            if gone or (own and own.unit is self.unit and own.outranks(claim)):
                 return False
             ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
