@@ -166,10 +166,12 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
         if cell.room + gone < share.in_cells[cell.label]:
             return False
     room = Room(host.unowned if new.in_quota else host.free)
+    cells = host.subcells if new.in_quota and claim.holder else ()
+    shut = [one for one in cells if one.end > at and one.key not in claim.cells]  # idle parts and all
     for other in host.seats:
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
-            room.add(other.requests, 1)
+            room.add(() if other.cell in shut else other.requests, 1)
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim, new.claim):
             room.add(tuple((name, other_share.idle(name)) for name in other_share.amounts), -1)
-    return all(room[name] >= 0 for name, _ in new.requests if name in share.amounts)
+    return all(room[n] >= sum(one.idle(n) for one in shut) for n, _ in new.requests if n in share.amounts)
