@@ -1,5 +1,6 @@
 """Choosing the waiting borrowers for whom room is sought."""
 
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from math import floor, inf
@@ -63,11 +64,9 @@ def _hopeful(state: State) -> dict[Account, list[Size]]:
     found: dict[Account, list[Size]] = {}
     for size, teams in state.lack_room.items():
         if size.pool and size.pool not in paused:
-            accounts = (team.account(size.pool) for team in teams)
+            accounts: Iterator[Account] = (team.account(size.pool) for team in teams)
             if len(teams) > NEEDIEST and not size.pool.small:
-                accounts = (
-                    one for one in islice((a for a in ranked(size.pool) if a.team in teams), NEEDIEST)
-                )
+                accounts = islice((one for one in ranked(size.pool) if one.team in teams), NEEDIEST)
             for account in accounts:
                 found.setdefault(account, []).append(size)
     return dict(sorted(found.items(), key=lambda entry: (entry[0].pool.name, entry[0].team.name)))
@@ -122,9 +121,7 @@ def _consolidate(
     if settings.weight == "gpus" and settings.portability < 1:
         most = min(most, floor(pool.free / (1 - settings.portability)))  # beyond it, more stops than starts
     waiting: Waiting = []
-    for line in _lines(
-        state, account, "gain", [size for size in sizes if size.shape.gpus * size.pods <= most]
-    ):
+    for line in _lines(state, account, "gain", [s for s in sizes if s.shape.gpus * s.pods <= most]):
         options = choices(state, request_for(state, line.head, False))
         parts = next((parts for parts in options if parts[0].pool is pool), None)
         if parts and (settings.weight != "gpus" or ceiling(state, line.head, parts) > EPSILON):

@@ -40,9 +40,7 @@ def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
         *(one for one in team.borrowers if team.limits or not victims.gives_way(one, unit)),
     ]
     if other_teams:
-        units += [
-            other for rival in state.team_states.values() if rival is not team for other in rival.owners
-        ]
+        units += [one for rival in state.team_states.values() if rival is not team for one in rival.owners]
     state.journal.work += len(units) // 8
     keyed: list[tuple[float, bool, int, int, Unit | None]] = []
     for other in units:

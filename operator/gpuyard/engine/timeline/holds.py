@@ -165,9 +165,8 @@ def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     known = start if state.now < start < inf else None
-    return _claims(
-        state, unit, Held(tuple(spots.items()), known, has_quota, not (choosy or scarce or in_use))
-    )
+    any_cells = not (choosy or scarce or in_use)
+    return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
 
 
 def _awaited(seat: Seat) -> bool:
