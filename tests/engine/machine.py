@@ -187,6 +187,8 @@ class Healthy:
     def restart(self, rng):
         if self._has_unknown_pods():
             self.w.advance(10)
+        if self._has_unknown_pods():  # on a dead node
+            return
         runs, pods = {name: record.runs for name, record in self.w.stored.items()}, dict(self.w.pods)
         self.w.restart(order=lambda calls: rng.sample(calls, len(calls)))
         assert {name: record.runs for name, record in self.w.stored.items()} == runs
