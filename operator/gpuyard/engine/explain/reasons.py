@@ -96,9 +96,7 @@ def _restate(state: State, job: Job) -> bool:
 
 def _expected_start(state: State, unit: Unit) -> float | None:
     never = unit.line.never if unit.line else None
-    if never and never.claim:
-        return never.claim.start
-    start = holds.expected_start(state, unit)
+    start = never.claim.start if never and never.claim else holds.expected_start(state, unit)
     state.wake(unit.job, start or inf)
     return start
 
