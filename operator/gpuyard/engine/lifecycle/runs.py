@@ -177,10 +177,12 @@ def join_queue(state: State, unit: Unit) -> None:
 
 def overtake(state: State, unit: Unit) -> None:
     """A placed unit that is ahead of the holder may delay it, so that start must be worked out again."""
-    hold = unit.job.team.hold
+    team, hold = unit.job.team, unit.job.team.hold
     if hold and unit.run and unit.order < hold.unit.order and state.now < hold.start < unit.end(state.now):
-        hold.planned = None
-        state.touch(unit.job.team)
+        capped = team.limits or any(quota.borrow_limit is not None for quota in team.spec.quotas)
+        if unit.in_quota or capped or any(claim.mask & unit.mask for claim in hold.claims):
+            hold.planned = None
+            state.touch(team)
 
 
 def leave_queue(state: State, unit: Unit) -> None:
