@@ -1,5 +1,7 @@
 """Time limits, holds, backfill and expected starts."""
 
+from dataclasses import replace
+
 import pytest
 
 from gpuyard.engine.model import PodPhase
@@ -386,3 +388,15 @@ def test_a_hold_is_planned_after_another_teams_holder_has_come_and_gone():
     assert [w[name].expected_start for name in ("next", "whole")] == [START + t + GRACE for t in (60, HOUR)]
     w.advance(HOUR + GRACE)
     assert (w["next"].reason, w.status("whole")) == (Reason.TIME_LIMIT, "InQuota")
+
+
+def test_a_holder_may_be_deleted_between_any_two_slices_of_a_restart():
+    w = held_against_another_team()
+    w.settings = replace(w.settings, slice=4)
+    for slices in range(1, 12):
+        engine = w.fresh_engine()
+        for _ in range(slices):
+            engine.cycle(w.now)
+        engine.remove_job("big")
+        engine.settle(w.now)
+        assert engine.record("z").runs

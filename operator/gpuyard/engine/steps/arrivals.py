@@ -17,7 +17,7 @@ def take_in(state: State) -> None:
     removed, state.removed = state.removed[:most], state.removed[most:]
     for job in removed:
         runs.stop(state, job.gang, Stop(Reason.DELETED, "the job was deleted", state.now))
-        for pending in (state.stale_jobs, state.words.new, state.words.restated, state.judging):
+        for pending in (state.stale_jobs, state.words.new, state.words.restated, state.judging, state.holds):
             pending.pop(job, None)
         state.changed.pop(job.spec.uid, None)
         del job.gang  # They refer to each other, and would wait for a full collection.
