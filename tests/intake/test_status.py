@@ -1,6 +1,7 @@
 import json
 from dataclasses import fields, replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from gpuyard.api.job_status import JobStatus
 from gpuyard.api.team import TeamStatus
 from gpuyard.engine.plan import FlavorReport, QuotaReport, TeamReport
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record, Run, Spot, Stage, Stop
+from gpuyard.intake.placement import read_ranges
 from gpuyard.intake.reports import flavor_status, invalid_status, team_status
 from gpuyard.intake.status import job_status, read_record
 from tests.intake.records import damage, largest, records
@@ -171,3 +173,9 @@ def test_a_team_shows_its_totals_and_needs_no_second_write():
 
 def test_an_invalid_object_is_not_ready():
     assert conditions(invalid_status("spec.limits: no", JOB, 5)) == {"Ready": ("False", "InvalidSpec")}
+
+
+def test_a_replica_number_that_no_job_can_have_is_damage():
+    assert read_ranges("2147483646-2147483647") == [2**31 - 2, 2**31 - 1]
+    with pytest.raises(ValueError, match="not a range of replicas"):
+        read_ranges("9" * 30)

@@ -103,6 +103,13 @@ def test_text_that_a_database_would_refuse_costs_no_entry(ledger):
     assert ledger.rows("history", "person") == [("a?b?'; --",)]
 
 
+def test_a_number_that_a_database_would_refuse_costs_no_entry(ledger):
+    absurd, good = started(job("absurd", gpus=2**63), run(1, "n1", "n2")), started(job("j"), run(1, "n3"))
+    ledger.hear(census(0), absurd, good, Beat(at(2)))
+    assert sorted(ledger.rows("history", "job gpus")) == [("ml/absurd", 2**31)] * 2 + [("ml/j", 2)]
+    assert ledger.rows("report", "gpu_hours") == [(2 * 2**31 + 2,)]
+
+
 def test_an_outage_that_outlasts_the_backlog_leaves_a_marked_gap(postgres):
     url, runs = postgres.new_database(), [run(hour, "n1") for hour in range(1, 21)]
     backlog = Backlog(Database(locate(url)), capacity=4)

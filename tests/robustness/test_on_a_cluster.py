@@ -52,6 +52,7 @@ def test_a_good_job_starts_amid_whatever_the_schemas_accept(cluster, operator, y
         damage_some()
     starts("third")
     assert yard.status("first")["attempt"] == 1
+    assert "cannot write the ledger" not in operator.log()
 
 
 @pytest.mark.parametrize("depth", [800, 9000], ids=["kopf-decodes-it", "kopf-cannot"])

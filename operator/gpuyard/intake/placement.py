@@ -65,7 +65,7 @@ def read_ranges(ranges: str, most: int = MAX_PODS) -> list[int]:
     for span in ranges.split(","):
         first, _, last = span.partition("-")
         low, high = int(first), int(last or first)
-        if not 0 <= high - low < most - len(numbers):
+        if high >= 2**31 or not 0 <= high - low < most - len(numbers):
             raise ValueError(f"{span} is not a range of replicas")
         numbers += range(low, high + 1)
     return numbers

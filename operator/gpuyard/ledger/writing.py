@@ -14,6 +14,8 @@ from gpuyard.ledger.tables import events, gaps, progress, spans, windows
 
 _FRESH_SECONDS = 2
 _KEYS_AT_ONCE = 500
+_MOST_GPUS = 2**31
+"""A damaged status can claim more than a column holds, and one refused row would stop the whole ledger."""
 _SPAN_FIELDS = [field.name for field in fields(Span)]
 _SPAN_KEY = [column.name for column in spans.primary_key]
 _WINDOW_TERMS = ("team", "person", "flavor", "gpus", "nodes")
@@ -98,6 +100,7 @@ def event_row(event: Event) -> dict[str, Any]:
 
 def _storable(row: dict[str, Any]) -> dict[str, Any]:
     """PostgreSQL takes no NUL in a text, and neither database takes half a surrogate pair."""
+    row = row | {"gpus": min(row["gpus"], _MOST_GPUS)}
     return {
         name: value.encode(errors="replace").decode().replace("\0", "?") if isinstance(value, str) else value
         for name, value in row.items()
