@@ -7,7 +7,10 @@ ends, and then, if need be, work with no known end.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from math import inf
+from itertools import filterfalse, islice
+from math import inf, nextafter
+from operator import itemgetter
+from typing import NamedTuple
 
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
@@ -16,44 +19,51 @@ from gpuyard.engine.placing.placement import place
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.reshuffle import greedy, priorities
 
-Step = tuple[float, Unit | None]
-"""A time, and the unit that is gone by then; with no unit, a reservation begins or ends."""
 Forecast = tuple[float, list[Seat]]
 """When a unit can start, and its seats then."""
+EVER = nextafter(inf, 0)
+"""Later than any known end."""
+_ORDER = itemgetter(0, 1, 2, 3)
 
 
-def forecast(state: State, unit: Unit, has_quota: bool, known_ends: bool = False) -> Forecast | None:
-    """What its own team gives back is surer than what others do, so that is tried first."""
-    for other_teams in (True,) if has_quota else (False, True):
-        steps = [step for step in _steps(state, unit, other_teams) if step[0] < inf or not known_ends]
-        if found := _forecast(state, unit, steps):
-            return found
-    return None
+class Step(NamedTuple):
+    """Of work with no known end, the team's own goes first, and that on the emptiest nodes."""
+
+    at: float
+    foreign: bool
+    fullness: int
+    host: int
+    unit: Unit | None
+    """What is gone by then. With none, a reservation begins or ends."""
 
 
-def _steps(state: State, unit: Unit, other_teams: bool) -> list[Step]:
-    """What will give way, soonest first. Of work with no known end, the team's own on the emptiest nodes."""
+def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Forecast | None:
+    """Its own team's ends are surer than others', so they are tried first or, `until` a time, alone."""
     team, now = unit.job.team, state.now
-    lower = set(priorities.lower_owners(state, unit))
-    units = [
-        *team.owners,
-        *(one for one in team.borrowers if team.limits or not victims.gives_way(one, unit)),
-    ]
-    if other_teams:
-        units += [one for rival in state.team_states.values() if rival is not team for one in rival.owners]
-    state.journal.work += len(units) // 8
-    keyed: list[tuple[float, bool, int, int, Unit | None]] = []
-    for other in units:
-        for seat in other.seats:
-            where = other.job.team is not team, -seat.member.unowned if seat.member else 0, seat.host.index
-            if other in lower:
-                keyed.append((now, *where, other))
-            if other not in lower or team.limits:
-                keyed.append((max(seat.end, now), *where, other))
-            break
+    lower = priorities.lower_owners(state, unit)
+    higher = team.owners if team.limits else filterfalse(set(lower).__contains__, team.owners)
+    staying = (one for one in team.borrowers if team.limits or not victims.gives_way(one, unit))
+    own = _steps(state, lower, False, until, now) + _steps(state, [*higher, *staying], False, until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
-    keyed += [(at, False, 0, 0, None) for at in sorted(edges)]
-    return [(entry[0], entry[4]) for entry in sorted(keyed, key=lambda entry: entry[:4])]
+    own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
+    if _too_few(unit, own) > len(own):
+        return None
+    if not has_quota and ((found := _forecast(state, unit, own)) or until < EVER):
+        return found
+    rivals = (one for one in state.team_states.values() if (one.timed or until == inf) and one is not team)
+    others = _steps(state, [one for rival in rivals for one in rival.owners], True, until)
+    return _forecast(state, unit, sorted(own + others, key=_ORDER))
+
+
+def _steps(state: State, units: list[Unit], foreign: bool, until: float, by: float = inf) -> list[Step]:
+    """Each gives way at its end, or `by` then."""
+    state.journal.work += len(units) // 8
+    now, seats = state.now, (seat for unit in units for seat in islice(unit.seats, 1))
+    return [
+        Step(max(min(s.end, by), now), foreign, -s.member.unowned if s.member else 0, s.host.index, s.unit)
+        for s in seats
+        if s.end <= until or by <= until
+    ]
 
 
 def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
@@ -65,15 +75,15 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
 
     def fits(taken: int) -> bool:
         nonlocal best
-        while taken < len(steps) and steps[taken][0] == steps[taken - 1][0] < inf:
+        while taken < len(steps) and steps[taken].at == steps[taken - 1].at < inf:
             taken += 1  # What ends at one instant goes together: a released cell is owed again.
         del trials[taken + 1 :]
         trials[-1].undo()
-        for _, other in steps[len(trials) - 1 : taken]:
-            if other:
-                journal.lift(other)
+        for step in steps[len(trials) - 1 : taken]:
+            if step.unit:
+                journal.lift(step.unit)
             trials.append(journal.trial())
-        at = steps[taken - 1][0]
+        at = steps[taken - 1].at
         start = at if at < inf else state.now
         request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule)
         request.undated, request.foreseen = start == state.now, start if start > state.now else -inf
@@ -93,7 +103,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         return True
 
     with trials[0]:
-        _first(_too_few(state, unit, steps), len(steps), fits)
+        _first(_too_few(unit, steps), len(steps), fits)
     return best
 
 
@@ -106,15 +116,15 @@ def _limited(state: State, unit: Unit, at: float) -> bool:
     return any(used[name] > limit for name, limit in team.limits.items() if unit.demand().get(name))
 
 
-def _too_few(state: State, unit: Unit, steps: list[Step]) -> int:
-    """How many steps surely leave its team too little quota."""
+def _too_few(unit: Unit, steps: list[Step]) -> int:
+    """How many steps surely leave its team too little quota; more than there are, if all do."""
     team, pools = unit.job.team, unit.line.pools if unit.line else []
     short = unit.gpus - sum(team.account(pool).total - team.account(pool).in_quota for pool in pools)
-    for taken, (_, other) in enumerate([] if team.reserves else steps):
-        short -= other.gpus if other and other.job.team is team else 0
+    for taken, step in enumerate(steps):
+        short -= step.unit.gpus if step.unit and not step.foreign else 0
         if short <= 0:
-            return taken
-    return 0
+            return 0 if team.reserves else taken
+    return 0 if short <= 0 or team.reserves else len(steps) + 1
 
 
 def _first(low: int, most: int, holds: Callable[[int], bool]) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from math import inf
+from math import inf, nextafter
 from operator import or_
 
 from gpuyard.engine.cluster.accounts import Account
@@ -17,7 +17,7 @@ from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PUT_OFF, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
-from gpuyard.engine.timeline.forecast import forecast
+from gpuyard.engine.timeline.forecast import EVER, forecast
 
 
 def keep(state: State, line: EqualJobs) -> bool:
@@ -45,9 +45,10 @@ def keep(state: State, line: EqualJobs) -> bool:
     if old:
         old.lift()
         team.hold = None
-    new = _plan(state, unit, miss.outside)
-    if old and old.unit is unit and state.now < old.start and not (new and -inf < new.start <= old.start):
-        new = old if sound else _plan(state, unit, has_quota=True)  # others' ends may keep its start
+    kept = old.start if old and old.unit is unit and state.now < old.start else inf
+    new = _plan(state, unit, miss.outside, nextafter(kept, 0) if sound and kept < inf else kept)
+    if kept < inf and not (new and new.start > -inf):  # others' ends may keep its start
+        new = old if sound else _plan(state, unit, True, kept) or _plan(state, unit, miss.outside)
     if new is None:
         line.unholdable = wakeups.wait(NODES, LABELS, *(rival.topics.quota for rival in _rivals(state, line)))
         if old:
@@ -149,12 +150,12 @@ def expected_start(state: State, unit: Unit) -> float | None:
         start = team.hold.start
     else:
         miss = unit.line.quota_miss if unit.line and team.first is unit else None
-        start = found[0] if miss and (found := forecast(state, unit, miss.outside, known_ends=True)) else inf
+        start = found[0] if miss and (found := forecast(state, unit, miss.outside, EVER)) else inf
     return start if state.now < start < inf else None
 
 
-def _plan(state: State, unit: Unit, has_quota: bool) -> Hold | None:
-    if not (found := forecast(state, unit, has_quota)):
+def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold | None:
+    if not (found := forecast(state, unit, has_quota, until)):
         return None
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
