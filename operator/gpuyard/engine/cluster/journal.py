@@ -67,6 +67,10 @@ class Journal:
         """The what-if is now how things are, and whoever waits for what it frees is woken."""
         for team, in_quota in {(s.unit.job.team, s.in_quota): None for s, sign in self.entries if sign < 0}:
             self._wakeups.freed(team.topics, in_quota)
+        left = {s.host: None for s, sign in self.entries if sign < 0 and s.in_quota}
+        cells = {s.cell: None for s, sign in self.entries if sign < 0 and s.cell and not s.cell.seats}
+        for host in left | {member.host: None for cell in cells for member in cell.members}:
+            self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
         if self.eased:
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()

@@ -38,12 +38,14 @@ class TeamTopics(NamedTuple):
     """The same, or one of its borrowers has left."""
     queue: str
     """One of its jobs has come, gone, changed or had an answer."""
+    beside: str
+    """In-quota work has left a node, or a cell, on which it borrows."""
     later: str
     """A search that it has put off is due."""
 
     @classmethod
     def of(cls, team: str) -> TeamTopics:
-        return cls(f"quota/{team}", f"caps/{team}", f"queue/{team}", f"later/{team}")
+        return cls(*(f"{topic}/{team}" for topic in cls._fields))
 
 
 class Wait(NamedTuple):

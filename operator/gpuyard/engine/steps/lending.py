@@ -31,7 +31,8 @@ def lend(state: State) -> None:
     state.lent = wakeups.wait(ROOM, NODES, LABELS)
     teams = woken | {team: None for size in sizes for team in state.lack_room[size]}
     last = woken | {team: None for size in sizes if size.pool is None for team in state.lack_room[size]}
-    accounts = (a for team in teams for a in team.accounts.values() if a.pool in lender.idle)
+    pools = lender.idle - lender.paused
+    accounts = (a for team in teams for a in team.accounts.values() if a.pool in pools)
     heap = [(shares.share(a), a.team.age, a.team.name, a.pool.name, a) for a in accounts]
     heapq.heapify(heap)
     turns: dict[object, Iterator[bool]] = {}

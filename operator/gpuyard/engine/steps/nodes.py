@@ -45,7 +45,7 @@ def follow(state: State) -> bool:
     for job in jobs:
         recharge.seat_as_borrower(state, job)
         state.stale_pods.update(state.pods_of.get(job.spec.uid, {}))
-    if moved:
+    if any(node for _, node in moved):
         state.stale_pods.update((seen, None) for seen in state.pods.values() if seen.pod.node in names)
     state.wakeups.emit(NODES, ROOM, *([HARDWARE] if moved or changes else []))
     seen_pods.recount(state)
@@ -85,6 +85,7 @@ def _unseat(state: State, seats: Iterable[Seat]) -> list[Job]:
 
 
 def _remove(state: State, host: Host) -> None:
+    state.stale_pods.update(host.fixed | host.leaving)
     for seen in (*host.fixed, *host.leaving):
         seen_pods.forget(state, seen)
     for claim in list(host.claims):

@@ -10,9 +10,9 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import candidates, seating
+from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.placement import request_for
-from gpuyard.engine.placing.request import Part
+from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.reshuffle import priorities
 
 
@@ -21,7 +21,7 @@ class Promotions:
 
     def __init__(self, state: State, team: TeamState) -> None:
         self._state, self._since = state, state.wakeups.count
-        self._topics = {team.topics.quota}
+        self._topics = {team.topics.quota, team.topics.beside}
         self._hopefuls = _hopefuls(state, team, self._topics)
         self.next = next(self._hopefuls, None)
 
@@ -30,6 +30,8 @@ class Promotions:
         while self.next and (order is None or self.next.order < order):
             if promote(self._state, self.next):
                 yield True
+            elif self.next.unpromoted:
+                self._topics.update(self.next.unpromoted.topics)
             self.next = next(self._hopefuls, None)
 
     @property
@@ -43,22 +45,28 @@ def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]
     lowest, wakeups = priorities.lowest_owner(team), state.wakeups
     for unit in list(team.borrowers) if team.exists else ():
         seat = next(iter(unit.seats), None)
-        if seat is None or not unit.job.spec.may_own:
+        if seat is None:
             continue
         account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
         if account is None or team.reserves or len(unit.parts) > 1:
-            topics.update((OWNED, NODES))
             yield unit
         elif outranks or seat.gpus <= account.total - account.in_quota:
             held = hold is not None and seat.end > hold.start and unit.order > hold.unit.order
             hosts = glances.get(key := (wakeups.count, account, outranks or (seat.gpus, held)))
             if hosts is None:
-                topics.update((OWNED, NODES))
                 part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
+                topics.update(() if outranks or not _binds(state, request, part) else (OWNED, NODES))
                 hosts = _at_best(state, account) if outranks else candidates.usable(state, request, part, -1)
                 glances[key] = hosts
             if seat.host.bit & hosts and not (outranks and unit.mask & ~hosts):
                 yield unit
+
+
+def _binds(state: State, request: Request, part: Part) -> bool:
+    """Whether its team has quota that is on no node yet, so that what others are owed matters."""
+    account = request.unit.job.team.account(part.pool) if part.pool else None
+    levels = (level for level in charging.sources(state, request, part) if level >= 0)
+    return any(account and account.has_left(at, 1) and candidates.payable(request, part, at) for at in levels)
 
 
 def _at_best(state: State, account: Account) -> int:
@@ -73,7 +81,7 @@ def promote(state: State, unit: Unit) -> bool:
     uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
     if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):
         return False
-    if not state.wakeups.over(unit.unpromoted):
+    if not job.spec.may_own or not state.wakeups.over(unit.unpromoted):
         return False
     covers = partial(_covers, state, unit)
     if covers() or (priorities.within_reach(state, unit) and priorities.take_quota(state, unit, covers)):
