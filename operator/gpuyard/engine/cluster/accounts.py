@@ -93,6 +93,8 @@ class Account:
             if cell and cell.end > at:
                 continue
             together = [other for other in claims if other.start <= at < other.end]
+            if any(key in other.cells for other in together):  # a hold's word is not enough for those
+                together = [other for other in together if other.reservation]
             held = {k for other in together for k, its_level in other.cells.items() if its_level == level}
             if key in held:
                 continue

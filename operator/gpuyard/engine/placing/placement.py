@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice, product
-from math import inf, nextafter
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
@@ -93,8 +92,7 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
             return Miss(Cause.QUOTA, pool, by_gpus=True)
         on_count = request.in_quota and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
-            ending = _met(request, pool)
-            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=ending)
+            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=request.ending)
         if gpus > account.headroom and not request.pools and not (request.in_quota and request.rule):
             return Miss(Cause.BORROW_LIMIT, pool, by_gpus=True)
     return None
@@ -114,19 +112,12 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     request.bound_only = request.wide_first = False
     confined = request.in_quota and _confined(state, request, stuck)
     if request.claim:
-        ending = _met(request, stuck.pool) if by_gpus and stuck.pool else request.end
-        claim, hold = request.claim, request.unit.job.team.hold
+        claim, hold, ending = request.claim, request.unit.job.team.hold, request.ending
         own = confined and hold is not None and claim in hold.claims
         return Miss(Cause.CLAIM, stuck.pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
     if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
         return Miss(Cause.CELLS, stuck.pool, stuck.task, by_gpus=by_gpus)
     return Miss(Cause.NODES, stuck.pool, stuck.task, by_gpus=by_gpus)
-
-
-def _met(request: Request, pool: Pool) -> float:
-    """The earliest end with which work would meet the same claims on its team's quota."""
-    claims = filter(request.meets, request.unit.job.team.account(pool).claims)
-    return nextafter(max((claim.start for claim in claims), default=-inf), inf)
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:

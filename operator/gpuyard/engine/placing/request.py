@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from math import inf
+from math import inf, nextafter
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
@@ -53,12 +53,16 @@ class Request:
     bound_only: bool = False
     wide_first: bool = False
     ignore_holds: bool = False
+    counted: bool = False
+    """It is moved and has no end, so it takes no more of a plain count than it did."""
     undated: bool = False
     """Its start is a guess, so it can't be sure to end before another's hold begins."""
     foreseen: float = -inf
     """In a forecast, its start. A holder that will have come and gone by then is not in its way."""
     claim: Claim | None = None
     """The last claim that stood in its way."""
+    ending: float = -inf
+    """The earliest end with which it would have met the same claims."""
 
     def meets(self, claim: Claim) -> bool:
         """Whether in-quota work of this unit has to leave room for the claim."""
@@ -72,14 +76,17 @@ class Request:
             ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
             ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
-            return not ahead and not self.ignore_holds
+            if ahead or self.ignore_holds:
+                return False
+        if claim.start >= self.ending:
+            self.ending = nextafter(claim.start, inf)
         return True
 
     def affords(self, account: Account, level: int, amount: int, key: Hashable = None) -> bool:
         """Whether the quota covers that much more, or the cell `key`, for as long as the unit would run."""
         if not account.has_left(level, amount, key):
             return False
-        if not account.claims:
+        if not account.claims or (self.counted and account.total == account.promised[-1]):
             return True
         claim = account.in_the_way(level, amount, key, self.start, list(filter(self.meets, account.claims)))
         self.claim = claim or self.claim

@@ -1,5 +1,6 @@
 """Seating one pod on one given host, with every check that an admission, a move or a promotion must pass."""
 
+from collections import Counter
 from collections.abc import Sequence
 from operator import gt
 
@@ -25,10 +26,13 @@ def seat(
 
 def reseat(state: State, request: Request) -> bool:
     """Charge a placed unit afresh, where it is. If that fails, it is left as it was."""
-    for wide_first in (False, True)[: 1 + (len(request.unit.seats) > 1)]:
-        request.wide_first = wide_first
+    seats = list(request.unit.seats)
+    pods = Counter(seat.host for seat in seats if seat.gpus)
+    for sign in (1, -1)[: 1 + (len(seats) > 1)]:
+        request.wide_first = sign < 0  # and then the fullest node is first
+        seats.sort(key=lambda s: (-s.gpus, sign * pods[s.host], s.host.rank, s.task, s.replica))
         with state.journal.trial() as trial:
-            seats = sorted(state.journal.lift(request.unit), key=lambda seat: -seat.gpus)
+            state.journal.lift(request.unit)
             if trial.keep(all(_recharge(state, request, old) for old in seats)):
                 return True
     return False

@@ -117,8 +117,9 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         if unit.line and unit.line.may_borrow and place_free(state, unit, in_quota=False) is None:
             runs.enact(state)
             return None
-        if state.settings.reshuffle and _owed_moves(unit, miss) and _enough_in_all(unit):
-            made = make_room(state, Repack(state, unit, miss))
+        if state.settings.reshuffle and _owed_moves(unit, miss):
+            miss.watches |= not (enough := _enough_in_all(unit)) or bool(miss.pool and miss.pool.small)
+            made = enough and make_room(state, Repack(state, unit, miss))
     return Miss(Cause.UNDECIDED) if made is None else None if made else miss
 
 
