@@ -8,19 +8,26 @@ import random
 import sys
 from pathlib import Path
 
+from tests.engine.directed import DIRECTED
 from tests.engine.machine import MACHINES
 
 STEPS = 30
+FIRST_DIRECTED = 10**9
 
 
 def steps_of(seed):
     rng = random.Random(f"steps of {seed}")
-    return [rng.getrandbits(32) for _ in range(STEPS)]
+    return [rng.getrandbits(32) for _ in range(STEPS * (2 if seed >= FIRST_DIRECTED else 1))]
+
+
+def machine_of(seed):
+    kinds = DIRECTED if seed >= FIRST_DIRECTED else MACHINES
+    return kinds[seed % len(kinds)](seed)
 
 
 def play(seed, steps=None, tell=None):
-    """The seed also chooses the kind of machine. Returns it, or raises what went wrong."""
-    machine = MACHINES[seed % len(MACHINES)](seed)
+    """Returns the machine, or raises what went wrong."""
+    machine = machine_of(seed)
     for step in steps_of(seed) if steps is None else steps:
         told = len(machine.w.decisions)
         try:

@@ -30,8 +30,6 @@ ENDS = {
     "a main container fails": {"outcome": PodPhase.FAILED, "ready": False},
     "a main container succeeds": {"outcome": PodPhase.SUCCEEDED},
 }
-LARGE = 0.12
-"""The share of clusters with 17 to 64 nodes, above which the engine stops searching exhaustively."""
 
 
 def rule(weight=1):
@@ -79,9 +77,16 @@ def divide(rng, racks, per_rack, gpus):
 class Healthy:
     """Jobs come and go on sound hardware that covers the promises, so every free shape must be obtainable."""
 
+    LARGE = 0.12
+    """The share of clusters with 17 to 64 nodes, above which the engine stops searching exhaustively."""
+    WAITS = (1, 10, 100, 400)
+
     def __init__(self, seed):
         rng = random.Random(seed)
-        self.large = rng.random() < LARGE
+        self.rules = {
+            name: rule.weight for name in dir(self) if hasattr(rule := getattr(self, name), "weight")
+        }
+        self.large = rng.random() < self.LARGE
         racks, per_rack = (
             rng.choice([(17, 1), (6, 3), (8, 4), (16, 4)])
             if self.large
@@ -105,11 +110,9 @@ class Healthy:
     def step(self, seed):
         """Each step has its own seed, so that a failing history can be cut down."""
         rng = random.Random(seed)
-        rules = [method for name in dir(self) if hasattr(method := getattr(self, name), "weight")]
-        (chosen,) = rng.choices(rules, [method.weight for method in rules])
-        self.last = chosen.__name__
+        (self.last,) = rng.choices(list(self.rules), list(self.rules.values()))
         settled = self.w.settled
-        chosen(rng)
+        getattr(self, self.last)(rng)
         if self.w.settled is settled:
             return
         assert self.disturbed or not self.account().deficits(), "a level is short on sound hardware"
@@ -181,7 +184,7 @@ class Healthy:
 
     @rule(2)
     def wait(self, rng):
-        self.w.advance(rng.choice([1, 10, 100, 400]))
+        self.w.advance(rng.choice(self.WAITS))
 
     @rule()
     def restart(self, rng):
