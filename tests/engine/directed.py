@@ -25,9 +25,9 @@ class Directed:
             self.w.advance(min(lost) - self.w.now)
         w = self.w
         waiting = [name for name in w.specs if not (w[name].runs or w[name].held or w.pods_of(name))]
-        if stale := set(waiting[: -self.queue]) - {pod.owner.job for pod in w.pods.values() if pod.owner}:
-            if len(stale) > 2:
-                w.delete(*sorted(stale))
+        stale = set(waiting[: -self.queue]) - {pod.owner.job for pod in w.pods.values() if pod.owner}
+        if len(stale) > 2:
+            w.delete(*sorted(stale))
 
     def _holds(self):
         teams = self.w.state._state.team_states.values()

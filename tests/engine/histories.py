@@ -48,8 +48,10 @@ def failure(seed, steps=None):
 
 def shortest(seed):
     """The steps without those that the failure doesn't need."""
-    steps, kind = steps_of(seed), failure(seed)[:30]
-    for step in reversed(steps_of(seed)):
+    played = []
+    kind = failure(seed, (played.append(step) or step for step in steps_of(seed)))[:30]
+    steps = played
+    for step in reversed(played):
         if failure(seed, fewer := [other for other in steps if other != step])[:30] == kind:
             steps = fewer
     return steps

@@ -6,7 +6,7 @@ import pytest
 
 from gpuyard.engine.model import PodPhase
 from gpuyard.engine.record import Reason
-from tests.engine.builders import GUARANTEED, amounts, nodes, task, team
+from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, nodes, task, team
 from tests.support.world import START, Behaviour, World
 
 HOUR = 3600
@@ -400,3 +400,34 @@ def test_a_holder_may_be_deleted_between_any_two_slices_of_a_restart():
         engine.remove_job("big")
         engine.settle(w.now)
         assert engine.record("z").runs
+
+
+@pytest.mark.parametrize("count", [2, 18])
+def test_a_hold_on_its_teams_quota_does_not_keep_a_job_from_being_moved(count):
+    w = World(nodes(count, 4), team("a", gpus=4 * count - 4, hold_after=0), team("b", gpus=4), solver=None)
+    for index in range(count):
+        w.submit(f"s{index}", "a", task(1, 2 if index < 2 else 4, on=f"n{index}"))
+        w.edit(f"s{index}", tasks=(task(1, 2 if index < 2 else 4),))
+    w.submit("holder", "a", task(1, 2), **GUARANTEED)
+    assert w["holder"].held
+    w.submit("whole", "b", task(1, 4), **GUARANTEED)
+    assert (w.status("whole"), len(w.moved)) == ("InQuota", 1)
+
+
+def test_an_expected_start_counts_the_wait_of_a_teammate_for_its_victims():
+    w = World(nodes(1, 4), team("a", gpus=4, hold_after=0), team("b"))
+    w.submit("guest", "b", task(1, 4), pods=Behaviour(stops_in=GRACE))
+    for name in ("first", "second"):
+        w.submit(name, "a", task(1, 4), time_limit=100, pods=Behaviour(stops_in=GRACE), **GUARANTEED)
+    assert w["second"].expected_start == START + GRACE + 100 + GRACE
+    w.advance(GRACE + 100 + GRACE)
+    assert w.status("second") == "InQuota"
+
+
+def test_a_move_does_not_renew_a_time_limit_that_a_holder_counts_on_under_its_teams_limits():
+    w = World(nodes(3, 4), team("a", hold_after=0, gpus=8, limits=amounts(pods=1)), team("b", gpus=4))
+    w.submit("timed", "a", time_limit=100, **OPPORTUNISTIC)
+    w.submit("holder", "a", **GUARANTEED)
+    w.advance(50)
+    w.submit("owner", "b", task(1, 4, on=w.where("timed")))
+    assert (w.moved, w.evicted, w.status("holder")) == ([], ["timed"], "InQuota")

@@ -28,20 +28,13 @@ ASK_EVERY = 5
 class _Pulse:
     progress: int = 0
     silent: int = 0
+    error: ApiError | None = None
+    """What the API server said when it was last asked for a watch's kind during this silence."""
+    unexcused: int = 0
 
     def take(self, progress: int, *, expected: bool) -> None:
         self.silent = self.silent + 1 if expected and progress == self.progress else 0
         self.progress = progress
-
-
-@dataclass(slots=True)
-class _Watch(_Pulse):
-    error: ApiError | None = None
-    """What the API server said when it was last asked for the kind during this silence."""
-    unexcused: int = 0
-
-    def take(self, progress: int, *, expected: bool) -> None:
-        _Pulse.take(self, progress, expected=expected)
         if not self.silent:
             self.error = None
         excused = not self.silent or (self.error and self.error.transient)
@@ -53,7 +46,7 @@ class Vitals:
         self._kube = kube
         self._cycle_is_due = cycle_is_due
         self._loop = _Pulse()
-        self._watches = {feed: _Watch() for feed in feeds}
+        self._watches = {feed: _Pulse() for feed in feeds}
         self.cycles = 0
         self.ended = False
         """Its term is ending, and nothing is measured any more."""
@@ -86,7 +79,7 @@ class Vitals:
         finally:
             self.ended = True
 
-    async def _inquire(self, feed: Feed, watch: _Watch) -> None:
+    async def _inquire(self, feed: Feed, watch: _Pulse) -> None:
         while True:
             await asyncio.sleep(ASK_EVERY)
             if watch.silent > (WATCH_PATIENCE // 2 if feed.listed.is_set() else 0):

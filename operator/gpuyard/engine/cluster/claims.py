@@ -124,11 +124,8 @@ class Hold:
 
     def outranks(self, claim: Claim) -> bool:
         """Of two holds that keep each other's jobs off a node, a younger one with no known start yields."""
-        if (
-            claim.start > -inf
-            or not claim.holder
-            or claim.holder.job.record.queued <= self.unit.job.record.queued
-        ):
+        rival = claim.holder
+        if claim.start > -inf or not rival or rival.job.record.queued <= self.unit.job.record.queued:
             return False
         shared = (own.shares[host] for own in self.claims for host in own.shares.keys() & claim.shares.keys())
         return any(not share.team_only for share in shared)

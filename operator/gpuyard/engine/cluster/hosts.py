@@ -125,6 +125,13 @@ def toggle(masks: dict[K, int], key: K, bit: int) -> None:
         del masks[key]
 
 
+def note(members: dict[K, None], member: K, sign: int) -> None:
+    if sign > 0:
+        members[member] = None
+    else:
+        del members[member]
+
+
 def hosts_in(hosts: list[Host], mask: int) -> Iterator[Host]:
     while mask:
         lowest = mask & -mask

@@ -167,8 +167,7 @@ class Unit:
 
     def demand(self, personal: bool = False) -> dict[str, int]:
         total: dict[str, int] = {}
-        for task, count in self.parts:
-            shape = self.job.shapes[task]
+        for shape, count in self.kind:
             for name, amount in shape.personal if personal else shape.requests:
                 total[name] = total.get(name, 0) + amount * count
         return total

@@ -9,7 +9,7 @@ from collections import Counter
 from math import inf
 
 from gpuyard.engine.cluster.cells import Cell
-from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.hosts import Host, note
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import Wakeups
@@ -149,12 +149,12 @@ class Journal:
     def _charge(self, seat: Seat, sign: int) -> None:
         account = seat.account
         if seat.claim:
-            _note(seat.claim.shares[seat.host].seats, seat, sign)
+            note(seat.claim.shares[seat.host].seats, seat, sign)
             if account:
                 account.reserved += sign * seat.gpus
             return
         if cell := seat.cell:
-            _note(cell.seats, seat, sign)
+            note(cell.seats, seat, sign)
             cell.gpus += sign * seat.gpus
             if len(cell.seats) == (1 if sign > 0 else 0):
                 self._bind(cell, sign)
@@ -162,7 +162,7 @@ class Journal:
             account.used[-1] += sign * seat.gpus
             account.refresh(account.pool.count_level)
             if seat.end < inf:
-                _note(account.timed, seat, sign)
+                note(account.timed, seat, sign)
         if account:
             account.in_quota += sign * seat.gpus
 
@@ -185,10 +185,8 @@ class Journal:
         if cell.level <= account.pool.node_level:
             host.cell = cell if sign > 0 else None
             self.in_cells ^= host.bit
-        elif sign > 0:
-            host.subcells[cell] = None
         else:
-            del host.subcells[cell]
+            note(host.subcells, cell, sign)
         if sign > 0:
             account.cell_mask |= host.bit
         elif not any(other.account is account for other in host.subcells):
@@ -200,15 +198,6 @@ def count_caps(team: TeamState, user: str, requests: Amounts, personal: Amounts,
         for name, amount in requests:
             team.used[name] += sign * amount
     if user:
-        used = team.people.get(user)
-        if used is None:
-            used = team.people[user] = Counter()
+        used = team.people.get(user) or team.people.setdefault(user, Counter())
         for name, amount in personal:
             used[name] += sign * amount
-
-
-def _note(seats: dict[Seat, None], seat: Seat, sign: int) -> None:
-    if sign > 0:
-        seats[seat] = None
-    else:
-        del seats[seat]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.hosts import note
 from gpuyard.engine.cluster.journal import count_caps
 
 if TYPE_CHECKING:
@@ -22,10 +23,7 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
     held = [(host.members[name].pool, gpus) for name, gpus in seen.requests if name in host.members]
     if not held:
         return
-    if sign > 0:
-        state.outside[seen] = None
-    else:
-        del state.outside[seen]
+    note(state.outside, seen, sign)
     team = state.team(seen.payer)
     count_caps(team, "", seen.requests, (), sign)
     for pool, gpus in held:

@@ -13,7 +13,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster import outside
-from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.hosts import Host, note
 from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.journal import count_caps
 from gpuyard.engine.cluster.wakeups import CONFIG
@@ -173,10 +173,7 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
     elif team:
         places.append(team.leaving)
     for place in places:
-        if sign > 0:
-            place[seen] = None
-        else:
-            del place[seen]
+        note(place, seen, sign)
     if seen.role is Role.FIXED:
         host.refresh()
         gpus = any(name in host.members for name, _ in seen.requests)

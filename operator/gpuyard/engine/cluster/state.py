@@ -126,10 +126,7 @@ class State:
         return any((self.stale_layout, self.stale_nodes, self.rebuilding, self.new_specs, self.removed))
 
     def team(self, name: str) -> TeamState:
-        team = self.team_states.get(name)
-        if team is None:
-            team = self.team_states[name] = TeamState(name)
-        return team
+        return self.team_states.get(name) or self.team_states.setdefault(name, TeamState(name))
 
     def touch(self, team: TeamState) -> None:
         self.wakeups.touch(team.name)

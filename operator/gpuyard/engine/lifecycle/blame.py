@@ -29,9 +29,8 @@ _DISRUPTIONS = {
 
 def disrupted(state: State, job: Job, trouble: Trouble) -> None:
     """End an attempt that did not fail by itself."""
-    how = (
-        transitions.PUSHED_OUT if trouble.disruption is Disruption.PRESSURE else _DISRUPTIONS[trouble.reason]
-    )
+    pushed = trouble.disruption is Disruption.PRESSURE
+    how = transitions.PUSHED_OUT if pushed else _DISRUPTIONS[trouble.reason]
     transitions.end(state, job, how, trouble.message, trouble.node)
 
 

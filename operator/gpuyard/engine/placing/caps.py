@@ -1,10 +1,11 @@
 """Caps that hold whatever the hardware: a team's limits, its borrow limits and each person's limits."""
 
 from collections import Counter
+from collections.abc import Sequence
 from math import inf
 
 from gpuyard.engine.cluster.claims import Claim, Hold
-from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 
@@ -44,12 +45,13 @@ def _held(state: State, unit: Unit) -> Miss | None:
     return held if _passes(_used_at_start(hold), unit.demand(), team.limits) else None
 
 
-def outstays(job: Job, end: float) -> Claim | None:
+def outstays(job: Job, end: float, lifted: Sequence[Seat] = ()) -> Claim | None:
     """The hold whose room under the team's limits a placed job would take by ending only then."""
     hold, limits = job.team.hold, job.team.limits
     if not (hold and limits):
         return None
-    late = (seat for unit in job.units() for seat in unit.seats if seat.end <= hold.start < end)
+    seats = lifted or [seat for unit in job.units() for seat in unit.seats]
+    late = (seat for seat in seats if seat.end <= hold.start < end)
     demand = sum((Counter(dict(seat.requests)) for seat in late), Counter[str]())
     return hold.claims[0] if _passes(_used_at_start(hold), demand, limits) else None
 

@@ -145,7 +145,8 @@ def respects_claims(request: Request, new: Seat) -> bool:
     cell, team = new.cell, new.unit.job.team.name
     for member in cell.members if cell and cell is new.host.cell else ():
         for claim, share in member.host.claims.items():
-            if claim.holder and claim.team != team and not share.team_only and request.meets(claim):
+            shut = claim.holder and (not share.team_only if claim.team != team else not claim.holder.gpus)
+            if shut and request.meets(claim):
                 request.claim = claim  # the cell would shut the holder out, whatever room it left
                 return False
     for claim, share in new.host.claims.items():
@@ -171,7 +172,7 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
             return False
     room = Room(host.unowned if new.in_quota else host.free)
     cells = host.subcells if new.in_quota and claim.holder else ()
-    shut = [one for one in cells if one.end > at and one.key not in claim.cells]  # idle parts and all
+    shut = [c for c in cells if c.end > at and not (c.account is claim.account and c.key in claim.cells)]
     for other in host.seats:
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
             room.add(() if other.cell in shut else other.requests, 1)

@@ -115,6 +115,7 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
     """A move is a restart on the same flavors, with the same entitlement and its whole time limit."""
     job = unit.job
     request = Request(unit, old[0].in_quota, state.now, job.end_from(state.now, job.spec.time_limit))
+    request.within = 0 if caps.outstays(job, request.end, old) else -1
     request.counted = job.record.time_limit is job.spec.time_limit is None and not any(s.claim for s in old)
     request.pools = {t: next(iter(pools_for(state, job, job.shapes[t])), None) for t, _ in unit.parts}
     request.pools.update((seat.task, seat.member.pool) for seat in old if seat.member)

@@ -173,9 +173,7 @@ def replay(state: State, policy: Policy, solution: Solution) -> list[Unit] | Non
             request.pools = {part.task: part.pool and pools.get(part.pool.name) for part in parts}
             requests.insert(0, (request, nodes))
             started.append(unit)
-    if started and all(_pin(state, request, nodes) for request, nodes in requests):
-        return started
-    return None
+    return started if started and all(_pin(state, request, nodes) for request, nodes in requests) else None
 
 
 def _pin(state: State, request: Request, nodes: Nodes) -> bool:

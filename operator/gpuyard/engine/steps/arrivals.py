@@ -1,12 +1,11 @@
 """Taking in new, edited and deleted jobs."""
 
 from itertools import islice
-from math import inf
 
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
-from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.lifecycle import runs, time_limits
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record, Stage, Stop
 
@@ -36,10 +35,11 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
         _restore(state, job, record or job.record)
     elif spec.tasks != old.tasks and job.record.refusals:
         runs.save(state, job, requeue_at=None, avoid=())
-    sooner = not job.gang.started and (spec.time_limit or inf) < (old.time_limit or inf)
-    if job.gang.seats and (sooner or _terms(spec) != _terms(old)):
-        state.stale_layout = True
     job.spec = spec
+    if job.gang.seats and _terms(spec) != _terms(old):
+        state.stale_layout = True
+    elif not job.gang.started and any(seat.end > job.gang.end(state.now) for seat in job.gang.seats):
+        time_limits.retime(state, job, job.gang.end(state.now), check=False)
     job.shapes = {task.name: state.shape(task) for task in spec.tasks}
     largest = sorted(spec.tasks, key=lambda task: (-task.gpus, -dict(task.requests).get("cpu", 0)))
     job.gang.parts = tuple((task.name, task.min_replicas) for task in largest if task.min_replicas)

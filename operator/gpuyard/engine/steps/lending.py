@@ -94,9 +94,7 @@ class _Lender:
 
     def _try(self, line: EqualJobs, refusals: Refusals) -> Miss | None:
         state = self._state
-        if line.never:
-            return refusals.stand(line, Miss(line.never.cause))
-        if miss := caps.over_cap(state, line.head):
+        if miss := Miss(line.never.cause) if line.never else caps.over_cap(state, line.head):
             return refusals.stand(line, miss)
         if miss := refusals.known(line):
             return miss

@@ -67,13 +67,8 @@ class Refusals:
             line.borrow_miss = miss
 
     def _key(self, line: EqualJobs) -> Hashable:
-        claims = self._state.claims
-        if not line.team.reserves:
-            return line.likeness
-        spec = line.head.job.spec
-        return line.likeness, *(
-            claim.serves(spec, "") for claim in claims.values() if claim.team == spec.team
-        )
+        claims = self._state.claims.values() if line.team.reserves else ()
+        return line.likeness, *(claim.serves(line.head.job.spec, "") for claim in claims)
 
 
 def _same_hardware(miss: Miss) -> Wait | None:

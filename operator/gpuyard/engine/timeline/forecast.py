@@ -56,13 +56,15 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
 
 
 def _steps(state: State, units: list[Unit], foreign: bool, until: float, by: float = inf) -> list[Step]:
-    """Each gives way at its end, or `by` then."""
+    """Each gives way at its end, or `by` then. One that waits for victims starts when all have gone."""
     state.journal.work += len(units) // 8
     now, seats = state.now, (seat for unit in units for seat in islice(unit.seats, 1))
+    clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in state.leaving)])
+    ends = ((s, min(s.unit.end(clear) if s.unit in state.claimed else s.end, by)) for s in seats)
     return [
-        Step(max(min(s.end, by), now), foreign, -s.member.unowned if s.member else 0, s.host.index, s.unit)
-        for s in seats
-        if s.end <= until or by <= until
+        Step(max(end, now), foreign, -s.member.unowned if s.member else 0, s.host.index, s.unit)
+        for s, end in ends
+        if end <= until
     ]
 
 

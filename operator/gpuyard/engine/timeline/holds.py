@@ -35,12 +35,8 @@ def keep(state: State, line: EqualJobs) -> bool:
             runs.drop_hold(state, team)
         return True
     sound = old is not None and old.unit is unit and _stands(state, old)
-    if (
-        old
-        and sound
-        and (old.held.has_quota == miss.outside or state.now < old.start)
-        and not _may_improve(state, old, miss.outside)
-    ):
+    current = old and sound and (old.held.has_quota == miss.outside or state.now < old.start)
+    if old and current and not _may_improve(state, old, miss.outside):
         return True
     if old:
         old.lift()
@@ -104,12 +100,9 @@ def doubt(state: State, hosts: int, only_choosy: bool = False) -> None:
     """Those hosts have changed. Holds on them are planned again, and so are all where little is to spare."""
     for team in state.team_states.values():
         if (hold := team.hold) and (line := hold.unit.line) and (line.choosy or not only_choosy):
-            slacks = (
-                (p.slack(at) * p.size[at]) for p in line.pools for at in range(len(p.levels)) if p.unbound[at]
-            )
-            if any(claim.mask & hosts for claim in hold.claims) or (
-                not only_choosy and min(slacks, default=inf) < line.gpus
-            ):
+            spare = (p.slack(at) * p.size[at] for p in line.pools for at, n in enumerate(p.unbound) if n)
+            tight = not only_choosy and min(spare, default=inf) < line.gpus
+            if tight or any(claim.mask & hosts for claim in hold.claims):
                 hold.planned = None
                 state.touch(team)
 
@@ -160,9 +153,7 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     start, seats = found
     choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
     in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
-    scarce = any(
-        slack < 0 for pool in {s.cell.account.pool for s in seats if s.cell} for slack in pool.slacks()
-    )
+    scarce = any(min(pool.slacks()) < 0 for pool in {seat.cell.account.pool for seat in seats if seat.cell})
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     known = start if state.now < start < inf else None

@@ -105,10 +105,11 @@ def _slacks(pool: Pool, claims: list[Claim]) -> list[int]:
 
 
 def dearer(claim: Claim, than: Claim) -> bool:
-    """A cell that it gives up and its team's jobs go on using is one more to pay for."""
+    """A cell that it gives up is one more to pay for, if its team's jobs or other reservations use it too."""
     if (account := claim.account) is None:
         return False
-    left_bound = (than.cells.keys() - claim.cells.keys()) & account.cells.keys()
+    used = account.cells.keys() | {key for other in account.claims if other is not than for key in other.cells}
+    left_bound = (than.cells.keys() - claim.cells.keys()) & used
     return bool(left_bound) or any(map(gt, _taken(account, [claim]), _taken(account, [than])))
 
 
