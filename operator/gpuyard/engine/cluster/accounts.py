@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.wakeups import PutOff, Wait
-from gpuyard.engine.model import Quota
+from gpuyard.engine.model import Quota, WithinTeam
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.claims import Claim
@@ -90,7 +90,9 @@ class Account:
         cell = self.cells.get(key)
         for claim in claims:
             at = max(claim.start, start)
-            if cell and cell.end > at:
+            takes = claim.holder if self.team.spec.within_team is not WithinTeam.NEVER else None
+            kept = (s for s in cell.seats if not takes or s.unit.order.rank <= takes.order.rank) if cell else ()
+            if any(seat.end > at for seat in kept):  # it stays bound anyway
                 continue
             together = [other for other in claims if other.start <= at < other.end]
             if any(key in other.cells for other in together):  # a hold's word is not enough for those

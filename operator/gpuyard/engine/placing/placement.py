@@ -177,7 +177,10 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
 
 
 def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> Iterator[Iterator[int]]:
-    """For each level from the node outwards, the domains that might hold the whole unit; then anywhere."""
+    """For each level from the node outwards, the domains that might hold the whole unit; then anywhere.
+
+    Pod by pod, a cell may be bound where the rest of it can't be cleared, so last come single nodes again.
+    """
     unit, spec = request.unit, request.unit.job.spec
     named = spec.required_level or spec.preferred_level
     having = (p for p in state.layout.pools.values() if named and level_named(p, named) is not None)
@@ -193,6 +196,8 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
                 yield _domains(state, request, parts, lead, pool, at, every=at == level)
     if not spec.required_level:
         yield iter([-1])
+        if pool and request.rule and request.rule.thorough and unit.gpus > lead.shape.gpus > 0:
+            yield _domains(state, request, parts, lead, pool, pool.node_level, every=pool.small)
     elif pool is None and named == NODE:
         yield (host.bit for host in state.layout.named.values())
 

@@ -156,16 +156,18 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     scarce = any(min(pool.slacks()) < 0 for pool in {seat.cell.account.pool for seat in seats if seat.cell})
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
-    known = start if state.now < start < inf else None
     any_cells = not (choosy or scarce or in_use)
+    unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
+    known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
 
 
 def _awaited(seat: Seat) -> bool:
-    """Whether the seat's cell is bound now, or has in-quota work on nodes that would be the cell's alone."""
+    """Whether its team has a cell there now, or in-quota work is on nodes that would be the cell's alone."""
     cell = seat.cell
     members = cell.members if cell and cell.level <= cell.account.pool.node_level else ()
-    return bool(cell and cell.seats) or any(one.in_quota for m in members for one in m.host.seats if one.gpus)
+    bound = bool(cell and cell.account.cell_mask & seat.host.bit)
+    return bound or any(one.in_quota for m in members for one in m.host.seats if one.gpus)
 
 
 def _claims(state: State, unit: Unit, held: Held) -> Hold | None:

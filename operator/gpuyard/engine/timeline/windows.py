@@ -52,8 +52,8 @@ class _Clearing(Policy):
         if not self.in_quota:
             state.journal.lift_whole(unit)
             return True
-        moves = greedy.movable(state, unit) and greedy.relocate(state, unit, state.journal.lift(unit))
-        return moves and greedy.settle(state, unit)
+        moves = greedy.movable(state, unit) and greedy.relocate(state, unit, old := state.journal.lift(unit))
+        return moves and runs.moved(old, unit) and greedy.settle(state, unit)
 
     def why(self, winner: Unit) -> str:
         return claim_text(self.state.claims[self.reservation])
@@ -76,11 +76,11 @@ def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
     for resource, gpus in share.amounts.items():
         there = [seat for seat in seats if seat.shape.resource == resource]
         there.sort(key=_first_to_go)
-        excess = sum(seat.gpus for seat in there) + gpus - host.base[resource]
-        for seat in there:
-            if excess + sum(_kept_from(seat, other, resource) for other in others) > 0:
+        for seat in there[:]:
+            used = sum(one.gpus for one in there if one.in_quota or not seat.in_quota)
+            if used + gpus + sum(_kept_from(seat, other, resource) for other in others) > host.base[resource]:
                 found.append(seat.unit)
-                excess -= seat.gpus
+                there.remove(seat)
     return found
 
 
