@@ -147,7 +147,7 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
     if earlier.overdue or later.overdue or any(task.reservation for task in spec.tasks):
         return True
-    if record.held and _owed_to_cells(later, spec, record.held):
+    if record.held and any(_owed_to_cells(one, spec, record.held) for one in (earlier, later)):
         return True
     scarce = later.windows or not all(node.healthy for node in later.nodes)
     for other, theirs in later.jobs:

@@ -91,7 +91,9 @@ class Account:
         for claim in claims:
             at = max(claim.start, start)
             takes = claim.holder if self.team.spec.within_team is not WithinTeam.NEVER else None
-            kept = (s for s in cell.seats if not takes or s.unit.order.rank <= takes.order.rank) if cell else ()
+            kept = (
+                (s for s in cell.seats if not takes or s.unit.order.rank <= takes.order.rank) if cell else ()
+            )
             if any(seat.end > at for seat in kept):  # it stays bound anyway
                 continue
             together = [other for other in claims if other.start <= at < other.end]

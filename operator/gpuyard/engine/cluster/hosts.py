@@ -15,7 +15,7 @@ from gpuyard.engine.model import PORT, Amounts, Node
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
     from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
-    from gpuyard.engine.cluster.jobs import Seat
+    from gpuyard.engine.cluster.jobs import Seat, Unit
     from gpuyard.engine.cluster.seen_pods import SeenPod
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -78,11 +78,11 @@ class Host:
         """What in-quota work and bound sub-node cells leave."""
         return self.unowned[resource] - sum(cell.idle(resource) for cell in self.subcells)
 
-    def empty_now(self) -> Room:
-        """What no pod holds at this moment, counting those that leave but not those still to be made."""
+    def empty_now(self, unit: Unit) -> Room:
+        """What is left now beside that unit. Pods that leave count, and others still to be made don't."""
         room = Room(self.free)
         for seat in self.seats:
-            if not seat.unit.started:
+            if not seat.unit.started and seat.unit is not unit:
                 room.add(seat.requests, 1)
         for seen in self.leaving:
             room.add(seen.requests, -1)

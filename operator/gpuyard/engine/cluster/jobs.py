@@ -215,9 +215,6 @@ class Job:
     def extras_paused(self, now: float) -> bool:
         return now < (self.record.extras_after or -inf)
 
-    def running_extras(self) -> list[Unit]:
-        return [unit for unit in self.extras.values() if unit.seats]
-
     def update(self, **fields: Any) -> None:
         if fields:
             self.record = _changed(self.record, fields)

@@ -133,7 +133,9 @@ class State:
         self.words.fronts[team] = None
 
     def awake(self, step: str) -> list[TeamState]:
-        return [team for name in self.wakeups.take(step) if (team := self.team_states.get(name))]
+        """The teams that the step has to look at, which are asleep for it from now on."""
+        names, self.wakeups.awake[step] = self.wakeups.awake[step], {}
+        return [team for name in names if (team := self.team_states.get(name))]
 
     def shape(self, task: Task) -> Shape:
         key = replace(task, name="", replicas=1, min_replicas=1)

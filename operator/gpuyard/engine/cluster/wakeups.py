@@ -108,10 +108,6 @@ class Wakeups:
         for topic in (CONFIG, *wait.topics):
             self._sleepers.setdefault(topic, {})[step, team] = None
 
-    def take(self, step: str) -> dict[str, None]:
-        teams, self.awake[step] = self.awake[step], {}
-        return teams
-
     def emit_at(self, time: float, topic: str) -> None:
         """Only a topic's earliest time is kept: whoever it wakes too soon asks again."""
         if time < self._alarm_at.get(topic, inf):

@@ -116,11 +116,9 @@ def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
 
 
 def _empty(host: Host, seats: list[Seat]) -> bool:
-    room = host.empty_now()
-    for seat in seats:
-        if not room.fits(seat.requests):
-            return False
-        room.add(seat.requests, -1)
+    room = host.empty_now(seats[0].unit)
+    if any(room[name] < 0 for seat in seats for name, _ in seat.requests):
+        return False
     for member in host.members.values():
         uuids = tuple(uuid for seat in seats if seat.member is member for uuid in seat.devices)
         if uuids and devices.oversubscribed(member, uuids, now=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice, product
+from math import inf
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
@@ -111,13 +112,14 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     assert stuck is not None
     request.bound_only = request.wide_first = False
     confined = request.in_quota and _confined(state, request, stuck)
-    if request.claim:
-        claim, hold, ending = request.claim, request.unit.job.team.hold, request.ending
-        own = confined and hold is not None and claim in hold.claims
-        return Miss(Cause.CLAIM, stuck.pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
-    if confined and stuck.pool and request.unit.job.team.account(stuck.pool).cells:
-        return Miss(Cause.CELLS, stuck.pool, stuck.task, by_gpus=by_gpus)
-    return Miss(Cause.NODES, stuck.pool, stuck.task, by_gpus=by_gpus)
+    pool, team, claim = stuck.pool, request.unit.job.team, request.claim
+    cells = team.account(pool).cells.values() if confined and pool else ()
+    cause = Cause.CLAIM if claim else Cause.CELLS if cells else Cause.NODES
+    own = confined and team.hold is not None and claim in team.hold.claims
+    ending = request.ending if claim else -inf
+    miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
+    miss.watches |= request.foreign or (not by_gpus and any(c.members[0].host.subcells for c in cells))
+    return miss
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:
@@ -177,10 +179,7 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
 
 
 def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> Iterator[Iterator[int]]:
-    """For each level from the node outwards, the domains that might hold the whole unit; then anywhere.
-
-    Pod by pod, a cell may be bound where the rest of it can't be cleared, so last come single nodes again.
-    """
+    """For each level from the node outwards, the domains that might hold the whole unit; then anywhere."""
     unit, spec = request.unit, request.unit.job.spec
     named = spec.required_level or spec.preferred_level
     having = (p for p in state.layout.pools.values() if named and level_named(p, named) is not None)
@@ -197,6 +196,7 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
     if not spec.required_level:
         yield iter([-1])
         if pool and request.rule and request.rule.thorough and unit.gpus > lead.shape.gpus > 0:
+            # Pod by pod, a cell may have been bound where the rest of it can't be cleared.
             yield _domains(state, request, parts, lead, pool, pool.node_level, every=pool.small)
     elif pool is None and named == NODE:
         yield (host.bit for host in state.layout.named.values())

@@ -55,22 +55,23 @@ class Request:
     ignore_holds: bool = False
     counted: bool = False
     """It is moved and has no end, so it takes no more of a plain count than it did."""
-    undated: bool = False
-    """Its start is a guess, so it can't be sure to end before another's hold begins."""
-    foreseen: float = -inf
-    """In a forecast, its start. A holder that will have come and gone by then is not in its way."""
+    foreseen: float = inf
+    """In a forecast, its start. Minus infinity for a guess, which can't be sure to end before a hold."""
     claim: Claim | None = None
     """The last claim that stood in its way."""
     ending: float = -inf
     """The earliest end with which it would have met the same claims."""
+    foreign: bool = False
+    """One of those was another team's."""
 
     def meets(self, claim: Claim) -> bool:
         """Whether in-quota work of this unit has to leave room for the claim."""
-        if (self.end <= claim.start and not (self.undated and claim.holder)) or claim.end <= self.start:
+        undated = self.foreseen == -inf and claim.holder
+        if (self.end <= claim.start and not undated) or claim.end <= self.start:
             return False
         if holder := claim.holder:
             own, job = self.unit.job.team.hold, holder.job
-            gone = -inf < claim.start < self.foreseen >= job.end_from(claim.start, job.spec.time_limit)
+            gone = -inf < job.end_from(claim.start, job.spec.time_limit) <= self.foreseen < inf
             if gone or (own and own.unit is self.unit and own.outranks(claim)):
                 return False
             ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
@@ -78,6 +79,7 @@ class Request:
             ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
             if ahead or self.ignore_holds:
                 return False
+        self.foreign |= claim.team != self.unit.job.team.name
         if claim.start >= self.ending:
             self.ending = nextafter(claim.start, inf)
         return True

@@ -7,7 +7,7 @@ from operator import gt
 from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
-from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import charging, devices
 from gpuyard.engine.placing.charging import Charge
@@ -19,7 +19,7 @@ def seat(
 ) -> bool:
     """Seat a new pod, if it fits."""
     requests = part.shape.requests
-    if request.prompt and host.leaving and not _empty_now(host, request.unit).fits(requests):
+    if request.prompt and host.leaving and not host.empty_now(request.unit).fits(requests):
         return False
     return host.free.fits(requests) and _charge(state, request, part, host, sources, to_come, None)
 
@@ -42,14 +42,6 @@ def _recharge(state: State, request: Request, old: Seat) -> bool:
     part = Part(old.task, old.shape, 1, old.member.pool if old.member else None)
     sources = charging.sources(state, request, part, old.host if request.unit.started else None)
     return _charge(state, request, part, old.host, sources, 1, old)
-
-
-def _empty_now(host: Host, unit: Unit) -> Room:
-    room = host.empty_now()
-    for other in host.seats:
-        if other.unit is unit:
-            room.add(other.requests, -1)
-    return room
 
 
 def _charge(
@@ -91,7 +83,8 @@ def _occupy(state: State, request: Request, new: Seat) -> bool:
     if guarded and (any(p.deepens(s) for p, s in zip(guarded, slacks, strict=True)) or _owing(host) > owing):
         return False
     for pool, before in zip(guarded, slacks, strict=True):
-        state.journal.eased |= min(before) < 0 or any(map(gt, pool.slacks(), before))
+        booked = any(claim.reservation for claim in host.claims)  # what it leaves may count for nothing now
+        state.journal.eased |= booked or min(before) < 0 or any(map(gt, pool.slacks(), before))
     return respects_claims(request, new)
 
 

@@ -65,13 +65,10 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
         return False
     for victim, old in unseated(state).items():
         stays = spare(state, victim, old, unit, in_quota=False)
-        if not (stays or old[0].in_quota) and _has_room(old[0]) and movable(state, victim):
+        roomy = old[0].member is None or old[0].member.pool.free >= old[0].gpus
+        if roomy and not (stays or old[0].in_quota) and movable(state, victim):
             relocate(state, victim, old, unit)
     return True
-
-
-def _has_room(seat: Seat) -> bool:
-    return seat.member is None or seat.member.pool.free >= seat.gpus
 
 
 def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: bool) -> bool:

@@ -72,7 +72,7 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
     left = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     left[-1] += freed.get(None, 0)
     hold = next((one for one in account.claims if one.holder and one.cells and request.meets(one)), None)
-    later, pods = account.promised[:], 0
+    later, pods, start = account.promised[:], 0, hold.start if hold else inf
     for cell in account.cells.values():
         kept = cell.gpus - freed.get(cell, 0)
         left[cell.level] += not kept
@@ -80,8 +80,10 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
             continue
         if kept and (len(cell.members) > 1 or cell.members[0].host.bit & hosts):
             pods += max(pool.size[cell.level] - kept, 0) // gpus
-        if hold and kept:
-            later[cell.level] -= any(s.end > hold.start and s.unit.order.rank <= rank for s in cell.seats)
+        for seat in cell.seats if hold and kept else ():
+            if seat.end > start and seat.unit.order.rank <= rank:
+                later[cell.level] -= 1
+                break
     if hold:
         for level in hold.cells.values():
             later[level] -= 1

@@ -54,7 +54,7 @@ def ask(state: State, policy: Policy, touched: int) -> bool:
     there = dict.fromkeys(seat.unit for host in hosts for seat in host.seats)
     rule = victims.Rule(state.settings, policy.may_stop)
     units = sorted((u for u in there if policy.may_stop(u) or policy.may_move(u)), key=rule.rank)
-    units += [extra for unit in units if not unit.extra for extra in unit.job.running_extras()]
+    units += [one for unit in units if not unit.extra for one in unit.job.extras.values() if one.seats]
     keys = {unit: key for key, unit in enumerate(dict.fromkeys(units))}
     if not 0 < len(keys) <= MOST_RUNNING:
         return False

@@ -34,12 +34,12 @@ def grant(state: State) -> None:
 def _turns(state: State, team: TeamState) -> Iterator[bool]:
     """Yields after each admission, and after a long run of refusals."""
     wakeups, promotions = state.wakeups, Promotions(state, team)
-    refused = team.refused
+    since, refused = wakeups.count, team.refused
     if refused is None or wakeups.over(Wait(refused.since, (team.topics.queue, *refused.topics))):
         yield from _serve_lines(state, team, promotions)
     yield from promotions.before(None)
     wakeups.sleep(GRANT, team.name, team.refused or wakeups.wait(team.topics.quota))
-    wakeups.sleep(GRANT, team.name, promotions.wait)
+    wakeups.sleep(GRANT, team.name, Wait(since, tuple(promotions.topics)))
 
 
 def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Iterator[bool]:
@@ -70,6 +70,8 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
         if miss and first is None and holds.keep(state, line):
             first = line.head
             holds.put_first(state, team, first)
+        elif first is None and line.unholdable:
+            topics.update(line.unholdable.topics)
         if miss is None or journal.work > pause_at:
             yield True
             pause_at = journal.work + state.settings.slice // 8

@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
+from gpuyard.engine.cluster.wakeups import NODES, OWNED
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.placement import request_for
@@ -20,9 +20,9 @@ class Promotions:
     """One pass over a team's borrowers, in order."""
 
     def __init__(self, state: State, team: TeamState) -> None:
-        self._state, self._since = state, state.wakeups.count
-        self._topics = {team.topics.quota, team.topics.beside}
-        self._hopefuls = _hopefuls(state, team, self._topics)
+        self._state = state
+        self.topics = {team.topics.quota, team.topics.beside}
+        self._hopefuls = _hopefuls(state, team, self.topics)
         self.next = next(self._hopefuls, None)
 
     def before(self, order: Order | None) -> Iterator[bool]:
@@ -31,12 +31,8 @@ class Promotions:
             if promote(self._state, self.next):
                 yield True
             elif self.next.unpromoted:
-                self._topics.update(self.next.unpromoted.topics)
+                self.topics.update(self.next.unpromoted.topics)
             self.next = next(self._hopefuls, None)
-
-    @property
-    def wait(self) -> Wait:
-        return Wait(self._since, tuple(self._topics))
 
 
 def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]:

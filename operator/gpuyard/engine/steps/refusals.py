@@ -32,7 +32,8 @@ class Refusals:
         """If it is the refusal that the line had before, it stands anew for all the lines that share it."""
         old = line.quota_miss if self._in_quota else line.borrow_miss
         self.stand(line, miss)
-        if old and miss.by_gpus and miss == old and not self._state.wakeups.over(_same_hardware(old)):
+        same = old and old.wait and not self._state.wakeups.over(Wait(old.wait.since, (HARDWARE,)))
+        if old and same and miss.by_gpus and miss == old:
             old.wait, miss = miss.wait, old
         self._found.setdefault(self._key(line), []).append((miss, line))
         return miss
@@ -69,7 +70,3 @@ class Refusals:
     def _key(self, line: EqualJobs) -> Hashable:
         claims = self._state.claims.values() if line.team.reserves else ()
         return line.likeness, *(claim.serves(line.head.job.spec, "") for claim in claims)
-
-
-def _same_hardware(miss: Miss) -> Wait | None:
-    return miss.wait and Wait(miss.wait.since, (HARDWARE,))

@@ -88,7 +88,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         at = steps[taken - 1].at
         start = at if at < inf else state.now
         request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule)
-        request.undated, request.foreseen = start == state.now, start if start > state.now else -inf
+        request.foreseen = start if start > state.now else -inf
         for seat, _ in journal.entries:
             request.near |= seat.host.bit
         if job.team.limits and _limited(state, unit, at):

@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PUT_OFF, Wait
+from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PLACED, PUT_OFF, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
@@ -28,7 +28,7 @@ def keep(state: State, line: EqualJobs) -> bool:
     wakeups = state.wakeups
     if not wakeups.over(line.unholdable):
         return False
-    due, old = _due(unit), team.hold
+    due, old = unit.job.record.queued[0] + team.spec.hold_after, team.hold
     if not state.settings.holds or state.now < due:
         state.wake(unit.job, due if state.settings.holds else inf)
         if old and old.planned is None and not _claims(state, old.unit, old.held):
@@ -46,7 +46,8 @@ def keep(state: State, line: EqualJobs) -> bool:
     if kept < inf and not (new and new.start > -inf):  # others' ends may keep its start
         new = old if sound else _plan(state, unit, True, kept) or _plan(state, unit, miss.outside)
     if new is None:
-        line.unholdable = wakeups.wait(NODES, LABELS, *(rival.topics.quota for rival in _rivals(state, line)))
+        topics = (OWNED, PLACED) if state.claims else (one.topics.quota for one in _rivals(state, line))
+        line.unholdable = wakeups.wait(NODES, LABELS, *topics)  # before a reservation, what runs matters too
         if old:
             _lay(state, old)
         if old and old.unit is unit:  # else the job behind it keeps its hold
@@ -114,10 +115,6 @@ def restore(state: State, trusted: bool) -> None:
         if held and (hold := _claims(state, job.gang, held)):
             hold.planned = state.wakeups.count if trusted else None
             _lay(state, hold)
-
-
-def _due(unit: Unit) -> float:
-    return unit.job.record.queued[0] + unit.job.team.spec.hold_after
 
 
 def record(state: State) -> None:
