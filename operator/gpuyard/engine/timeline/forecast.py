@@ -12,6 +12,7 @@ from math import inf, nextafter
 from operator import itemgetter
 from typing import NamedTuple
 
+from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import victims
@@ -74,6 +75,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     trials = [journal.trial()]  # one after each step that is taken
     best: Forecast | None = None
     rule = replace(victims.borrowers(state.settings, unit), priced=False)
+    nodes = (spot.node for spot, _ in job.record.held.spots) if job.record.held else ()
+    held = mask_of(filter(None, map(state.layout.named.get, nodes)))
 
     def fits(taken: int) -> bool:
         nonlocal best
@@ -89,12 +92,15 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         start = at if at < inf else state.now
         request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule)
         request.foreseen = start if start > state.now else -inf
-        for seat, _ in journal.entries:
-            request.near |= seat.host.bit
+        freed = mask_of(seat.host for seat, _ in journal.entries)
+        own = mask_of(
+            seat.host for seat, _ in journal.entries if seat.cell and seat.unit.job.team is job.team
+        )
+        request.near = held & freed or own or freed
         if job.team.limits and _limited(state, unit, at):
             return False
         # What its own team gives back comes first, since other hardware may be owed to others meanwhile.
-        request.within = request.near if job.spec.required_level else 0
+        request.within = freed if job.spec.required_level else 0
         if not request.within or place(state, request):
             request.within = -1
             if place(state, request):
