@@ -76,11 +76,13 @@ def main():
     parser = argparse.ArgumentParser(description="Look for histories in which the engine breaks a promise.")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=random.randrange(10**6, 10**9), help="by default, fresh")
+    parser.add_argument("--directed", action="store_true", help="on small clusters with short queues")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # a tenth faster
-    seeds, found = range(options.first, options.first + options.count), []
+    first = options.first + FIRST_DIRECTED * options.directed
+    seeds, found = range(first, first + options.count), []
     if options.show is not None:
         play(options.show, shortest(options.show), _tell)
     elif options.same_as and not options.same_as.exists():
