@@ -5,7 +5,7 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 
 import structlog
 from aiohttp import web
@@ -23,6 +23,7 @@ from gpuyard.ledger.accounts import Accounts, LedgerSettings
 from gpuyard.settings import OperatorSettings
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.gate import Gate, Right
+from gpuyard.web.listening import listening
 from gpuyard.web.metrics import Health, Metrics
 from gpuyard.web.passes import Passes, audience_at
 from gpuyard.web.site import Site
@@ -98,18 +99,11 @@ class Process:
                     await self._contend(kube, address, told)
         _log.info("stopped")
 
-    @contextlib.asynccontextmanager
-    async def _listening(self, hooks: Hooks) -> AsyncIterator[tuple[str, int]]:
+    def _listening(self, hooks: Hooks) -> contextlib.AbstractAsyncContextManager[tuple[str, int]]:
         app = web.Application(middlewares=[self._gate.middleware, *hooks.middlewares])
         app.add_routes([web.get("/healthz", self._health), web.get("/readyz", self._readiness)])
         app.add_routes(hooks.routes)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, *self._settings.address).start()
-            yield runner.addresses[0][:2]
-        finally:
-            await runner.cleanup()
+        return listening(app, self._settings.address, shutdown_timeout=1)
 
     async def _prepare(self, kube: Client) -> None:
         async def attempt() -> Accounts:

@@ -8,11 +8,11 @@ import webbrowser
 from typing import Annotated
 
 import typer
-from aiohttp import web
 
 from gpuyard.cli import CommandError
 from gpuyard.cli.connection import Context, Kubeconfig
 from gpuyard.kube import connect
+from gpuyard.web.listening import listening
 from gpuyard.web.mirror import Mirror
 from gpuyard.web.reaching import PATIENCE, Way, explained, to_leader, to_url
 
@@ -54,15 +54,10 @@ async def _serve(way: Way, port: int, browser: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job inherits an ignored SIGINT
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     mirror = Mirror(way)
-    runner = web.AppRunner(mirror.application(), access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", port).start()
-        origin = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    async with listening(mirror.application(), ("127.0.0.1", port), shutdown_timeout=0.1) as address:
+        origin = f"http://127.0.0.1:{address[1]}"
         typer.echo(origin + mirror.home)
         typer.echo("The dashboard is at this address until you press Ctrl-C.", err=True)
         if browser:  # some browsers return only when they exit
             threading.Thread(target=webbrowser.open, args=(origin + mirror.invite(),), daemon=True).start()
         await stopped.wait()
-    finally:
-        await runner.cleanup()

@@ -18,6 +18,7 @@ from gpuyard.ledger.location import LedgerError, file_at
 from gpuyard.ledger.routes import refusal, routes
 from gpuyard.ledger.store import Database, Refused
 from gpuyard.web.gate import Gate, Right
+from gpuyard.web.listening import listening
 
 _KEEP = Right("update", "ledgers", names.GROUP, names.SYSTEM_NAMESPACE)
 """No such kind exists. It is a name for a right that only the operator is given."""
@@ -39,14 +40,11 @@ async def keep(file: Path, address: tuple[str, int], kube: Client) -> None:
     gate = Gate(kube, _KEEP, audiences=[NAME])
     app = web.Application(middlewares=[gate.middleware, _explaining], client_max_size=_LARGEST_BATCH)
     app.add_routes([*_Desk(database, file).routes(), *routes(database)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
-    await runner.setup()
     try:
-        await web.TCPSite(runner, *address).start()
-        _log.info("keeping the ledger", ledger=database.name)
-        await stopping.wait()
+        async with listening(app, address, shutdown_timeout=5):
+            _log.info("keeping the ledger", ledger=database.name)
+            await stopping.wait()
     finally:
-        await runner.cleanup()
         await kube.close()
         database.close()
 
