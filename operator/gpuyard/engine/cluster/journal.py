@@ -50,6 +50,7 @@ class Journal:
         self.work = 0
         """Seats taken and given up in this cycle, and what other work has been reckoned as such."""
         self.entries: list[tuple[Seat, int]] = []
+        self._before: dict[Unit, list[Seat]] = {}
         self.in_cells = 0
         """The hosts that are bound in a cell of a node or wider."""
         self.eased = False
@@ -74,7 +75,7 @@ class Journal:
         if self.eased:
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()
-        self.eased = False
+        self.eased, self._before = False, {}
 
     def redo(self, entries: list[tuple[Seat, int]]) -> None:
         """Repeat journal entries that were undone, on the same state that they were made on."""
@@ -109,9 +110,8 @@ class Journal:
 
     def before(self) -> dict[Unit, list[Seat]]:
         """Each unit that this what-if has touched, with the seats that it had at the start."""
-        units: dict[Unit, list[Seat]] = {}
-        seen: set[Seat] = set()
-        for seat, sign in self.entries:
+        units, seen = self._before, set[Seat]()
+        for seat, sign in () if units else self.entries:
             seats = units.setdefault(seat.unit, [])
             if sign < 0 and seat not in seen:
                 seats.append(seat)
@@ -119,7 +119,7 @@ class Journal:
         return units
 
     def _count(self, seat: Seat, sign: int) -> None:
-        host, unit = seat.host, seat.unit
+        host, unit, self._before = seat.host, seat.unit, {}
         self.work += 1
         if sign > 0:
             host.seats[seat] = unit.seats[seat] = None
