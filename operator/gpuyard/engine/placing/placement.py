@@ -50,10 +50,15 @@ def choices(state: State, request: Request) -> Iterator[list[Part]]:
 
 def place(state: State, request: Request) -> Miss | None:
     """Seat the unit in the current what-if, or change nothing and say why not."""
-    unit, miss = request.unit, None
-    limit = request.within
+    unit, miss, limit = request.unit, None, request.within
     state.journal.work += 4
-    for avoided in suspects.last_resorts(state, unit.job):
+    resorts, lead = suspects.last_resorts(state, unit.job), unit.job.shapes[unit.parts[0][0]]
+    for claim in charging.reservations_for(state, request, lead) if request.in_quota and state.claims else ():
+        idle = (h for h, share in claim.shares.items() if share.whole or share.idle(lead.resource))
+        request.within = limit & mask_of(idle) & ~resorts[0]  # It is paid for, whichever rack is tighter.
+        if any(not _place_parts(state, request, parts) for parts in choices(state, request)):
+            return None
+    for avoided in resorts:
         request.within = limit & ~avoided
         for parts in choices(state, request):
             request.claim = None
