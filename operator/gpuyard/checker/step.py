@@ -175,8 +175,14 @@ def _borrowing(after: Snapshot, placed: list[Seat]) -> Iterator[Violation]:
 
 def _frees_a_damaged_cell(before: Snapshot, after: Snapshot, flavor: str) -> bool:
     """A whole one is owed for it from then on, whichever admissions came first."""
-    whole = before.hardware.pools[flavor].whole
-    damaged = (s for s in before.seats if s.flavor == flavor and s.spot.node not in whole)
+    pool = before.hardware.pools[flavor]
+
+    def intact(seat: Seat) -> bool:
+        domains = pool.members.get(seat.spot.charge, {}).values()
+        nodes = next((domain for domain in domains if seat.spot.node in domain), [seat.spot.node])
+        return all(node in pool.whole for node in nodes)
+
+    damaged = (seat for seat in before.seats if seat.flavor == flavor and not intact(seat))
     runs = (after.runs.get((s.job.uid, s.run.serial)) for s in damaged if s.spot.charge not in ("", COUNT))
     return any(run is None or run.entitlement is Entitlement.BORROWED for run in runs)
 
