@@ -85,8 +85,8 @@ def promote(state: State, unit: Unit) -> bool:
         runs.enact(state, priorities.why(unit), unit)
         return True
     others = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
-    if others and priorities.outranked(unit):
-        others.append(team.topics.queue)  # With more lower priorities, other cells may be the ones given up.
+    if others and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
+        others.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
     unit.unpromoted = state.wakeups.wait(team.topics.quota, *others)
     return False
 
