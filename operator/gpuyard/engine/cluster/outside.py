@@ -6,6 +6,7 @@ such GPU missing can't be had. What the quota doesn't cover counts against the t
 
 from __future__ import annotations
 
+from operator import add, gt
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
@@ -31,8 +32,8 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
         _charge(account, -1)
         account.outside += sign * gpus
         _charge(account, 1)
-        if sign > 0 and any(used > owned for used, owned in zip(account.used, account.promised, strict=True)):
-            state.overdrawn = True
+        taken = map(add, account.used, account.set_aside)
+        state.overdrawn |= sign > 0 and any(map(gt, taken, account.promised))
     state.wakeups.freed(team.topics, in_quota=True)
     state.outside_changed += 1
 
