@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PLACED, PUT_OFF, Wait
+from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PLACED, PUT_OFF, ROOM, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
@@ -46,8 +46,9 @@ def keep(state: State, line: EqualJobs) -> bool:
     if kept < inf and not (new and new.start > -inf):  # others' ends may keep its start
         new = old if sound else _plan(state, unit, True, kept) or _plan(state, unit, miss.outside)
     if new is None:
-        topics = (OWNED, PLACED) if state.claims else (one.topics.quota for one in _rivals(state, line))
-        line.unholdable = wakeups.wait(NODES, LABELS, *topics)  # before a reservation, what runs matters too
+        any_work = state.claims or all(pool.small for pool in line.pools)  # may change what a search finds
+        topics = (ROOM, PLACED) if any_work else (one.topics.quota for one in _rivals(state, line))
+        line.unholdable = wakeups.wait(NODES, LABELS, team.topics.caps, *topics)
         if old:
             _lay(state, old)
         if old and old.unit is unit:  # else the job behind it keeps its hold
