@@ -19,10 +19,10 @@ from gpuyard.engine.model import Amounts
 class Trial:
     """A part of the what-if that is undone on leaving its `with`, unless it is kept. Trials nest."""
 
-    __slots__ = ("_begun", "_journal", "_kept")
+    __slots__ = ("_journal", "_kept", "begun")
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._begun, self._kept = journal, len(journal.entries), False
+        self._journal, self.begun, self._kept = journal, len(journal.entries), False
 
     def __enter__(self) -> Trial:
         return self
@@ -37,11 +37,7 @@ class Trial:
         return self._kept
 
     def undo(self) -> None:
-        self._journal.undo(self._begun)
-
-    @property
-    def entries(self) -> list[tuple[Seat, int]]:
-        return self._journal.entries[self._begun :]
+        self._journal.undo(self.begun)
 
 
 class Journal:

@@ -139,8 +139,7 @@ class State:
 
     def shape(self, task: Task) -> Shape:
         key = replace(task, name="", replicas=1, min_replicas=1)
-        shape = self._shapes.get(key)
-        if shape is None:
+        if (shape := self._shapes.get(key)) is None:
             shape = self._shapes[key] = Shape(key)
             rough = replace(key, requests=((task.resource, task.gpus),) if task.gpus else (), limits=())
             shape.rough = shape if rough == key else self.shape(rough)

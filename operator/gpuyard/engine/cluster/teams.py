@@ -146,8 +146,7 @@ class TeamState:
         """Whether a reservation of its own stands."""
 
     def account(self, pool: Pool) -> Account:
-        account = self.accounts.get(pool.name)
-        if account is None:
+        if (account := self.accounts.get(pool.name)) is None:
             quota = next((quota for quota in self.spec.quotas if quota.flavor == pool.name), None)
             account = self.accounts[pool.name] = pool.accounts[self.name] = Account(self, pool, quota)
         return account

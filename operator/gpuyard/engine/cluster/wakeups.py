@@ -59,7 +59,7 @@ class Wakeups:
         """Grows with every event."""
         self.awake: dict[str, dict[str, None]] = {GRANT: {}, LEND: {}}
         """By step, the names of the teams that it has to look at."""
-        self._raised = {CONFIG: 0}
+        self.raised = {CONFIG: 0}
         self._sleepers: dict[str, dict[tuple[str, str], None]] = {}
         self._alarms: list[tuple[float, str]] = []
         self._alarm_at: dict[str, float] = {}
@@ -67,11 +67,11 @@ class Wakeups:
     def emit(self, *topics: str) -> None:
         self.count += 1
         for topic in topics:
-            self._raised[topic] = self.count
+            self.raised[topic] = self.count
             for step, team in self._sleepers.pop(topic, ()):
                 self.awake[step][team] = None
         if CONFIG in topics:
-            self._raised, self._sleepers = {CONFIG: self.count}, {}
+            self.raised, self._sleepers = {CONFIG: self.count}, {}
 
     def touch(self, team: str) -> None:
         self.emit(TeamTopics.of(team).queue)
@@ -82,9 +82,6 @@ class Wakeups:
         own = (team.caps, team.quota) if team and in_quota else (team.caps,) if team else ()
         self.emit(ROOM, *own, *([OWNED] if in_quota else []))
 
-    def raised(self, topic: str) -> int:
-        return self._raised.get(topic, 0)
-
     def wait(self, *topics: str) -> Wait:
         return Wait(self.count, topics)
 
@@ -94,7 +91,7 @@ class Wakeups:
         since, topics = wait
         if since == self.count:
             return False
-        raised = self._raised
+        raised = self.raised
         if raised[CONFIG] > since:
             return True
         for topic in topics:  # noqa: SIM110 (three times as fast as any())
@@ -141,7 +138,7 @@ class PutOff:
 
     def due(self, wakeups: Wakeups, now: float, purpose: str, size: Hashable, *prospects: int) -> bool:
         """Whether its time has come, or there is more to be had than last time. Counts as a try."""
-        if wakeups.raised(AGED) > self._since:
+        if wakeups.raised.get(AGED, 0) > self._since:
             self.clear()
         self._since = wakeups.count
         key, unchanged = (purpose, size), wakeups.wait(PLACED, ROOM, NODES, LABELS)

@@ -138,6 +138,6 @@ def _sound(cell: Cell, request: Request) -> bool:
         for claim in member.host.claims:
             own = claim.account is cell.account and cell.key in claim.cells
             if claim.reservation and request.meets(claim) and not own:
-                request.claim = claim
+                request.in_the_way += (claim,)
                 return False
     return sum(member.intact for member in cell.members) >= pool.nodes_in[cell.level]

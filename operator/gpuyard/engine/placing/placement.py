@@ -61,7 +61,7 @@ def place(state: State, request: Request) -> Miss | None:
     for avoided in resorts:
         request.within = limit & ~avoided
         for parts in choices(state, request):
-            request.claim = None
+            request.in_the_way = ()
             found = _affordable(state, request, parts) or _place_parts(state, request, parts)
             if found is None:
                 return None
@@ -123,7 +123,8 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     own = confined and team.hold is not None and claim in team.hold.claims
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
-    miss.watches |= request.foreign or (not by_gpus and any(c.members[0].host.subcells for c in cells))
+    miss.watches |= any(one.team != team.name for one in request.in_the_way)
+    miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     return miss
 
 
@@ -169,7 +170,7 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
                 failed = fill(state, request, parts, region)
                 if trial.keep(failed is None and (region == -1 or not priced)):
                     return None
-                entries = trial.entries
+                entries = journal.entries[trial.begun :]
             if failed:
                 stuck = failed
             elif request.rule:

@@ -57,12 +57,13 @@ class Request:
     """It is moved and has no end, so it takes no more of a plain count than it did."""
     foreseen: float = inf
     """In a forecast, its start. Minus infinity for a guess, which can't be sure to end before a hold."""
-    claim: Claim | None = None
-    """The last claim that stood in its way."""
+    in_the_way: tuple[Claim, ...] = ()
     ending: float = -inf
     """The earliest end with which it would have met the same claims."""
-    foreign: bool = False
-    """One of those was another team's."""
+
+    @property
+    def claim(self) -> Claim | None:
+        return self.in_the_way[-1] if self.in_the_way else None
 
     def meets(self, claim: Claim) -> bool:
         """Whether in-quota work of this unit has to leave room for the claim."""
@@ -79,7 +80,6 @@ class Request:
             ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
             if ahead or self.ignore_holds:
                 return False
-        self.foreign |= claim.team != self.unit.job.team.name
         if claim.start >= self.ending:
             self.ending = nextafter(claim.start, inf)
         return True
@@ -91,5 +91,5 @@ class Request:
         if not account.claims or (self.counted and account.total == account.promised[-1]):
             return True
         claim = account.in_the_way(level, amount, key, self.start, list(filter(self.meets, account.claims)))
-        self.claim = claim or self.claim
+        self.in_the_way += (claim,) if claim and claim is not self.claim else ()
         return claim is None

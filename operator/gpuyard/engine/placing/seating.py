@@ -53,8 +53,7 @@ def _charge(
     to_come: int,
     old: Seat | None,
 ) -> bool:
-    shape = part.shape
-    member = host.members.get(shape.resource)
+    shape, member = part.shape, host.members.get(part.shape.resource)
     account = request.unit.job.team.account(member.pool) if member else None
     requests = old.requests if old else shape.requests
     for source in sources:
@@ -115,7 +114,7 @@ def _devices(
             allowed &= share.devices
         elif share.devices and _keeps_out(request, part, other, claim):
             allowed -= share.devices
-            request.claim = other
+            request.in_the_way += (other,)
     if old:
         return old.devices if allowed.issuperset(old.devices) else None
     chosen = devices.choose(request, member, part.shape.gpus, to_come * part.shape.gpus, allowed)
@@ -140,11 +139,11 @@ def respects_claims(request: Request, new: Seat) -> bool:
         for claim, share in member.host.claims.items():
             shut = claim.holder and (not share.team_only if claim.team != team else not claim.holder.gpus)
             if shut and request.meets(claim):
-                request.claim = claim  # the cell would shut the holder out, whatever room it left
+                request.in_the_way += (claim,)  # the cell would shut the holder out, whatever room it left
                 return False
     for claim, share in new.host.claims.items():
         if _keeps_out(request, new, claim, new.claim) and not _leaves_room(request, new, claim, share):
-            request.claim = claim
+            request.in_the_way += (claim,)
             return False
     return True
 

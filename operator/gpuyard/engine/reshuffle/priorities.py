@@ -46,10 +46,10 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
 
 
 def within_reach(state: State, unit: Unit) -> bool:
-    """False if the quota plainly can't pay for its largest pods even with what lower priorities have."""
+    """False if even lower priorities' quota plainly can't pay for its largest pods, or not where they are."""
     job, (task, wanted) = unit.job, unit.parts[0]
     shape, request = job.shapes[task], request_for(state, unit, True)
-    if not unit.gpus or not outranked(unit):
+    if not unit.gpus or not outranked(unit) or any(_shut_out(request, seat) for seat in unit.seats):
         return False
     if job.team.reserves and charging.reservations_for(state, request, shape):
         return True
@@ -62,6 +62,14 @@ def within_reach(state: State, unit: Unit) -> bool:
     return sum(pods) >= (len(own) if unit.seats else wanted)
 
 
+def _shut_out(request: Request, seat: Seat) -> bool:
+    """Whether another team's hold leaves it no room there, whoever else leaves."""
+    host, name, team = seat.host, seat.shape.resource, seat.unit.job.team.name
+    room = host.base[name] - seat.gpus
+    holds = ((c, s) for c, s in host.claims.items() if c.holder and c.team != team and not s.team_only)
+    return any(request.meets(c) for c, s in holds if s.exclusive or s.idle(name) > room)
+
+
 def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int) -> int:
     """At most how many pods of that size it could pay for without those seats, beside its team's hold."""
     pool, rank, hosts = account.pool, request.unit.order.rank, request.unit.mask or -1
@@ -72,7 +80,7 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
     left = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     left[-1] += freed.get(None, 0)
     hold = next((one for one in account.claims if one.holder and one.cells and request.meets(one)), None)
-    later, pods, start = account.promised[:], 0, hold.start if hold else inf
+    later, pods = account.promised[:], 0
     for cell in account.cells.values():
         kept = cell.gpus - freed.get(cell, 0)
         left[cell.level] += not kept
@@ -80,10 +88,8 @@ def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int
             continue
         if kept and (len(cell.members) > 1 or cell.members[0].host.bit & hosts):
             pods += max(pool.size[cell.level] - kept, 0) // gpus
-        for seat in cell.seats if hold and kept else ():
-            if seat.end > start and seat.unit.order.rank <= rank:
-                later[cell.level] -= 1
-                break
+        if hold and kept:
+            later[cell.level] -= any(s.end > hold.start and s.unit.order.rank <= rank for s in cell.seats)
     if hold:
         for level in hold.cells.values():
             later[level] -= 1

@@ -26,8 +26,7 @@ class Takeover(Policy):
         return True
 
     def _fits(self) -> bool:
-        found = _miss(self.state, self.unit)
-        if found:
+        if found := _miss(self.state, self.unit):
             self.miss.also(found)
         return found is None
 

@@ -122,8 +122,7 @@ def record(state: State) -> None:
     """Store each hold, so that it is laid again after a restart."""
     changed, state.holds = state.holds, {}
     for job, hold in changed.items():
-        held = hold.held if hold else None
-        if held != job.record.held:
+        if (held := hold and hold.held) != job.record.held:
             runs.save(state, job, held=held)
 
 
