@@ -121,7 +121,8 @@ class TeamState:
         self.front: list[Unit] = []
         """Its first few waiting jobs, as messages last named them."""
         self.refused: Wait | None = None
-        """For how long none of its lines can have quota."""
+        self.unpromoted: Wait | None = None
+        """For how long none of its lines, and none of its borrowers, can have quota."""
         self.lacks: dict[Size, None] = {}
         """Where it is listed in `State.lack_room`."""
         self.configure(None)

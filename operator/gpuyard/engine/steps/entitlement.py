@@ -39,7 +39,8 @@ def _turns(state: State, team: TeamState) -> Iterator[bool]:
         yield from _serve_lines(state, team, promotions)
     yield from promotions.before(None)
     wakeups.sleep(GRANT, team.name, team.refused or wakeups.wait(team.topics.quota))
-    wakeups.sleep(GRANT, team.name, Wait(since, tuple(promotions.topics)))
+    team.unpromoted = Wait(since, tuple(promotions.topics))
+    wakeups.sleep(GRANT, team.name, team.unpromoted)
 
 
 def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Iterator[bool]:

@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.cluster.wakeups import NODES, OWNED
+from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.placement import request_for
@@ -17,12 +17,14 @@ from gpuyard.engine.reshuffle import priorities
 
 
 class Promotions:
-    """One pass over a team's borrowers, in order."""
+    """One pass over a team's borrowers, in order; over none, if the last pass still holds."""
 
     def __init__(self, state: State, team: TeamState) -> None:
         self._state = state
-        self.topics = {team.topics.quota, team.topics.beside}
-        self._hopefuls = _hopefuls(state, team, self.topics)
+        old, own = team.unpromoted, team.topics
+        due = old is None or state.wakeups.over(Wait(old.since, (own.queue, *old.topics)))
+        self.topics = {own.quota, own.beside, *(old.topics if old and not due else ())}
+        self._hopefuls = _hopefuls(state, team, self.topics) if due else iter(())
         self.next = next(self._hopefuls, None)
 
     def before(self, order: Order | None) -> Iterator[bool]:
@@ -44,10 +46,12 @@ def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]
         if seat is None:
             continue
         account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
-        if account is None or team.reserves or len(unit.parts) > 1:
+        booked = team.reserves and any(one.host.claims or one.shape.task.reservation for one in unit.seats)
+        if account is None or booked or len(unit.parts) > 1:
             yield unit
         elif outranks or seat.gpus <= account.total - account.in_quota:
-            held = hold is not None and seat.end > hold.start and unit.order > hold.unit.order
+            held: object = hold is not None and seat.end > hold.start and unit.order > hold.unit.order
+            held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
             hosts = glances.get(key := (wakeups.count, account, outranks or (seat.gpus, held)))
             if hosts is None:
                 part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
