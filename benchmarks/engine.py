@@ -12,7 +12,7 @@ from benchmarks.synthetic import NODE_GPUS, Cluster, node
 from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team
 
 TEAMS = 20
-EVENTS = 1000
+EVENTS, TURN = 1000, 100
 HOUR = 3600
 
 
@@ -24,13 +24,11 @@ def run(options: Options) -> Iterator[Figure]:
 
 def _nodes_grow(options: Options) -> Iterator[Figure]:
     small, large = options.sized(500), options.sized(5000)
-    base, load = Load(small, capped=True).events(), Load(large, capped=True)
-    costs = load.events()
+    base, costs = by_turns(Load(small, capped=True), load := Load(large, capped=True))
     yield _growth(f"{large} nodes / {small}", costs, base, load)
     yield Figure(f"p95 at {small} nodes", _p95(base), "ms", at_most=20)
     yield Figure(f"p95 at {large} nodes", _p95(costs), "ms", at_most=20)
-    load = Load(large)
-    costs = load.events()
+    (costs,) = by_turns(load := Load(large))
     yield Figure(
         f"p95 at {large} nodes with no borrow limits", _p95(costs), "ms", baseline=_mean(costs, load)
     )
@@ -39,8 +37,7 @@ def _nodes_grow(options: Options) -> Iterator[Figure]:
 
 def _jobs_differ(options: Options) -> Iterator[Figure]:
     small, large = options.sized(100), options.sized(1000)
-    base, load = Load(small, distinct=True).events(), Load(large, distinct=True)
-    costs = load.events()
+    base, costs = by_turns(Load(small, distinct=True), load := Load(large, distinct=True))
     yield _growth(f"all jobs distinct, {large} nodes / {small}", costs, base, load)
     jobs = f"{len(load.cluster.state.jobs)} jobs"
     yield Figure(f"p95 at {large} nodes, all jobs distinct", _p95(costs), "ms", at_most=20, baseline=jobs)
@@ -48,8 +45,8 @@ def _jobs_differ(options: Options) -> Iterator[Figure]:
 
 def _teams_grow(options: Options) -> Iterator[Figure]:
     nodes, teams = options.sized(500), options.sized(1000)
-    base, load = Load(nodes, cells=False).events(), Load(nodes, teams, cells=False)
-    yield _growth(f"{teams} teams / {TEAMS}", load.events(), base, load)
+    base, costs = by_turns(Load(nodes, cells=False), load := Load(nodes, teams, cells=False))
+    yield _growth(f"{teams} teams / {TEAMS}", costs, base, load)
 
 
 def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
@@ -83,6 +80,18 @@ def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
         worst = f"at worst {show(max(cost), 'ms')}"
         yield Figure(f"a node is {name}, median", statistics.median(cost), "ms", at_most=20, baseline=worst)
     yield Figure("decisions that a label or a cordon caused", others, at_most=0)
+
+
+def by_turns(*loads: "Load") -> list[list[float]]:
+    """The costs of each one's events. They take turns, so that a slow spell of the machine hits all."""
+    costs: list[list[float]] = [[] for _ in loads]
+    gc.collect()
+    gc.freeze()
+    for _ in range(EVENTS // TURN):
+        for load, own in zip(loads, costs, strict=True):
+            own += load.events(TURN)
+    gc.unfreeze()
+    return costs
 
 
 def _growth(name: str, costs: list[float], base: list[float], load: "Load") -> Figure:
@@ -131,11 +140,9 @@ class Load:
         kind = draw.choices(list(SchedulingClass), [8, 1, 1])[0]
         cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, **own)
 
-    def events(self, count: int = EVENTS) -> list[float]:
+    def events(self, count: int) -> list[float]:
         """Milliseconds for each event, a job ending or one arriving, a second apart."""
         cluster, costs = self.cluster, []
-        gc.collect()
-        gc.freeze()
         for event in range(count):
             cluster.now += 1
             ending = cluster.random.choice(list(cluster.pods))
@@ -147,5 +154,4 @@ class Load:
             cluster.run()
             cluster.state.explain(cluster.now, limit=10)
             costs.append(1000 * (time.perf_counter() - start))
-        gc.unfreeze()
         return costs
