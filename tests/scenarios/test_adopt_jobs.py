@@ -16,7 +16,16 @@ SAMPLES = Path(__file__).parents[2] / "samples"
 IMPATIENT = {"waitForPodsReady": {"timeout": "4s"}}
 
 
+def await_the_job_controller(cluster):
+    """It may be slower to begin than the timeout is long."""
+    idle = batch_job("idle")
+    cluster.create(idle | {"metadata": {"name": "idle"}})
+    cluster.wait(lambda: cluster.get("Job", "idle")["status"].get("conditions"), "the Job controller")
+    cluster.delete("Job", "idle")
+
+
 def play_k4(cluster, stage, team):
+    await_the_job_controller(cluster)
     bad = cluster.create(batch_job("bad-", 2, team=team, pods={"ready": False}))
     good = cluster.create(batch_job("good-", 2, team=team, pods={"duration": "1s"}))
     for_bad, for_good = stand_in(cluster, bad), stand_in(cluster, good)
