@@ -88,12 +88,11 @@ class Account:
     ) -> Claim | None:
         """The first of these claims that would lack its quota if that much more were used from `start` on."""
         cell = self.cells.get(key)
+        seats = cell.seats if cell else ()
         for claim in claims:
             at = max(claim.start, start)
             takes = claim.holder if self.team.spec.within_team is not WithinTeam.NEVER else None
-            kept = (
-                (s for s in cell.seats if not takes or s.unit.order.rank <= takes.order.rank) if cell else ()
-            )
+            kept = (seat for seat in seats if not takes or seat.unit.order.rank <= takes.order.rank)
             if any(seat.end > at for seat in kept):  # it stays bound anyway
                 continue
             together = [other for other in claims if other.start <= at < other.end]

@@ -115,7 +115,8 @@ class Journal:
         return units
 
     def _count(self, seat: Seat, sign: int) -> None:
-        host, unit, self._before = seat.host, seat.unit, {}
+        host, unit = seat.host, seat.unit
+        self._before = {}
         self.work += 1
         if sign > 0:
             host.seats[seat] = unit.seats[seat] = None

@@ -75,9 +75,9 @@ class Repack(Reclaim):
             return self._offer(self._move_owners(RETRIES))
         account = self.team.account(pool)
         size, unowned = unit.line.sizes[0][1:], pool.by_unowned.pods(1, -1)
-        if not (
-            account.put_off.due(state.wakeups, state.now, "move", size, unowned) and self._move_owners(1)
-        ):
+        if not account.put_off.due(state.wakeups, state.now, "move", size, unowned):
+            return False
+        if not self._move_owners(1):
             return False
         account.put_off.clear()
         return self._offer(has_plan=True)

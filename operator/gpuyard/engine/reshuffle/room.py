@@ -24,8 +24,10 @@ def make_room(state: State, policy: Policy) -> bool | None:
         with state.journal.trial() as trial:
             has_plan = trial.keep(policy.propose())
         found = _contest(state, policy, has_plan) if _vetted(state) else None
-        if not (found and _vetted(state)):
-            return None if found else found
+        if not found:
+            return found
+        if not _vetted(state):
+            return None
         winner = next(iter(_starters(state)), policy.unit)
         by = None if policy.reservation else winner
         runs.enact(state, policy.why(winner), by, policy.reservation, policy.to_borrowers)

@@ -108,10 +108,8 @@ def dearer(claim: Claim, than: Claim) -> bool:
     """A cell that it gives up is one more to pay for, if its team's jobs or other reservations use it too."""
     if (account := claim.account) is None:
         return False
-    used = account.cells.keys() | {
-        key for other in account.claims if other is not than for key in other.cells
-    }
-    left_bound = (than.cells.keys() - claim.cells.keys()) & used
+    shared = {key for other in account.claims if other is not than for key in other.cells}
+    left_bound = (than.cells.keys() - claim.cells.keys()) & (account.cells.keys() | shared)
     return bool(left_bound) or any(map(gt, _taken(account, [claim]), _taken(account, [than])))
 
 
