@@ -73,5 +73,6 @@ def _round(state: State) -> bool:
             return True
         if state.spent:
             state.served = -1
-    starts.start_ready(state)
+    if not state.swamped:
+        starts.start_ready(state)
     return bool(state.stale_jobs) or state.served != wakeups.count

@@ -39,7 +39,9 @@ class Miss:
     own: bool = False
     """The claim in its way takes its team's quota, not hardware."""
     by_gpus: bool = False
-    """Nothing but GPUs was counted, so it holds for any pods with as many."""
+    """Nothing but GPUs was counted, and no search was needed."""
+    any_size: bool = False
+    """It holds for any pods with as many GPUs."""
     ending: float = -inf
     """It holds only for work that ends no earlier, since a claim was in the way."""
     by_moves: bool = False
@@ -52,9 +54,11 @@ class Miss:
 
     def __post_init__(self) -> None:
         self.watches = self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
+        self.any_size |= self.by_gpus
 
     def also(self, other: Miss) -> None:
         """Another way was tried for the same unit, and failed too."""
         self.watches |= other.watches
         self.by_gpus &= other.by_gpus
+        self.any_size &= other.any_size
         self.ending = max(self.ending, other.ending)

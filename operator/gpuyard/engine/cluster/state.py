@@ -121,6 +121,11 @@ class State:
         return self.journal.work > self.settings.slice
 
     @property
+    def swamped(self) -> bool:
+        """Whether so many pods have lost their seats that the next slice has to count them."""
+        return self.spent and len(self.stale_pods) > self.settings.slice // 2
+
+    @property
     def behind(self) -> bool:
         """Whether it has yet to take in something that it was told of jobs or the configuration."""
         return any((self.stale_layout, self.stale_nodes, self.rebuilding, self.new_specs, self.removed))

@@ -85,6 +85,8 @@ class EqualJobs:
         self.may_borrow = not spec.may_own or (spec.scheduling_class is SchedulingClass.FLEXIBLE and has_gpus)
         self.quota_miss: Miss | None = None
         self.borrow_miss: Miss | None = None
+        self.listed = Queue[EqualJobs]()
+        """Where it is in its team's `lacking`."""
         self.surveyed: Wait | None = None
         """For how long the next four hold; they don't depend on what runs."""
         self.never: Miss | None = None
@@ -111,6 +113,9 @@ class TeamState:
         self.topics = TeamTopics.of(name)
         self.lines: dict[Hashable, EqualJobs] = {}
         self.queue = Queue[EqualJobs]()
+        self.lacking: dict[tuple[Size, ...], Queue[EqualJobs]] = {}
+        """Its lines that may borrow, by the sizes for which they lack only room; the rest are under ()."""
+        self.has_untried = False
         self.owners = Queue[Unit]()
         self.borrowers = Queue[Unit]()
         self.borrowed_priorities: Counter[int] = Counter()
@@ -163,6 +168,7 @@ class TeamState:
             line.units.add(unit)
             if line.head is unit:
                 line.quota_miss = line.borrow_miss = None
+                self.has_untried = True
                 self._reorder(line)
         elif unit.in_quota:
             self.owners.add(unit)
@@ -182,11 +188,20 @@ class TeamState:
 
     def _reorder(self, line: EqualJobs) -> None:
         self.queue.drop(line)
+        line.listed.drop(line)
         if line.units:
             line.order = line.head.order
             self.queue.add(line)
+            self.note_lack(line)
         else:
             del self.lines[line.key]
+
+    def note_lack(self, line: EqualJobs) -> None:
+        sizes = line.sizes if line.borrow_miss and line.borrow_miss.outside else ()
+        if line.may_borrow:
+            line.listed.drop(line)
+            line.listed = self.lacking.setdefault(sizes, Queue())
+            line.listed.add(line)
 
 
 def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:

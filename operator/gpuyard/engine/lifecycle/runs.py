@@ -46,7 +46,8 @@ def enact(
             _keep_numbers(old, unit)
             recharged(state, unit, why, uid)
     state.wakeups.emit(PLACED)
-    seen_pods.recount(state)
+    if not state.swamped:
+        seen_pods.recount(state)
 
 
 def _places(seats: list[Seat]) -> Counter[tuple[str, str, tuple[str, ...]]]:

@@ -1,6 +1,7 @@
 """Finding a complete placement for one unit: which flavors, which region, and then its pods one by one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice, product
 from math import inf
 
@@ -106,7 +107,8 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
 
 def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
     stuck = next((part for part in parts if not _roomy(state, request, part)), None)
-    by_gpus = stuck is not None
+    by_gpus, stuck = stuck is not None, stuck or _behind_its_hold(state, request, parts)
+    any_size = stuck is not None
     if stuck is None:
         for strategy in _strategies(request, parts):
             request.bound_only, request.wide_first = strategy
@@ -122,10 +124,19 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     cause = Cause.CLAIM if claim else Cause.CELLS if cells else Cause.NODES
     own = confined and team.hold is not None and claim in team.hold.claims
     ending = request.ending if claim else -inf
-    miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, ending=ending)
+    miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.watches |= any(one.team != team.name for one in request.in_the_way)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     return miss
+
+
+def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> Part | None:
+    """A lone pod whose GPUs alone find no place in its team's cells. Many lines share that answer."""
+    lone = request.in_quota and request.rule and request.rule.thorough and len(parts) == parts[0].count == 1
+    if not (lone and request.unit.job.team.hold and _confined(state, request, parts[0])):
+        return None
+    with state.journal.trial():
+        return fill(state, request, [replace(parts[0], shape=parts[0].shape.rough)], -1)
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:

@@ -46,19 +46,22 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
 
 
 def within_reach(state: State, unit: Unit) -> bool:
-    """False if even lower priorities' quota plainly can't pay for its largest pods, or not where they are."""
-    job, (task, wanted) = unit.job, unit.parts[0]
-    shape, request = job.shapes[task], request_for(state, unit, True)
+    """False if it plainly can't have quota even from lower priorities."""
+    team, request = unit.job.team, request_for(state, unit, True)
     if not unit.gpus or not outranked(unit) or any(_shut_out(request, seat) for seat in unit.seats):
         return False
-    if job.team.reserves and charging.reservations_for(state, request, shape):
+    if team.reserves and charging.reservations_for(state, request, unit.kind[0][0]):
         return True
-    owners = job.team.owners
-    lower = owners[bisect_right(owners, unit.order.rank, key=lambda other: other.order.rank) :]
-    seats = [seat for other in lower for seat in other.seats if not seat.claim]
-    own = [seat for seat in unit.seats if seat.task == task]
+    lower = team.owners[bisect_right(team.owners, unit.order.rank, key=lambda other: other.order.rank) :]
+    return payable(state, request, [seat for other in lower for seat in other.seats if not seat.claim])
+
+
+def payable(state: State, request: Request, given_up: list[Seat]) -> bool:
+    """False if even those seats' quota plainly can't pay for its largest pods, or not where they are."""
+    unit, job, (task, wanted) = request.unit, request.unit.job, request.unit.parts[0]
+    shape, own = job.shapes[task], [seat for seat in unit.seats if seat.task == task]
     pools = {seat.member.pool for seat in own if seat.member} if unit.seats else pools_for(state, job, shape)
-    pods = (_payable(request, job.team.account(pool), seats, shape.gpus) for pool in pools if pool)
+    pods = (_pods(request, job.team.account(pool), given_up, shape.gpus) for pool in pools if pool)
     return sum(pods) >= (len(own) if unit.seats else wanted)
 
 
@@ -70,7 +73,7 @@ def _shut_out(request: Request, seat: Seat) -> bool:
     return any(request.meets(c) for c, s in holds if s.exclusive or s.idle(name) > room)
 
 
-def _payable(request: Request, account: Account, given_up: list[Seat], gpus: int) -> int:
+def _pods(request: Request, account: Account, given_up: list[Seat], gpus: int) -> int:
     """At most how many pods of that size it could pay for without those seats, beside its team's hold."""
     pool, rank, hosts = account.pool, request.unit.order.rank, request.unit.mask or -1
     freed: dict[Cell | None, int] = {}

@@ -71,7 +71,7 @@ class Repack(Reclaim):
         state, unit, pool = self.state, self.unit, self.miss.pool
         self.miss.by_moves = True
         if pool is None or unit.line is None or pool.small:
-            self.miss.by_gpus, self.miss.ending = False, unit.end(state.now)
+            self.miss.also(Miss(self.miss.cause, own=True, ending=unit.end(state.now)))
             return self._offer(self._move_owners(RETRIES))
         account = self.team.account(pool)
         size, unowned = unit.line.sizes[0][1:], pool.by_unowned.pods(1, -1)

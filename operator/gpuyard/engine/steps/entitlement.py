@@ -47,7 +47,7 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
     """While all refusals stand, only the first line and the new ones are looked at."""
     refusals, over, journal = Refusals(state, in_quota=True), state.wakeups.over, state.journal
     old, team.refused, since = team.refused, None, state.wakeups.count
-    stand = not over(old)
+    stand, news, team.has_untried = not over(old), team.has_untried, False
     topics = {team.topics.quota, *(old.topics if old and stand else ())}
     first: Unit | None = None
     last, pause_at = None, journal.work + state.settings.slice // 8
@@ -56,6 +56,8 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
             yield from promotions.before(line.order)
             stand = not over(old)
         miss = line.quota_miss
+        if stand and first and not (news or team.has_untried):
+            break
         if stand and first and miss:
             continue
         if miss is None or over(miss.wait):

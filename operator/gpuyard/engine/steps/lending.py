@@ -2,12 +2,14 @@
 
 import heapq
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.teams import EqualJobs, Size, TeamState
+from gpuyard.engine.cluster.teams import EqualJobs, Queue, Size, TeamState
 from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, LEND, NODES, ROOM
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
@@ -75,11 +77,11 @@ class _Lender:
         state = self._state
         refusals, over = Refusals(state, in_quota=False), state.wakeups.over
         full = {size for size in team.lacks if not self.fits(size)}
-        for line in team.queue.walk():
-            miss = line.borrow_miss
-            if miss and miss.outside and full.issuperset(line.sizes):
-                continue
-            if not line.may_borrow or (miss and not over(miss.wait)):
+        hopeful = (lines for sizes, lines in team.lacking.items() if not (sizes and full.issuperset(sizes)))
+        lines = Queue(sorted(chain(*hopeful), key=attrgetter("order")))
+        while lines:
+            line = lines.pop(0)
+            if (miss := line.borrow_miss) and not over(miss.wait):
                 continue
             survey(state, line)
             first = next((other for other in line.pools if other in self.idle), None)
@@ -89,6 +91,8 @@ class _Lender:
                 refusals.note(line, miss)
             else:
                 self._fits.clear()
+                if line.units:
+                    lines.add(line)
             if miss is None or state.spent:
                 yield True
 
@@ -106,8 +110,8 @@ class _Lender:
 
 def _file(state: State, team: TeamState) -> None:
     """Put the team to sleep, and list it under each size of gang for which it lacks only room."""
-    lacking = {line.sizes: None for line in team.queue if line.borrow_miss and line.borrow_miss.outside}
-    sizes = {size: None for sizes in lacking for size in sizes}
+    team.lacking = {sizes: lines for sizes, lines in team.lacking.items() if lines}
+    sizes = {size: None for sizes in team.lacking for size in sizes}
     for size in team.lacks.keys() - sizes.keys():
         del state.lack_room[size][team]
         if not state.lack_room[size]:
@@ -115,6 +119,6 @@ def _file(state: State, team: TeamState) -> None:
     for size in sizes:
         state.lack_room.setdefault(size, {})[team] = None
     team.lacks = sizes
-    if team.queue:
-        topics = [team.topics.caps, *([HARDWARE] if any(line.never for line in team.queue) else [])]
+    if team.lacking:
+        topics = [team.topics.caps, *([HARDWARE] if () in team.lacking else [])]
         state.wakeups.sleep(LEND, team.name, state.wakeups.wait(*topics))

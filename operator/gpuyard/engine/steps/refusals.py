@@ -21,7 +21,7 @@ class Refusals:
         state = self._state
         for miss, other in self._found.get(self._key(line), ()):
             if (
-                (miss.by_gpus or all(map(ge, line.amounts, other.amounts)))
+                (miss.any_size or all(map(ge, line.amounts, other.amounts)))
                 and (miss.ending == -inf or line.head.end(state.now) >= miss.ending)
                 and not state.wakeups.over(miss.wait)
             ):
@@ -33,7 +33,7 @@ class Refusals:
         old = line.quota_miss if self._in_quota else line.borrow_miss
         self.stand(line, miss)
         same = old and old.wait and not self._state.wakeups.over(Wait(old.wait.since, (HARDWARE,)))
-        if old and same and miss.by_gpus and miss == old:
+        if old and same and miss.any_size and miss == old:
             old.wait, miss = miss.wait, old
         self._found.setdefault(self._key(line), []).append((miss, line))
         return miss
@@ -66,6 +66,7 @@ class Refusals:
             line.quota_miss = miss
         else:
             line.borrow_miss = miss
+            line.team.note_lack(line)
 
     def _key(self, line: EqualJobs) -> Hashable:
         claims = self._state.claims.values() if line.team.reserves else ()

@@ -47,7 +47,7 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     own = _steps(state, lower, False, until, now) + _steps(state, [*higher, *staying], False, until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
-    if _too_few(unit, own) > len(own):
+    if not _payable(state, unit, own):
         return None
     if not has_quota and ((found := _forecast(state, unit, own)) or until < EVER):
         return found
@@ -110,8 +110,9 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         best = (at, list(unit.seats))
         return True
 
+    fewest = _first(0, len(steps), lambda taken: _payable(state, unit, steps[:taken]))
     with trials[0]:
-        _first(_too_few(unit, steps), len(steps), fits)
+        _first(max(fewest - 1, 0), len(steps), fits)
     return best
 
 
@@ -124,19 +125,15 @@ def _limited(state: State, unit: Unit, at: float) -> bool:
     return any(used[name] > limit for name, limit in team.limits.items() if unit.demand().get(name))
 
 
-def _too_few(unit: Unit, steps: list[Step]) -> int:
-    """How many steps surely leave its team too little quota; more than there are, if all do."""
-    team, pools = unit.job.team, unit.line.pools if unit.line else []
-    short = unit.gpus - sum(team.account(pool).total - team.account(pool).in_quota for pool in pools)
-    for taken, step in enumerate(steps):
-        short -= step.unit.gpus if step.unit and not step.foreign else 0
-        if short <= 0:
-            return 0 if team.reserves else taken
-    return 0 if short <= 0 or team.reserves else len(steps) + 1
+def _payable(state: State, unit: Unit, steps: list[Step]) -> bool:
+    """False if those steps plainly leave its team too little quota."""
+    seats = [seat for step in steps if step.unit and not step.foreign for seat in step.unit.seats]
+    request = Request(unit, True, state.now, inf, ignore_holds=True)
+    return unit.job.team.reserves or not unit.gpus or priorities.payable(state, request, seats)
 
 
-def _first(low: int, most: int, holds: Callable[[int], bool]) -> None:
-    """Try numbers above `low`, up to `most`, so that the last one that holds is the lowest."""
+def _first(low: int, most: int, holds: Callable[[int], bool]) -> int:
+    """The lowest number above `low` that holds, which is the last that did; `most` if none does."""
     high, step = min(low + 1, most), 1
     while high > low and not holds(high):
         step *= 2
@@ -144,3 +141,4 @@ def _first(low: int, most: int, holds: Callable[[int], bool]) -> None:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
