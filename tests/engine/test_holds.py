@@ -431,3 +431,38 @@ def test_a_move_does_not_renew_a_time_limit_that_a_holder_counts_on_under_its_te
     w.advance(50)
     w.submit("owner", "b", task(1, 4, on=w.where("timed")))
     assert (w.moved, w.evicted, w.status("holder")) == ([], ["timed"], "InQuota")
+
+
+def test_a_later_job_takes_what_a_held_node_has_to_spare_when_another_team_leaves_it():
+    w = World(nodes(20, 4), team("a", cells={"node": 2}, hold_after=0), team("b", gpus=2))
+    for name in ("n0", "n1"):
+        w.submit(f"on-{name}", "b", task(on=name), **GUARANTEED)
+    w.submit("holder", "a", task(2, 3, on=("n0", "n1")), **GUARANTEED)
+    w.submit("small", "a", **GUARANTEED)
+    assert w["holder"].held and not w["small"].runs
+    w.finish("on-n0")
+    assert w.where("small") == ["n0"]
+
+
+def test_an_expected_start_rests_on_the_plain_count_rather_than_on_a_cell_that_nothing_keeps():
+    w = World(nodes(4, 4), team("a", gpus=4, cells={"node": 1}, hold_after=0))
+    for name in ("n0", "n1"):
+        w.submit(f"on-{name}", "a", task(1, 4, on=name), time_limit=100, **GUARANTEED)
+        w.edit_node(name, cordoned=True)
+    w.submit("holder", "a", task(1, 4), **GUARANTEED)
+    assert w["holder"].expected_start == START + 100 + GRACE
+
+
+def test_jobs_that_their_teams_hold_shuts_out_of_its_cells_share_one_search():
+    def work(waiting):
+        w = World(nodes(20, 4), team("a", cells={"node": 1}, hold_after=0))
+        w.submit("running", "a", time_limit=100)
+        w.submit("holder", "a", task(1, 4), **GUARANTEED)
+        w.paused = True
+        for index in range(waiting):
+            w.submit(f"j{index}", "a", task(cpu=(waiting - index) / 10), **GUARANTEED)
+        assert not w.cycle().decisions
+        return w.state._state.journal.work
+
+    arrival = 9
+    assert work(60) - work(10) <= 50 * arrival

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, check_step
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Stage
@@ -159,6 +160,8 @@ class World:
         memo = {id(self.decisions): [], **{id(value): value for value in values}}
         shapes = self.state._state._shapes  # a copy of a weak dictionary would share its values
         memo[id(shapes)] = type(shapes)(copy.deepcopy(dict(shapes), memo))
+        memo[id(self.state)] = twin = Scheduler()
+        View.__init__(twin, copy.deepcopy(self.state._state, memo))
         return copy.deepcopy(self, memo)
 
     def answer(self):

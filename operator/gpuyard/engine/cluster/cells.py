@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.jobs import Seat
 
 COUNT = "count"
-_END = attrgetter("end")
 SMALL = 16
 """On a flavor of up to so many nodes, all are put to the solver and no search is put off."""
 SHARED = ("cpu", "memory")
@@ -314,7 +312,7 @@ class Cell:
 
     @property
     def end(self) -> float:
-        return max(map(_END, self.seats))
+        return max([seat.end for seat in self.seats])
 
     def idle(self, resource: str) -> int:
         """What a sub-node cell is owed and does not use."""

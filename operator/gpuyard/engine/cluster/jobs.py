@@ -37,10 +37,6 @@ class Order(NamedTuple):
     replica: int = -1
     task: str = ""
 
-    @property
-    def age(self) -> tuple[float, int]:
-        return self.queued, self.sequence
-
 
 class Shape:
     """A kind of pod. Equal tasks share one, and with it the work of matching nodes."""

@@ -68,6 +68,7 @@ class Journal:
         cells = {s.cell: None for s, sign in self.entries if sign < 0 and s.cell and not s.cell.seats}
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
+            self._wakeups.emit(*(c.holder.job.team.topics.quota for c in host.claims if c.holder and c.cells))
         if self.eased:
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()

@@ -108,6 +108,10 @@ class Layout:
             toggle(self._having, key, bit)
             toggle(self._labelled.setdefault(key, {}), value, bit)
 
+    def mask(self, names: Iterable[str]) -> int:
+        """The hosts of those nodes that exist."""
+        return mask_of(filter(None, map(self.named.get, names)))
+
     def alike(self, host: Host, label: str) -> int:
         """The hosts that have the same value of a label as this one."""
         return self._labelled[label][host.labels[label]] if label in host.labels else 0

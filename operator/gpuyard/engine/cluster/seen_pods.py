@@ -6,7 +6,6 @@ fixed (another scheduler's, or one of ours that won't exit: its room is simply g
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf
@@ -67,12 +66,8 @@ def lost_at(state: State, host: Host | None) -> float:
 def recount(state: State) -> None:
     """Bring every pod that changed, or whose job did, up to date."""
     stale, state.stale_pods = state.stale_pods, {}
-    count_again(state, stale)
-
-
-def count_again(state: State, pods: Iterable[SeenPod]) -> None:
     seats: dict[Unit, dict[tuple[str, int], Seat]] = {}
-    for seen in pods:
+    for seen in stale:
         state.journal.work += 1
         owner, seat = seen.pod.owner, None
         job = state.jobs.get(owner.job) if owner else None

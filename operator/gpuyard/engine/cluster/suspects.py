@@ -34,6 +34,5 @@ def last_resorts(state: State, job: Job) -> list[int]:
     """The sets of hosts to keep off in one try after another; the last is empty."""
     if not state.suspects and not job.record.avoid:
         return [0]
-    named, own = state.layout.named, job.record.avoid
-    tiers = ({*own, *state.suspects}, own, own[-1:], ())
-    return list(dict.fromkeys(sum(named[node].bit for node in set(tier) if node in named) for tier in tiers))
+    own = job.record.avoid
+    return list(dict.fromkeys(map(state.layout.mask, ([*own, *state.suspects], own, own[-1:], ()))))

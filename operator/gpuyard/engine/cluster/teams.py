@@ -32,31 +32,23 @@ T = TypeVar("T", Unit, "EqualJobs")
 class Queue(list[T]):
     """By priority, then age."""
 
-    _version = 0
-
     def add(self, entry: T) -> None:
-        self._version += 1
         insort(self, entry, key=_ORDER)
 
     def drop(self, entry: T) -> bool:
         at = bisect_left(self, entry.order, key=_ORDER)
-        found = at < len(self) and self[at] is entry
-        if found:
-            self._version += 1
+        if found := at < len(self) and self[at] is entry:
             del self[at]
         return found
 
     def walk(self) -> Iterator[T]:
         """In order, while it changes. An entry that moves back is met again."""
-        rest = self[:]
-        while rest:
-            version, entries, rest = self._version, rest, []
-            for entry in entries:
-                order = entry.order
-                yield entry
-                if self._version != version:
-                    rest = self[bisect_right(self, order, key=_ORDER) :]
-                    break
+        at = 0
+        while at < len(self):
+            order = self[at].order
+            yield self[at]
+            unmoved = at < len(self) and self[at].order is order
+            at = at + 1 if unmoved else bisect_right(self, order, key=_ORDER)
 
 
 class Size(NamedTuple):
@@ -134,7 +126,8 @@ class TeamState:
 
     @property
     def age(self) -> tuple[float, int]:
-        return self.queue[0].order.age if self.queue else (0, 0)
+        first = self.queue[0].order if self.queue else Order()
+        return first.queued, first.sequence
 
     def configure(self, spec: Team | None) -> None:
         """Take on a configuration, with nothing yet counted against it."""

@@ -7,45 +7,21 @@ from types import MappingProxyType
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.explain import occupancy, report
 from gpuyard.engine.explain.report import Outsider as Outsider
-from gpuyard.engine.model import Flavor, JobSpec, Node, Pod, Reservation, Settings, Suspicion, Team
+from gpuyard.engine.model import Flavor, JobSpec, Pod
 from gpuyard.engine.plan import Block, FlavorReport, NodeReport, ReservationReport, TeamReport
 from gpuyard.engine.record import Record
 
 
 class View:
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self.settings = state, state.settings
+        self.nodes, self.flavors = MappingProxyType(state.nodes), MappingProxyType(state.flavors)
+        self.teams, self.reservations = MappingProxyType(state.teams), MappingProxyType(state.reservations)
+        self.suspects = MappingProxyType(state.suspects)
+        self.jobs: Set[str] = state.jobs.keys()
+        """Their UIDs."""
 
     # What it was told, whether or not a cycle has seen it.
-
-    @property
-    def settings(self) -> Settings:
-        return self._state.settings
-
-    @property
-    def nodes(self) -> Mapping[str, Node]:
-        return MappingProxyType(self._state.nodes)
-
-    @property
-    def flavors(self) -> Mapping[str, Flavor]:
-        return MappingProxyType(self._state.flavors)
-
-    @property
-    def teams(self) -> Mapping[str, Team]:
-        return MappingProxyType(self._state.teams)
-
-    @property
-    def reservations(self) -> Mapping[str, Reservation]:
-        return MappingProxyType(self._state.reservations)
-
-    @property
-    def suspects(self) -> Mapping[str, Suspicion]:
-        return MappingProxyType(self._state.suspects)
-
-    @property
-    def jobs(self) -> Set[str]:
-        """Their UIDs."""
-        return self._state.jobs.keys()
 
     def record(self, uid: str) -> Record:
         job = self._state.jobs[uid]

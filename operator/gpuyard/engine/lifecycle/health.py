@@ -52,16 +52,11 @@ class Health:
     look_at: float = inf
 
     def blame(self, trouble: Trouble) -> None:
-        if self.trouble is None or _rank(trouble) < _rank(self.trouble):
-            self.trouble = trouble
+        self.trouble = min(self.trouble or trouble, trouble, key=lambda t: (_BLAME.index(t.reason), t.at))
 
     @property
     def failed(self) -> bool:
         return self.trouble is not None and self.trouble.reason is Reason.POD_FAILED
-
-
-def _rank(trouble: Trouble) -> tuple[int, float]:
-    return _BLAME.index(trouble.reason), trouble.at
 
 
 def pods_of(state: State, job: Job) -> Pods:

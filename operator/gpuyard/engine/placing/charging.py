@@ -49,7 +49,7 @@ def sources(state: State, request: Request, part: Part, runs_on: Host | None = N
         found.extend(levels if request.wide_first else reversed(levels))
         if account.promised[-1]:
             found.append(pool.count_level)
-    return found
+    return sorted(found, key=lambda source: (account, source) in request.unkept) if request.unkept else found
 
 
 def reach(state: State, request: Request, part: Part, source: int) -> int:

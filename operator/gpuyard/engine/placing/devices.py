@@ -10,9 +10,9 @@ from gpuyard.engine.placing.request import Request
 
 
 def choose(
-    request: Request, member: NodeInFlavor, gpus: int, to_come: int, allowed: Collection[str]
-) -> tuple[tuple[str, ...], list[Unit]] | None:
-    """Devices for one pod, and whoever has to leave them; `to_come` GPUs of the gang are still unplaced.
+    request: Request, member: NodeInFlavor, gpus: int, allowed: Collection[str]
+) -> tuple[tuple[str, ...], list[Unit]]:
+    """Devices for one pod, and whoever has to leave them; none if there are too few.
 
     An empty device comes before a shared one, then the one whose highest priority is lowest, then one
     that the job's own priority shares. Among equals the gang stays inside one group.
@@ -38,7 +38,8 @@ def choose(
             if victim:
                 victims[uuid] = victim
     if len(victims) < gpus:
-        return None
+        return (), []
+    to_come = gpus * (sum(pods for shape, pods in request.unit.kind if shape.gpus) - len(request.unit.seats))
 
     needed = _needed_whole(member) if request.in_quota else set()
     open_in = Counter(device.group for device in member.devices if victims.get(device.uuid, True) is None)

@@ -141,11 +141,6 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
     return ""
 
 
-def _unreserved(state: State, unit: Unit, parts: list[Part]) -> list[Part]:
-    claims, spec = state.claims.values(), unit.job.spec
-    return [part for part in parts if not any(c.serves(spec, part.shape.task.reservation) for c in claims)]
-
-
 def _pods_in_quota(account: Account, gpus: int) -> int:
     pool = account.pool
     node = pool.size[pool.node_level]
@@ -155,7 +150,8 @@ def _pods_in_quota(account: Account, gpus: int) -> int:
 
 
 def _within_quota(state: State, unit: Unit, parts: list[Part]) -> bool:
-    account, parts = unit.job.team.account, _unreserved(state, unit, parts)
+    account, claims, spec = unit.job.team.account, state.claims.values(), unit.job.spec
+    parts = [part for part in parts if not any(c.serves(spec, part.shape.task.reservation) for c in claims)]
     fit = (p.count <= _pods_in_quota(account(p.pool), p.shape.gpus) for p in parts if p.pool and p.shape.gpus)
     return all(fit) and all(gpus <= account(pool).total for pool, gpus in gpus_by_pool(parts).items())
 

@@ -114,7 +114,7 @@ class _Filler:
         request = self.request
         if request.rule and request.rule.moves_owners:
             sources = self.sources
-        if not seating.seat(self.state, request, self.part, host, sources, self.left):
+        if not seating.seat(self.state, request, self.part, host, sources):
             return False
         self.left -= 1
         for label, task in self.part.shape.task.apart:

@@ -243,8 +243,7 @@ def _domains(
 def _gang_domain(state: State, job: Job, pool: Pool | None) -> int:
     """Where the gang is, at the level that the job requires."""
     level = level_named(pool, job.spec.required_level) if pool else None
-    spots = job.gang.run.spots if job.gang.run else ()
-    hosts = mask_of(host for spot in spots if (host := state.layout.named.get(spot.node)))
+    hosts = state.layout.mask(spot.node for spot in job.gang.run.spots) if job.gang.run else 0
     if pool is None or level is None or level == pool.node_level:
         return hosts
     return next((domain.reach for domain in pool.domains[level].values() if domain.reach & hosts), 0)

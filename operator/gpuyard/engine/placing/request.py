@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from math import inf, nextafter
 from typing import TYPE_CHECKING
@@ -57,6 +57,8 @@ class Request:
     """It is moved and has no end, so it takes no more of a plain count than it did."""
     foreseen: float = inf
     """In a forecast, its start. Minus infinity for a guess, which can't be sure to end before a hold."""
+    unkept: Container[tuple[Account, int]] = ()
+    """In a forecast, the levels at which no hardware is kept for its team now. They pay last."""
     in_the_way: tuple[Claim, ...] = ()
     ending: float = -inf
     """The earliest end with which it would have met the same claims."""

@@ -4,24 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import gt
 
-from gpuyard.engine.cluster.cells import SHARED, NodeInFlavor
+from gpuyard.engine.cluster.cells import SHARED
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import charging, devices
-from gpuyard.engine.placing.charging import Charge
 from gpuyard.engine.placing.request import Part, Request
 
 
-def seat(
-    state: State, request: Request, part: Part, host: Host, sources: Sequence[int], to_come: int
-) -> bool:
+def seat(state: State, request: Request, part: Part, host: Host, sources: Sequence[int]) -> bool:
     """Seat a new pod, if it fits."""
     requests = part.shape.requests
     if request.prompt and host.leaving and not host.empty_now(request.unit).fits(requests):
         return False
-    return host.free.fits(requests) and _charge(state, request, part, host, sources, to_come, None)
+    return host.free.fits(requests) and _charge(state, request, part, host, sources)
 
 
 def reseat(state: State, request: Request) -> bool:
@@ -41,34 +38,23 @@ def reseat(state: State, request: Request) -> bool:
 def _recharge(state: State, request: Request, old: Seat) -> bool:
     part = Part(old.task, old.shape, 1, old.member.pool if old.member else None)
     sources = charging.sources(state, request, part, old.host if request.unit.started else None)
-    return _charge(state, request, part, old.host, sources, 1, old)
+    return _charge(state, request, part, old.host, sources, old)
 
 
 def _charge(
-    state: State,
-    request: Request,
-    part: Part,
-    host: Host,
-    sources: Sequence[int],
-    to_come: int,
-    old: Seat | None,
+    state: State, request: Request, part: Part, host: Host, sources: Sequence[int], old: Seat | None = None
 ) -> bool:
     shape, member = part.shape, host.members.get(part.shape.resource)
     account = request.unit.job.team.account(member.pool) if member else None
-    requests = old.requests if old else shape.requests
+    replica, requests = (old.replica, old.requests) if old else (-1, shape.requests)
     for source in sources:
         for charge in charging.charges(state, request, part, host, source):
+            new = Seat(
+                request.unit, part.task, replica, shape, host, member, account,
+                requests, shape.gpus, request.in_quota, request.end, *charge,
+            )  # fmt: skip
             with state.journal.trial() as trial:
-                uuids: tuple[str, ...] | None = ()
-                if member and member.devices:
-                    uuids = _devices(state, request, part, member, charge, to_come, old)
-                if uuids is None:
-                    continue
-                new = Seat(
-                    request.unit, part.task, old.replica if old else -1, shape, host, member, account,
-                    requests, shape.gpus, request.in_quota, request.end, *charge, uuids,
-                )  # fmt: skip
-                if trial.keep(_occupy(state, request, new)):
+                if trial.keep(_assign_devices(state, request, new, old) and _occupy(state, request, new)):
                     return True
     return False
 
@@ -94,41 +80,32 @@ def _owing(host: Host) -> int:
     return sum(max(-host.unowed(resource), 0) for resource in (*host.members, *SHARED))
 
 
-def _devices(
-    state: State,
-    request: Request,
-    part: Part,
-    member: NodeInFlavor,
-    charge: Charge,
-    to_come: int,
-    old: Seat | None,
-) -> tuple[str, ...] | None:
-    host, (cell, claim) = member.host, charge
+def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None) -> bool:
+    """Whoever has to leave them is unseated. A pod that runs already must be able to keep its own."""
+    host, member, cell = new.host, new.member, new.cell
+    if not (member and member.devices):
+        return True
     allowed = {device.uuid for device in member.devices}
     if cell and cell.devices:
         allowed &= set(cell.devices)
     elif request.in_quota:
         allowed -= {uuid for other in host.subcells for uuid in other.devices}
     for other, share in host.claims.items():
-        if share.devices and other is claim:
+        if share.devices and other is new.claim:
             allowed &= share.devices
-        elif share.devices and _keeps_out(request, part, other, claim):
+        elif share.devices and _keeps_out(request, new, other):
             allowed -= share.devices
             request.in_the_way += (other,)
-    if old:
-        return old.devices if allowed.issuperset(old.devices) else None
-    chosen = devices.choose(request, member, part.shape.gpus, to_come * part.shape.gpus, allowed)
-    if chosen is None:
-        return None
-    for victim in chosen[1]:
+    new.devices, victims = (old.devices, []) if old else devices.choose(request, member, new.gpus, allowed)
+    for victim in victims:
         state.journal.lift_whole(victim)
-    return chosen[0]
+    return bool(old or new.devices) and allowed.issuperset(new.devices)
 
 
-def _keeps_out(request: Request, part: Part | Seat, claim: Claim, charged: Claim | None) -> bool:
-    if claim is charged or not request.meets(claim):
+def _keeps_out(request: Request, new: Seat, claim: Claim) -> bool:
+    if claim is new.claim or not request.meets(claim):
         return False
-    job, named = request.unit.job.spec, part.shape.task.reservation
+    job, named = request.unit.job.spec, new.shape.task.reservation
     return request.in_quota or (request.start >= claim.due(job) and not claim.lets_in(job, named))
 
 
@@ -142,7 +119,7 @@ def respects_claims(request: Request, new: Seat) -> bool:
                 request.in_the_way += (claim,)  # the cell would shut the holder out, whatever room it left
                 return False
     for claim, share in new.host.claims.items():
-        if _keeps_out(request, new, claim, new.claim) and not _leaves_room(request, new, claim, share):
+        if _keeps_out(request, new, claim) and not _leaves_room(request, new, claim, share):
             request.in_the_way += (claim,)
             return False
     return True
@@ -169,6 +146,6 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
             room.add(() if other.cell in shut else other.requests, 1)
     for other_claim, other_share in host.claims.items():
-        if other_claim.start <= at and _keeps_out(request, new, other_claim, new.claim):
+        if other_claim.start <= at and _keeps_out(request, new, other_claim):
             room.add(tuple((name, other_share.idle(name)) for name in other_share.amounts), -1)
     return all(room[n] >= sum(one.idle(n) for one in shut) for n, _ in new.requests if n in share.amounts)

@@ -82,6 +82,8 @@ def _pods(request: Request, account: Account, given_up: list[Seat], gpus: int) -
             freed[seat.cell] = freed.get(seat.cell, 0) + seat.gpus
     left = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     left[-1] += freed.get(None, 0)
+    if account.total - account.in_quota + sum(freed.values()) < gpus:
+        return 0
     hold = next((one for one in account.claims if one.holder and one.cells and request.meets(one)), None)
     later, pods = account.promised[:], 0
     for cell in account.cells.values():

@@ -183,8 +183,7 @@ def _pin(state: State, request: Request, nodes: Nodes) -> bool:
         allowed, sources = filling.allowed(state, request, part), charging.sources(state, request, part)
         if len(names) != part.count or (part.shape.gpus and part.pool is None):
             return False
-        for placed, name in enumerate(sorted(names)):
-            host, left = state.layout.named.get(name), part.count - placed
-            if not (host and host.bit & allowed and seating.seat(state, request, part, host, sources, left)):
+        for host in map(state.layout.named.get, sorted(names)):
+            if not (host and host.bit & allowed and seating.seat(state, request, part, host, sources)):
                 return False
     return True

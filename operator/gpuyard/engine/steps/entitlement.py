@@ -12,7 +12,7 @@ from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place_free
-from gpuyard.engine.reshuffle import reclaim
+from gpuyard.engine.reshuffle import priorities, reclaim
 from gpuyard.engine.steps.promotion import Promotions
 from gpuyard.engine.steps.refusals import Refusals
 from gpuyard.engine.timeline import holds
@@ -99,6 +99,9 @@ def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
         return refusals.stand(line, Miss(Cause.QUOTA, by_gpus=not unit.extra))  # its gang may be promoted
     if known := refusals.known(line):
         return known
+    unused = sum(account.total - account.in_quota for account in map(job.team.account, line.pools))
+    if line.gpus > unused and not (job.team.reserves or priorities.outranked(unit)):  # the commonest case
+        return refusals.learn(line, Miss(Cause.QUOTA, line.pools[0], by_gpus=True))
     miss = place_free(state, unit, in_quota=True)
     if miss is None:
         runs.enact(state)

@@ -62,7 +62,8 @@ def _rebuild(state: State) -> Iterator[None]:
         yield
     pods, state.stale_pods = list(state.pods.values()), {}
     for at in range(0, len(pods), 1000):
-        seen_pods.count_again(state, (s for s in pods[at : at + 1000] if state.pods.get(s.pod.name) is s))
+        state.stale_pods.update((s, None) for s in pods[at : at + 1000] if state.pods.get(s.pod.name) is s)
+        seen_pods.recount(state)
         yield
     reservations.arrange(state)
     yield from recharge.restore_entitlements(state, placed)

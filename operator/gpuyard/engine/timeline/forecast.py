@@ -75,8 +75,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     trials = [journal.trial()]  # one after each step that is taken
     best: Forecast | None = None
     rule = replace(victims.borrowers(state.settings, unit), priced=False)
-    nodes = (spot.node for spot, _ in job.record.held.spots) if job.record.held else ()
-    held = mask_of(filter(None, map(state.layout.named.get, nodes)))
+    held = state.layout.mask(spot.node for spot, _ in job.record.held.spots) if job.record.held else 0
+    unkept = {(a, at) for a in job.team.accounts.values() for at in a.pool.guarded if not a.unbound[at]}
 
     def fits(taken: int) -> bool:
         nonlocal best
@@ -90,7 +90,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
             trials.append(journal.trial())
         at = steps[taken - 1].at
         start = at if at < inf else state.now
-        request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule)
+        request = Request(unit, True, start, job.end_from(start, job.spec.time_limit), rule, unkept=unkept)
         request.foreseen = start if start > state.now else -inf
         freed = mask_of(seat.host for seat, _ in journal.entries)
         own = mask_of(

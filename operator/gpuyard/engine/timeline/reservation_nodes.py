@@ -34,7 +34,7 @@ def any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals:
             f"it needs {count(spec.node_count, pool.name + ' node')}, but there are only {free.bit_count()}"
             + (f" beside those of the older {others}" if others else "")
         )
-    had = mask_of(filter(None, map(state.layout.named.get, state.reserved_nodes.get(spec.name, ())))) & free
+    had = state.layout.mask(state.reserved_nodes.get(spec.name, ())) & free
 
     def sound(host: Host) -> bool:
         return host.members[pool.resource].intact or (not spec.team and bool(had & host.bit))
