@@ -113,5 +113,5 @@ class Account:
         else:
             lacking = self.used[level] - len(but & self.cells.keys()) + beyond
             cells = (cell for key, cell in self.cells.items() if cell.level == level and key not in but)
-            ending = (1 for cell in cells if cell.end <= at)
+            ending = (1 for cell in cells if cell.ends_by(at))
         return lacking <= 0 or (self.team.timed > 0 and any(total >= lacking for total in accumulate(ending)))

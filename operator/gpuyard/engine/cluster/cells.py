@@ -310,9 +310,11 @@ class Cell:
     def room(self) -> int:
         return self.account.pool.size[self.level] - self.gpus
 
-    @property
-    def end(self) -> float:
-        return max([seat.end for seat in self.seats])
+    def ends_by(self, at: float) -> bool:
+        for seat in self.seats:  # noqa: SIM110 (three times as fast as all())
+            if seat.end > at:
+                return False
+        return True
 
     def idle(self, resource: str) -> int:
         """What a sub-node cell is owed and does not use."""

@@ -141,7 +141,7 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
             return False
     room = Room(host.unowned if new.in_quota else host.free)
     cells = host.subcells if new.in_quota and claim.holder else ()
-    shut = [c for c in cells if c.end > at and not (c.account is claim.account and c.key in claim.cells)]
+    shut = [c for c in cells if not (c.ends_by(at) or (c.account is claim.account and c.key in claim.cells))]
     for other in host.seats:
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
             room.add(() if other.cell in shut else other.requests, 1)

@@ -84,8 +84,12 @@ def _pods(request: Request, account: Account, given_up: list[Seat], gpus: int) -
     left[-1] += freed.get(None, 0)
     if account.total - account.in_quota + sum(freed.values()) < gpus:
         return 0
-    hold = next((one for one in account.claims if one.holder and one.cells and request.meets(one)), None)
-    later, pods = account.promised[:], 0
+    hold = next((one for one in account.claims if one.holder and request.meets(one)), None)
+    if hold and account.total == account.promised[-1]:
+        gone, at = {seat for seat in given_up if seat.account is account}, max(hold.start, request.start)
+        ending = sum([seat.gpus for seat in account.timed if seat.end <= at and seat not in gone])
+        return max(left[-1] + min(ending - hold.amounts.get(pool.count_level, 0), 0), 0) // gpus
+    hold, later, pods = hold if hold and hold.cells else None, account.promised[:], 0
     for cell in account.cells.values():
         kept = cell.gpus - freed.get(cell, 0)
         left[cell.level] += not kept
