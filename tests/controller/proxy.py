@@ -80,6 +80,18 @@ class Proxy:
 
         self._sandbox.call(connect())
 
+    def end_watch(self, path):
+        """Close one kind's, as the API server does when a watcher lags."""
+
+        async def end():
+            for response, reply in list(self._watches.items()):
+                if reply.url.path == path:
+                    del self._watches[response]
+                    await response.write_eof()
+                    reply.close()
+
+        self._sandbox.call(end())
+
     def end_watches(self, *, expired=False):
         """Close the open watches and unmute, with a 410 if `expired`. Returns how many there were."""
 

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from tests.controller.proxy import faulty_api
+from tests.controller.proxy import Proxy, faulty_api
 from tests.controller.yard import Yard, task
 
 
@@ -154,3 +154,19 @@ def test_failed_writes_and_lost_replies_change_nothing(cluster, operator, tmp_pa
 
     assert len(faults) == 5
     assert len(operator.decisions(action="Start")) == len(names)
+
+
+def test_only_the_break_of_a_quiet_watch_has_every_kind_listed(cluster, operator, yard, tmp_path):
+    asked = []
+    with Proxy(cluster.sandbox, tmp_path) as proxy:
+        operator.use(kubeconfig=proxy.kubeconfig)
+        yard.set_up(a=4)
+        proxy.fault = lambda request: asked.append((request.path, "watch" in request.query))
+        proxy.end_watch("/api/v1/pods")
+        cluster.wait(lambda: ("/api/v1/pods", True) in asked)
+        yard.run("after")
+        assert ("/api/v1/nodes", False) not in asked
+
+        proxy.end_watch("/api/v1/namespaces")
+        cluster.wait(lambda: ("/api/v1/nodes", False) in asked)
+        operator.kill()

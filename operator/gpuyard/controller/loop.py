@@ -39,7 +39,7 @@ from gpuyard.engine.plan import Action, Plan, Question
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.hooks import Decided, Hooks, Stored, Timed
 from gpuyard.intake.catalog import Catalog
-from gpuyard.kube import Object
+from gpuyard.kube import Object, resources
 
 _FIRST_PRICES_SECONDS = 10
 _EXPLAINED_AT_ONCE = 50
@@ -89,7 +89,9 @@ class Loop:
             for feed in self._own_feeds:
                 tasks.create_task(KopfWatch(self._kube, feed).run(claim_signals))
             for feed in self._built_in_feeds:
-                tasks.create_task(follow(self._kube, feed, self.vitals.doubt))
+                # An outage breaks every watch. A busy one is also cut for lagging, and that needs no audit.
+                quiet = feed.resource in (resources.NAMESPACES, resources.LIMIT_RANGES)
+                tasks.create_task(follow(self._kube, feed, self.vitals.doubt if quiet else lambda: None))
             for feed in self._feeds:
                 tasks.create_task(audit(self._kube, feed))
             for optional in self._configuration.optional:
