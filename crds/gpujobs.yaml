@@ -478,6 +478,10 @@ spec:
                   refusals:
                     description: Consecutive attempts whose pods were refused, or taken away by someone else.
                     type: integer
+                  unbindable:
+                    description: kube-scheduler refused its pods for an unknown cause, so it evicts nobody until
+                      it has been bound.
+                    type: boolean
                   evictions:
                     description: How often a kubelet has evicted a pod for what it used.
                     type: integer

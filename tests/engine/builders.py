@@ -12,11 +12,16 @@ from gpuyard.engine.model import (
     Requirement,
     Reservation,
     SchedulingClass,
+    Spread,
     Task,
     Team,
+    Tie,
+    Ties,
+    Volume,
 )
 
 GPU = "nvidia.com/gpu"
+HOST = "kubernetes.io/hostname"
 GI = 1 << 30
 GUARANTEED = {"scheduling_class": SchedulingClass.GUARANTEED, "portability": 0}
 OPPORTUNISTIC = {"scheduling_class": SchedulingClass.OPPORTUNISTIC}
@@ -30,9 +35,7 @@ def amounts(gpus=0, cpu=0, memory=0, pods=0):
 
 def node(name, gpus, model="k80", **labels):
     has = amounts(gpus, cpu=8 * gpus or 8, memory=32 * gpus or 32, pods=110)
-    return Node(
-        name, has, has, tuple(sorted({"kubernetes.io/hostname": name, "model": model, **labels}.items()))
-    )
+    return Node(name, has, has, tuple(sorted({HOST: name, "model": model, **labels}.items())))
 
 
 def nodes(count, gpus, model="k80", prefix="n", per_rack=0):
@@ -76,6 +79,19 @@ def task(replicas=1, gpus=1, name="worker", minimum=None, cpu=1, memory=1, on=No
         fields["affinity"] = (tuple(terms),)
     requests = amounts(gpus, cpu, memory, pods=1)
     return Task(name, requests, GPU if gpus else "", replicas, minimum or replicas, **fields)
+
+
+def ties(*marks, shuns="", seeks="", spreads="", leans="", by=HOST, volume=None):
+    """Each rule names a mark. `volume` is the labels of the nodes that can mount it."""
+    terms = (tuple(Requirement(key, "In", (value,)) for key, value in (volume or {}).items()),)
+    return Ties(
+        marks,
+        shuns=(Tie(shuns, by),) if shuns else (),
+        seeks=(Tie(seeks, by),) if seeks else (),
+        spreads=(Spread(spreads, by),) if spreads else (),
+        volumes=(Volume("the claim data", terms),) if volume else (),
+        leanings=(Tie(leans, by, -50),) if leans else (),
+    )
 
 
 def job(name, team, *tasks, **fields):

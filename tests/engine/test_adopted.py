@@ -80,6 +80,6 @@ def test_a_suspension_from_outside_sends_it_to_the_back_unless_it_is_about_an_ea
 
 def test_an_incomplete_gang_holds_nothing():
     w = World(nodes(1, 2), team("a", gpus=2))
-    w.submit("j", "a", task(2), adopted=True, invalid="1 is missing", incomplete=True)
+    w.submit("j", "a", task(2), adopted=True, invalid="1 is missing", lacks="Pods")
     w.submit("next", "a", task(2))
     assert (w.status("j"), w["j"].message, w.running) == ("WaitingForPods", "1 is missing", {"next"})

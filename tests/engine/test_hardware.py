@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from gpuyard.engine.model import Taint
-from tests.engine.builders import GUARANTEED, amounts, flavor, nodes, task, team
+from tests.engine.builders import GUARANTEED, amounts, flavor, nodes, task, team, ties
 from tests.support.world import NEVER, Behaviour, World
 
 
@@ -56,7 +56,7 @@ def test_elastic_replicas_stay_in_the_required_domain():
 def test_pods_that_must_be_apart_get_a_node_each():
     w = World(nodes(3, 4), team("a", gpus=12))
     for name, replicas in (("three", 3), ("four", 4)):
-        w.submit(name, "a", task(replicas, apart=(("kubernetes.io/hostname", "worker"),)))
+        w.submit(name, "a", task(replicas, ties=ties(name, shuns=name)))
     assert (sorted(w.where("three")), w.where("four")) == (["n0", "n1", "n2"], [])
 
 

@@ -47,6 +47,14 @@ def anti_affinity(selector, **term):
     return {"podAntiAffinity": {REQUIRED: [{"topologyKey": "host", "labelSelector": selector, **term}]}}
 
 
+def shunned(obj, tried=None):
+    """The tasks that the first one keeps away from."""
+    known = catalog()
+    tasks = known.tied(known.read_job(obj, tried), obj, tried).tasks
+    (rule,) = tasks[0].ties.shuns
+    return [one.name for one in tasks if one.ties and rule.mark in one.ties.marks]
+
+
 def test_a_flavor_and_its_tolerations():
     known, toleration = catalog(), {"key": "gpu", "operator": "Exists"}
     read = known.set_flavor(flavor(nodeLabels={"a": "b"}, topology=[RACK], tolerations=[toleration]))
@@ -158,7 +166,7 @@ def test_a_job_must_choose_between_teams():
         (asking({"nvidia.com/gpu": 0.5}), "limits[nvidia.com/gpu]: must be a whole number"),
         (asking({"memory": "4GB"}), "containers[0].resources.limits[memory]: must be a quantity"),
         (with_pod(nodeName="n"), "spec.tasks[0].template.spec.nodeName: "),
-        (with_pod(resourceClaims=[{"name": "gpu"}]), "spec.resourceClaims: "),
+        (with_pod(resourceClaims={"name": "gpu"}), "spec.resourceClaims: must be a list"),
         (with_pod(schedulerName="volcano"), "spec.schedulerName: "),
         (with_pod(schedulingGates=[{"name": "g"}]), "spec.schedulingGates: "),
         (with_pod(restartPolicy="Always"), "spec.restartPolicy: "),
@@ -215,30 +223,27 @@ def test_the_selector_is_part_of_every_affinity_term_and_an_empty_term_matches_n
 
 
 @pytest.mark.parametrize(
-    ("affinity", "of_worker", "of_ps"),
+    ("affinity", "names"),
     [
-        (anti_affinity({"matchLabels": {"role": "store"}}), ["ps"], ["worker"]),
-        (anti_affinity({"matchLabels": {"gpuyard.io/job": "j"}}), ["ps", "worker"], ["worker"]),
-        (anti_affinity({}, matchLabelKeys=["gpuyard.io/task"]), ["worker"], []),
-        (anti_affinity({}, mismatchLabelKeys=["gpuyard.io/task"]), ["ps"], ["worker"]),
-        (anti_affinity({}, namespaces=["other"]), [], []),
-        (anti_affinity({"matchLabels": {"role": "web"}}), [], []),
-        (anti_affinity(None), [], []),
+        (anti_affinity({"matchLabels": {"role": "store"}}), ["ps"]),
+        (anti_affinity({"matchLabels": {"gpuyard.io/job": "j"}}), ["worker", "ps"]),
+        (anti_affinity({}, matchLabelKeys=["gpuyard.io/task"]), ["worker"]),
+        (anti_affinity({}, mismatchLabelKeys=["gpuyard.io/task"]), ["ps"]),
+        (anti_affinity({}, namespaces=["other"]), []),
+        (anti_affinity({"matchLabels": {"role": "web"}}), []),
+        (anti_affinity(None), []),
     ],
 )
-def test_anti_affinity_inside_the_job_is_stated_on_both_tasks(affinity, of_worker, of_ps):
+def test_anti_affinity_marks_the_tasks_that_it_selects(affinity, names):
     store = template() | {"metadata": {"labels": {"role": "store"}}}
-    read = catalog().read_job(
-        job(tasks=[task(template=template(affinity=affinity)), task("ps", template=store)])
-    )
-    assert [t.apart for t in read.tasks] == [tuple(("host", t) for t in each) for each in (of_worker, of_ps)]
+    both = job(tasks=[task(template=template(affinity=affinity)), task("ps", template=store)])
+    assert shunned(both) == names
 
 
 def test_anti_affinity_survives_a_dry_run_under_another_name():
     keys = {"matchLabelKeys": ["gpuyard.io/job"]}
     tried = template(affinity=anti_affinity({"matchLabels": {"gpuyard.io/job": "probe"}}, **keys))["spec"]
-    read = catalog().read_job(with_pod(affinity=anti_affinity({}, **keys)), {"worker": tried})
-    assert read.tasks[0].apart == (("host", "worker"),)
+    assert shunned(with_pod(affinity=anti_affinity({}, **keys)), {"worker": tried}) == ["worker"]
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -20,10 +20,16 @@ def snapshot(cluster, settings=None):
     call, kube = cluster.sandbox.call, cluster.sandbox.kube
     found = call(live.read(kube, live.SCHEDULED_ON))
     call(live.read_devices(kube, found))
+    call(live.read_ties(kube, found))
     mirror = Mirror(settings or Settings(), found.now)
     mirror.show_hardware(found)
     state, booked = mirror.state, {obj["metadata"]["name"]: obj for obj in found["Reservation"]}
-    claims = state.pods()
+    claims, catalog = state.pods(), mirror.catalog
+    pods = [(obj, pod) for obj in found["Pod"] if (pod := read_pod(obj))]
+    for obj, pod in pods:
+        catalog.ties.note_pod(pod.name, obj, pod)
+    for job in found["GpuJob"]:  # each one's rules mark the others
+        _job(catalog, job)
     return Snapshot(
         now=time.time(),
         settings=state.settings,
@@ -33,7 +39,8 @@ def snapshot(cluster, settings=None):
         reservations=list(state.reservations.values()),
         verdicts={name: _verdict(booked[name]) for name in state.reservations},
         jobs=[_job(mirror.catalog, job) for job in found["GpuJob"]],
-        pods=[*map(mirror.catalog.charged, filter(None, map(read_pod, found["Pod"]))), *claims],
+        pods=[*(catalog.charged(catalog.ties.tie_pod(pod)) for _, pod in pods), *claims],
+        budgets=dict(state.budgets),
     )
 
 
@@ -72,4 +79,5 @@ def _job(catalog, obj):
     status = _status(obj)
     # Only the operator knows what a dry run said.
     refused = status.get("message", "") if status.get("reason") in ("InvalidSpec", "WaitingForPods") else ""
-    return catalog.read_job(obj, invalid=refused), read_record(obj)
+    spec, record = catalog.read_job(obj, invalid=refused), read_record(obj)
+    return spec if record.phase.finished else catalog.tied(spec, obj), record

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, check_step
 from gpuyard.engine.explain.views import View
-from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team
+from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team, Ties
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Phase, Stage
 from gpuyard.engine.reshuffle.program import solve
@@ -39,6 +39,10 @@ class Behaviour:
     refused: str = ""
     """The API server's error for its last pod."""
     vet_error: str = ""
+    budget: str = ""
+    """The disruption budget that covers them."""
+    unschedulable: tuple[str, ...] = ()
+    """The nodes on which kube-scheduler refuses them."""
 
 
 def solve_fully(problem):
@@ -55,6 +59,7 @@ class World:
         self.now = START
         self.objects = {kind: {} for kind in KINDS.values()}
         self.specs, self.behaviours, self.pods = {}, {}, {}
+        self.budgets = {}
         self.stored = {}
         """The records as the API server would have them: only what the engine said had changed."""
         self.exits = {}
@@ -82,6 +87,11 @@ class World:
         for pod in [pod for pod in self.pods.values() if kind == "node" and pod.node == name]:
             self._drop(pod.name)
         self.put(then)
+
+    def set_budget(self, name, healthy):
+        self.budgets = self.budgets | {name: healthy}
+        self.state.set_budget(name, healthy)
+        self.run()
 
     def edit_node(self, name, **changes):
         self.put(replace(self.objects["node"][name], **changes))
@@ -116,8 +126,8 @@ class World:
         pods = [pod for name in names for pod in self.pods_of(name) if task in (None, pod.owner.task)]
         self.change_pods(pods, phase=phase, ready=False)
 
-    def bare_pod(self, name, node, gpus, team=""):
-        self.change_pods([Pod(name, node, amounts(gpus=gpus, pods=1), phase=PodPhase.RUNNING, team=team)])
+    def bare_pod(self, name, node, gpus, **fields):
+        self.change_pods([Pod(name, node, amounts(gpus=gpus, pods=1), phase=PodPhase.RUNNING, **fields)])
 
     def remove_pods(self, *names):
         for name in names:
@@ -144,6 +154,7 @@ class World:
         calls = [(f"set_{kind}", value) for kind, values in self.objects.items() for value in values.values()]
         calls = [call + self._kept_nodes(call[1]) for call in calls]
         calls += [("set_job", spec, self.stored.get(name)) for name, spec in self.specs.items()]
+        calls += [("set_budget", *entry) for entry in self.budgets.items()]
         for method, *arguments in order(calls + [("set_pod", pod) for pod in self.pods.values()]):
             getattr(state, method)(*arguments)
         for suspicion in self.state.suspects.values():
@@ -181,7 +192,7 @@ class World:
             if not (busy or plan.changed or plan.decisions or plan.vet or plan.questions):
                 break
         else:
-            raise AssertionError(f"promise 6: it does not settle: {self.decisions[-6:]}")
+            raise AssertionError(f"promise 6: it does not settle: {_brief(self.decisions)}")
         self._store(self.state.explain(self.now))
         if not self.unanswered:
             earlier, self.settled = self.settled, self.snapshot()
@@ -201,7 +212,7 @@ class World:
         slices = itertools.count()
         while plan.unfinished:
             endless = len(plan.decisions) > most or next(slices) * self.settings.slice > 1000 * most
-            assert not endless, f"promise 6: it does not settle: {plan.decisions[-2:]}"
+            assert not endless, f"promise 6: it does not settle: {_brief(plan.decisions)}"
             earlier, plan = plan, self.state.cycle(self.now)
             for name in ("changed", "decisions", "vet", "questions"):
                 getattr(plan, name)[:0] = getattr(earlier, name)
@@ -245,7 +256,16 @@ class World:
         jobs = tuple((spec, self[name]) for name, spec in self.specs.items())
         pods = tuple(self.pods.values())
         return Snapshot(
-            self.now, self.settings, nodes, flavors, teams, reservations, jobs, pods, self.verdicts
+            self.now,
+            self.settings,
+            nodes,
+            flavors,
+            teams,
+            reservations,
+            jobs,
+            pods,
+            self.verdicts,
+            self.budgets,
         )
 
     def __getitem__(self, name):
@@ -324,6 +344,12 @@ class World:
                 owner = Owner(name, run.serial, spot.task, spot.replica)
                 new = Pod(pod, spot.node, tasks[spot.task].requests, owner, PodPhase.RUNNING, ready=True)
                 new = replace(new, devices=spot.devices, ready_since=self.now, started_at=self.now)
+                ties = tasks[spot.task].ties
+                new = replace(new, ties=ties and Ties(ties.marks, ties.shuns))
+                new = replace(new, budgets=(behaviour.budget,) if behaviour.budget else ())
+                if spot.node in behaviour.unschedulable:
+                    unbound = {"phase": PodPhase.PENDING, "ready": False, "bound": False}
+                    new = replace(new, **unbound, refused_since=self.now, problem="a plugin says no")
                 stuck = replace(new, phase=PodPhase.PENDING, ready=False, problem="ImagePullBackOff")
                 self._set(new if behaviour.ready else stuck)
                 self.created[name] += 1
@@ -358,3 +384,7 @@ def _flatten(values):
     return [
         one for value in values for one in (_flatten(value) if isinstance(value, list | tuple) else [value])
     ]
+
+
+def _brief(decisions):
+    return [f"{d.action} {d.job} {[spot.node for spot in d.run.spots]} {d.by}" for d in decisions[-10:]]

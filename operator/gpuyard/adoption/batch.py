@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpuyard.adoption import retries
-from gpuyard.adoption.members import Member, controller_of, footprint, gates_of, template_of
+from gpuyard.adoption.members import Member, controller_of, footprint, gates_of, template_of, ties_of
 from gpuyard.adoption.steps import Steps
 from gpuyard.adoption.workload import Workload, reference, specify
 from gpuyard.api import names
@@ -61,7 +61,9 @@ class BatchJob(Workload):
         workload.outside = not suspended(obj) and not gated(obj)
         workload.problem = _problem(workload, obj)
         replicas = min(max(workload.size, 1), names.MAX_PODS)
-        pod = template_of(mapping(template, "metadata"), footprint(template["spec"]))
+        pod = template_of(
+            mapping(template, "metadata"), footprint(template["spec"]) | ties_of(template["spec"])
+        )
         specify(workload, [{"name": _TASK, "replicas": replicas, "template": pod}])
         return workload
 
@@ -101,6 +103,7 @@ class BatchJob(Workload):
     async def start(self, steps: Steps, run: Run) -> None:
         record, admission = steps.record, f"{steps.uid}/{run.serial}"
         if mapping(self.meta, "annotations").get(names.ADMISSION_ANNOTATION) != admission:
+            await steps.admit()
             await self._unsuspend(steps, admission)
         elif suspended(self.job):
             message = "its Job was suspended by someone else, which sends it to the back of the queue"

@@ -151,11 +151,17 @@ def _why(pod: Member) -> str:
 def _tasks(pods: list[Member], size: int) -> list[Json]:
     """Pods that are still to come are taken to be like the first."""
     tasks: dict[str, Json] = {}
+    kinds = len({pod.own_task for pod in pods})
+    divided = len({pod.task for pod in pods}) < kinds <= names.MAX_TASKS
     for pod in pods:
-        if pod.task not in tasks:
-            tasks[pod.task] = {"name": pod.task, "replicas": 0, "template": template_of(pod.meta, pod.spec)}
-        tasks[pod.task]["replicas"] += 1
-    tasks[pods[0].task]["replicas"] += size - len(pods)
+        name = pod.own_task if divided else pod.task
+        template = template_of(pod.meta, pod.spec | pod.ties)
+        task = tasks.setdefault(name, {"name": name, "replicas": 0, "template": template})
+        task["replicas"] += 1 if pod is not pods[0] else 1 + size - len(pods)
+        if volumes := task["template"]["spec"].get("volumes"):  # with too many to divide, the common ones
+            task["template"]["spec"]["volumes"] = [
+                one for one in volumes if one in pod.ties.get("volumes", ())
+            ]
     return [tasks[name] for name in sorted(tasks)]
 
 

@@ -59,7 +59,12 @@ class Heritage:
         assert last.stop is not None
         avoid = tuple(dict.fromkeys((*heir.avoid, *last.avoid)))
         heir = replace(
-            heir, avoid=avoid, timeouts=last.timeouts, evictions=last.evictions, refusals=last.refusals
+            heir,
+            avoid=avoid,
+            timeouts=last.timeouts,
+            evictions=last.evictions,
+            refusals=last.refusals,
+            unbindable=last.unbindable,
         )
         deactivated = last.phase is Phase.DEACTIVATED or (last.phase.finished and _gave_up(last))
         if not deactivated and (last.requeue_at or 0) <= now:

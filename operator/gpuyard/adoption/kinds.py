@@ -6,9 +6,11 @@ from dataclasses import replace
 from gpuyard.adoption.batch import BatchJob
 from gpuyard.adoption.gangs import Gang, SinglePod
 from gpuyard.adoption.members import Member, controller_of, own_annotations, read_member
+from gpuyard.adoption.rollouts import Rollouts
 from gpuyard.adoption.workload import FIXED, Workload, differing, in_its_terms, stand_in_name
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec
+from gpuyard.engine.record import Entitlement, Record
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import Json, mapping
 
@@ -30,6 +32,7 @@ class Workloads:
         self._pods: dict[str, dict[str, Member]] = {}
         self._key_of_object: dict[tuple[str, str], str] = {}
         self._key_of_pod: dict[str, tuple[str, str]] = {}
+        self._rollouts = Rollouts()
         self._read: dict[str, tuple[str, Workload | None]] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -52,19 +55,20 @@ class Workloads:
         return self._forget(changed)
 
     def set_pod(self, name: str, pod: Json | None) -> list[str]:
-        changed = []
+        changed, old, new = [], None, None
         if former := self._key_of_pod.pop(name, None):
             key = former[1]
-            del self._pods[key][name]
+            old = key, self._pods[key].pop(name)
             if not self._pods[key]:
                 del self._pods[key]
             changed.append(key)
         joined = _joined(pod, self.all_job_pods) if pod else None
         if pod and joined and not (KINDS[joined[0]].resource and _finished(pod)):  # a Job may leave thousands
             self._key_of_pod[name] = joined
-            self._pods.setdefault(joined[1], {})[name] = read_member(pod)
+            new = joined[1], read_member(pod)
+            self._pods.setdefault(joined[1], {})[name] = new[1]
             changed.append(joined[1])
-        return self._forget(changed)
+        return self._forget(changed + self._rollouts.replace(old, new))
 
     def get(self, key: str, stand_in: str = "") -> Workload | None:
         """`stand_in` is the UID of its GpuJob, if it has one."""
@@ -84,20 +88,30 @@ class Workloads:
         return workload.probes() if workload else {}
 
     def read_job(
-        self, catalog: Catalog, obj: Json, defaulted: dict[str, Json] | None, error: str, started: bool
+        self,
+        catalog: Catalog,
+        obj: Json,
+        defaulted: dict[str, Json] | None,
+        error: str,
+        record: Record | None,
+        before: JobSpec | None,
     ) -> JobSpec:
         """A stand-in as its workload would have it, so that writing or editing one achieves nothing."""
-        workload, stored = self.behind(obj), obj["spec"]
+        workload, stored, started = self.behind(obj), obj["spec"], record and record.entitlement
         # The stored value of these counts only after it was found equal, and then can't be changed.
         spec = {name: value for name, value in stored.items() if name in FIXED}
         if workload is None:
             read = catalog.read_job({**obj, "spec": spec | {"portability": 0}})
-            return replace(read, invalid="no Job or pod stands behind it", incomplete=True)
+            return replace(read, invalid="no Job or pod stands behind it", lacks="Pods")
         spec |= {name: value for name, value in workload.spec.items() if name not in FIXED}
         notes = (mapping(meta, "annotations") for meta in (obj["metadata"], workload.meta))
         retry = {names.RETRY_ANNOTATION: "".join(one.get(names.RETRY_ANNOTATION, "") for one in notes)}
         view = {**obj, "metadata": {**obj["metadata"], "annotations": retry}, "spec": spec}
-        read = catalog.read_job(view, defaulted, error)
+        read = catalog.read_job(view, defaulted, error, workload.service)
+        if started is not Entitlement.IN_QUOTA and any(map(self._rollouts.surges, workload.members[:1])):
+            read = replace(read, surge=True)
+        elif started is Entitlement.BORROWED and before:  # until it has inherited the quota
+            read = replace(read, surge=before.surge)
         rejects = read.reject_at_limit and workload.rejectable
         read = replace(read, invalid=in_its_terms(read.invalid), reject_at_limit=rejects)
         read = replace(read, family=workload.family, counts_failures=workload.counts_failures)
@@ -105,9 +119,9 @@ class Workloads:
             return replace(read, invalid=workload.problem)
         if workload.missing and not (started and any(pod.seat and pod.live for pod in workload.members)):
             fault = read.invalid if any(pod.waiting for pod in workload.members) else ""
-            return replace(read, invalid=fault or workload.missing, incomplete=not fault)
+            return replace(read, invalid=fault or workload.missing, lacks="" if fault else "Pods")
         if not started and (workload.outcome or differing(stored, workload.spec).intersection(FIXED)):
-            return replace(read, invalid="its workload has changed, and is being read again", incomplete=True)
+            return replace(read, invalid="its workload has changed, and is being read again", lacks="Pods")
         return read
 
     def _workload(self, key: str, stand_in: str) -> Workload | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpuyard.api import names
 from gpuyard.engine.model import Owner, PodPhase
@@ -42,6 +42,8 @@ class Member:
     problem: str = ""
     """Why it failed."""
     halted: bool = False
+    ties: Json = field(default_factory=dict)
+    """See `ties_of`."""
 
     @property
     def name(self) -> str:
@@ -61,6 +63,11 @@ class Member:
         return self.live and self.gates == (names.ADMISSION_GATE,)
 
     @property
+    def own_task(self) -> str:
+        """Its task's name, where pods of one size mount different claims."""
+        return f"{self.task}-{digest(json.dumps(self.ties.get('volumes'), sort_keys=True))}"
+
+    @property
     def order(self) -> tuple[int, str, str]:
         """Neighbouring ranks get neighbouring spots."""
         labels = mapping(self.meta, "labels")
@@ -74,7 +81,7 @@ def read_member(pod: Json) -> Member:
     meta["annotations"] = own_annotations(meta)
     spec = footprint(whole)
     task = "pods-" + digest(json.dumps(spec, sort_keys=True))
-    member = Member(meta, spec, task, gates_of(whole), seat_of(pod), phase)
+    member = Member(meta, spec, task, gates_of(whole), seat_of(pod), phase, ties=ties_of(whole))
     if member.seat is None or phase == "Succeeded":
         return member
     containers = Containers(pod)
@@ -93,11 +100,16 @@ def footprint(spec: Json) -> Json:
     return kept
 
 
+def ties_of(spec: Json) -> Json:
+    """What else decides when and where it starts. Pods that differ only in this can share a task."""
+    claims = [v for v in mappings(spec.get("volumes")) if v.keys() & {"persistentVolumeClaim", "ephemeral"}]
+    kept = {key: spec.get(key) for key in ("priorityClassName", "topologySpreadConstraints")}
+    return {key: value for key, value in (kept | {"volumes": claims}).items() if value}
+
+
 def template_of(meta: Json, spec: Json) -> Json:
-    """Labels matter only to anti-affinity."""
-    if mapping(spec, "affinity", "podAntiAffinity"):
-        return {"metadata": {"labels": mapping(meta, "labels")}, "spec": spec}
-    return {"spec": spec}
+    labels = mapping(meta, "labels")
+    return {"metadata": {"labels": labels}, "spec": spec} if labels else {"spec": spec}
 
 
 def gates_of(spec: Json) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class Observed:
         spec = replace(spec, reject_at_limit=spec.reject_at_limit and workload.rejectable)
         fault = workload.problem or in_its_terms(spec.invalid)
         return replace(
-            spec, invalid=fault or workload.missing, incomplete=not fault and bool(workload.missing)
+            spec, invalid=fault or workload.missing, lacks="Pods" if workload.missing and not fault else ""
         )
 
     def _bound(self, workload: Workload) -> list[Pod]:
@@ -79,7 +79,10 @@ class Observed:
             spots.append(Spot(pod.name, 0, pod.node, flavors.get(resource, "")))
             owner = Owner(spec.uid, 1, pod.name, 0)
             state.set_pod(replace(pod, owner=owner, phase=PodPhase.RUNNING, ready=True))
-        now = replace(spec, tasks=tuple(tasks), time_limit=None, invalid="", incomplete=False), tuple(spots)
+        now = (
+            replace(spec, tasks=tuple(tasks), time_limit=None, invalid="", lacks="", in_quota_for=None),
+            tuple(spots),
+        )
         if self._charged.get(spec.uid) != now or not state.record(spec.uid).runs:
             self._claim_quota(*now)
         return now

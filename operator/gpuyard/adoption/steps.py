@@ -19,6 +19,9 @@ class Steps(Protocol):
     async def patch(self, change: Json, part: str | None = None) -> None:
         """Patch the workload's own object, unless it has changed since it was read."""
 
+    async def admit(self) -> None:
+        """Call it before a controller is let loose to make the gang's pods."""
+
     async def delete(self, pods: list[Member]) -> None: ...
 
     async def fill(self, vacant: list[Spot]) -> bool:

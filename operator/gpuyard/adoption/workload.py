@@ -90,7 +90,7 @@ class Workload(ABC):
 
     def task_of(self, pod: Member, spec: JobSpec | None) -> str | None:
         """Whose spots a waiting pod may take."""
-        return pod.task
+        return pod.own_task if spec and any(task.name == pod.own_task for task in spec.tasks) else pod.task
 
     def notes(self) -> dict[str, str]:
         """Annotations for a new stand-in."""
@@ -108,6 +108,11 @@ class Workload(ABC):
     def family(self) -> str:
         """See `JobSpec.family`."""
         return ""
+
+    @property
+    def service(self) -> bool:
+        kinds = {(controller_of(pod.meta) or {}).get("kind") for pod in self.members}
+        return bool(kinds) and kinds <= {"ReplicaSet", "StatefulSet"}
 
     @property
     def rejectable(self) -> bool:

@@ -100,6 +100,8 @@ class Bookkeeping(Model):
     """The replica numbers that have succeeded in this attempt, by task."""
     refusals: int = 0
     """Consecutive attempts whose pods were refused, or taken away by someone else."""
+    unbindable: bool = False
+    """kube-scheduler refused its pods for an unknown cause, so it evicts nobody until it has been bound."""
     evictions: int = 0
     """How often a kubelet has evicted a pod for what it used."""
     restarts: int | None = None

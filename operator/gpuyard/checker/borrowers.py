@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.fit import Ask, Room
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node
-from gpuyard.engine.model import Assignment, JobSpec, SchedulingClass
+from gpuyard.engine.model import Assignment, JobSpec
 
 _SEARCHED_NODES, _SEARCHED_KINDS = 16, 8
 """Beyond these, the search for a fair share need not be complete."""
@@ -37,7 +37,7 @@ def missed_promotions(snapshot: Snapshot) -> Iterator[Violation]:
     accounts: dict[str, Account] = {}
     for seat in _lone_borrowers(snapshot):
         quota, pool = snapshot.quota.get((seat.team, seat.flavor)), snapshot.hardware.pools[seat.flavor]
-        if quota is None or not quota.gpus or seat.job.scheduling_class is SchedulingClass.OPPORTUNISTIC:
+        if quota is None or not quota.gpus or not snapshot.may_own(seat):
             continue
         if seat.flavor not in accounts:
             accounts[seat.flavor] = Account(snapshot, pool, snapshot.seats)
@@ -65,7 +65,9 @@ def unfair_victim(snapshot: Snapshot, spec: JobSpec, ask: Ask) -> Seat | None:
         team = snapshot.team.get(seat.team)
         if team is None or seat.flavor != ask.flavor or snapshot.now < seat.run.since + team.min_runtime:
             continue
-        if (borrowed[seat.team] - seat.gpus) / team.weight > share + 1e-3:
+        if (
+            borrowed[seat.team] - seat.gpus
+        ) / team.weight > share + 1e-3 and seat.job.uid not in snapshot.guarded:
             others = (other for other in snapshot.seats if other is not seat)
             if any(Room(snapshot.hardware, by_node(others, snapshot.foreign + snapshot.leaving)).groups(ask)):
                 return seat

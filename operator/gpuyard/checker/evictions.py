@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpuyard.checker.budgets import budget_violations
 from gpuyard.checker.cells import COUNT
 from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, by_node, task_of, total
+from gpuyard.checker.ties import in_the_way
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Reason, Run, Stage
@@ -25,6 +27,7 @@ def check_evictions(before: Snapshot, after: Snapshot, decisions: Sequence[Decis
             continue
         if not (_cleared(after, key, decisions) or _recalled(after, key, decisions)):
             yield Violation(8, "killed", f"run {key[1]} of {_name(before, key[0])} ended for no cause")
+    yield from budget_violations(before, after, decisions)
     served = {d.job for d in decisions if d.action in (Action.CLAIM, Action.START, Action.PROMOTE)}
     for decision in decisions:
         if decision.action not in (*TAKING, Action.DEMOTE) or decision.job not in after.job:
@@ -33,6 +36,8 @@ def check_evictions(before: Snapshot, after: Snapshot, decisions: Sequence[Decis
             if decision.by not in served:
                 names = f"{_name(after, decision.job)} gave way to {_name(after, decision.by)}"
                 yield Violation(5, "wasted", f"{names}, which got no place")
+            if decision.action in TAKING and all(_unbindable(one, decision.by) for one in (before, after)):
+                yield Violation(5, "unbindable", f"{_name(after, decision.by)} evicts again after a refusal")
             yield from _rights(after, decision, decisions)
             if _sparable(before, after, decision, decisions):
                 yield Violation(5, "sparable", f"{_name(after, decision.job)} could have stayed")
@@ -40,6 +45,10 @@ def check_evictions(before: Snapshot, after: Snapshot, decisions: Sequence[Decis
 
 def _name(snapshot: Snapshot, uid: str) -> str:
     return snapshot.job[uid][0].name
+
+
+def _unbindable(snapshot: Snapshot, uid: str) -> bool:
+    return uid in snapshot.job and snapshot.job[uid][1].unbindable
 
 
 def _cleared(after: Snapshot, key: tuple[str, int], decisions: Sequence[Decision]) -> bool:
@@ -120,7 +129,7 @@ def _rights(after: Snapshot, decision: Decision, decisions: Sequence[Decision]) 
             return  # It went with its gang, which is judged by itself.
         if victim.team != taker.team:
             yield Violation(3, "protected", f"took the quota of {record.team}'s {names}")
-        elif victim.priority >= taker.priority or (team and team.within_team is WithinTeam.NEVER):
+        elif victim.standing >= taker.standing or (team and team.within_team is WithinTeam.NEVER):
             yield Violation(3, "priority", f"took the quota of {names}, which does not outrank it")
 
 
@@ -145,6 +154,8 @@ def _sparable(before: Snapshot, after: Snapshot, decision: Decision, decisions: 
     for key, new in arrivals.items():
         if key not in before.runs and (key[0] != decision.job or decision.action is not Action.MOVE):
             seats += after.seat(*after.job[key[0]], new)
+    if in_the_way(after.hardware, own, (s for s in seats if (s.job.uid, s.run.serial) in arrivals)):
+        return False
     pods = Counter(uuid for seat in seats for uuid in seat.spot.devices)
     pods.update(uuid for pod in before.foreign + before.leaving for uuid in pod.devices)
     for seat in own:

@@ -17,7 +17,9 @@ from gpuyard.engine.model import (
     Requirement,
     Taint,
     Task,
+    Terms,
     Toleration,
+    Volume,
 )
 from gpuyard.engine.record import Record
 
@@ -94,16 +96,26 @@ class Hardware:
         node, pool = self.nodes.get(name), self.pools.get(flavor)
         if node is None or not node.healthy or (flavor and (pool is None or name not in pool.gpus)):
             return False
-        if not _tolerates(task.tolerations + (pool.flavor.tolerations if pool else ()), node):
+        if not all(one.terms and self.selects(one.terms, name) for one in _volumes(task)):
             return False
-        labels = self.labels[name]
-        return not task.affinity or any(all(_holds(need, labels) for need in term) for term in task.affinity)
+        return self.tolerates(task, flavor, name) and self.selects(task.affinity, name)
+
+    def tolerates(self, task: Task, flavor: str, name: str) -> bool:
+        pool = self.pools.get(flavor)
+        return _tolerates(task.tolerations + (pool.flavor.tolerations if pool else ()), self.nodes[name])
+
+    def selects(self, terms: Terms, name: str) -> bool:
+        return not terms or any(all(_holds(need, self.labels[name]) for need in term) for term in terms)
 
     def usable(self, task: Task, flavor: str) -> frozenset[str]:
-        key = task.affinity, task.tolerations, flavor
+        key = task.affinity, task.tolerations, _volumes(task), flavor
         if key not in self._usable:
             self._usable[key] = frozenset(name for name in self.nodes if self.allows(task, flavor, name))
         return self._usable[key]
+
+
+def _volumes(task: Task) -> tuple[Volume, ...]:
+    return task.ties.volumes if task.ties else ()
 
 
 def _inventory(node: Node, flavor: Flavor) -> int:

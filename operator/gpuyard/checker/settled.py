@@ -12,6 +12,7 @@ from gpuyard.checker.cells import Account
 from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
 from gpuyard.checker.people import cost, personal_use
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, total
+from gpuyard.checker.ties import welcoming
 from gpuyard.engine.model import NODE, Assignment, JobSpec, SchedulingClass, Task, Team, WithinTeam
 from gpuyard.engine.record import Entitlement, Held, Phase, Record, Stage
 
@@ -94,6 +95,12 @@ class _Search:
         return Room(snapshot.hardware, by_node(snapshot.seats, snapshot.foreign + snapshot.leaving))
 
     @cached_property
+    def delicate(self) -> bool:
+        """Whether a claim waits whose affinity or spread others must not break meanwhile."""
+        claims = (seat.job for seat in self.snapshot.seats if seat.run.stage is Stage.CLAIMED)
+        return any(t.ties and (t.ties.seeks or t.ties.spreads) for job in claims for t in job.tasks)
+
+    @cached_property
     def seats_of(self) -> dict[str, list[Seat]]:
         seats: dict[str, list[Seat]] = {team: [] for team in self.snapshot.team}
         for seat in self.snapshot.seats:
@@ -122,7 +129,7 @@ class _Search:
             if holder.uid == spec.uid or pool.gpus.keys().isdisjoint(held):
                 continue
             if holder.team == spec.team:
-                if (-holder.priority, theirs.queued) <= (-spec.priority, record.queued):
+                if (-holder.standing, theirs.queued) <= (-spec.standing, record.queued):
                     return None
                 continue
             # A cell that is wider than a node would shut the holder out of all of it.
@@ -136,13 +143,20 @@ class _Search:
         kind = (
             spec.team,
             spec.scheduling_class,
-            spec.priority,
+            spec.standing,
             spec.required_level,
             wanted,
             record.entitlement,
             spec.user_limits and spec.user,
+            spec.surge,
+            record.unbindable,
         )
-        if kind in self.tried or any(task.apart or task.reservation for task, _ in wanted):
+        ties = next((task.ties for task, _ in wanted if task.ties and task.ties.sociable), None)
+        if kind in self.tried or any(task.reservation for task, _ in wanted):
+            return
+        if ties and sum(count for _, count in wanted) > 1:
+            return
+        if self.delicate:
             return
         self.tried.add(kind)
         team = self.snapshot.team[spec.team]
@@ -151,19 +165,22 @@ class _Search:
         for holder, _, _ in self.holders if team.limits or spec.user_limits else ():
             if holder is not spec and holder.team == team.name and (team.limits or holder.user == spec.user):
                 return  # A hold keeps room under its team's and its person's limits, from borrowers too.
-        borrows = spec.scheduling_class is not SchedulingClass.GUARANTEED
+        borrows = spec.scheduling_class is not SchedulingClass.GUARANTEED or spec.surge
+        evicts = not (record.unbindable or (ties and (ties.seeks or ties.spreads)))
         owed = (
-            spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+            evicts
+            and spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
             and record.entitlement is not Entitlement.BORROWED
             and len({(task.requests, task.affinity, task.tolerations, task.flavors) for task, _ in wanted})
             == 1
         )
         for ask in self._asks(spec, team, wanted):
-            if (borrows or not ask.gpus) and self._may_borrow(team, ask) and any(self.room.groups(ask)):
+            allowed = self._among(ask, wanted[0][0], self.snapshot.seats)
+            if borrows and self._may_borrow(team, ask) and any(self.room.groups(allowed)):
                 yield Violation(4, "idle", f"{spec.name} waits, and fits on idle {ask.flavor or 'nodes'}")
                 return
-            lone = borrows and ask.gpus and not record.runs and self._may_borrow(team, ask)
-            if lone and (victim := unfair_victim(self.snapshot, spec, ask)):
+            lone = borrows and evicts and ask.gpus and not record.runs and self._may_borrow(team, ask)
+            if lone and (victim := unfair_victim(self.snapshot, spec, allowed)):
                 yield Violation(
                     4, "unfair", f"{spec.name} waits, and {victim.job.name} has more than its share"
                 )
@@ -171,9 +188,15 @@ class _Search:
             left = (
                 self._unheld(spec, record, ask) if owed and ask.gpus and self._knowable(ask.flavor) else None
             )
-            if left and self._entitled(spec, team, left):
+            if left and self._entitled(spec, team, left, wanted[0][0]):
                 yield Violation(3, "entitled", f"{spec.name} waits, and fits its team's {ask.flavor} quota")
                 return
+
+    def _among(self, ask: Ask, task: Task, seats: list[Seat]) -> Ask:
+        """What the rules between pods leave to a lone pod."""
+        if not (task.ties and task.ties.sociable):
+            return ask
+        return replace(ask, nodes=ask.nodes & welcoming(self.snapshot, task, ask.flavor, seats))
 
     def _knowable(self, flavor: str) -> bool:
         """Whether the charges alone say what is owed: not beside reservations, nor in cells of devices."""
@@ -254,34 +277,37 @@ class _Search:
         used += self._leaving(team)[self.snapshot.hardware.pools[ask.flavor].flavor.resource]
         return used + ask.gpus * ask.count <= promised(self.snapshot, quota) + quota.borrow_limit
 
-    def _entitled(self, spec: JobSpec, team: Team, ask: Ask) -> bool:
+    def _entitled(self, spec: JobSpec, team: Team, ask: Ask, task: Task) -> bool:
         snapshot = self.snapshot
 
         def stays(seat: Seat) -> bool:
-            outranked = seat.team == team.name and seat.gpus > 0 and seat.job.priority < spec.priority
-            if seat.run.stage is Stage.CLAIMED or not seat.gpus:
+            outranked = seat.team == team.name and seat.gpus > 0 and seat.job.standing < spec.standing
+            if seat.run.stage is Stage.CLAIMED or (seat.in_quota and not seat.gpus):
+                return True
+            if seat.team == team.name and seat.job.uid in snapshot.guarded:
                 return True
             if outranked and seat.in_quota and team.within_team is not WithinTeam.NEVER:
                 return snapshot.now - seat.run.since < team.min_runtime
             return seat.in_quota or would_take_it(seat)
 
         def would_take_it(seat: Seat) -> bool:
-            owns = seat.job.scheduling_class is not SchedulingClass.OPPORTUNISTIC
-            outranks = seat.team == team.name and seat.job.priority > spec.priority
-            return owns and outranks and team.within_team is not WithinTeam.NEVER
+            outranks = seat.team == team.name and seat.job.standing > spec.standing
+            return snapshot.may_own(seat) and outranks and team.within_team is not WithinTeam.NEVER
 
         quota, need = snapshot.quota[team.name, ask.flavor], ask.gpus * ask.count
         kept = [seat for seat in self.seats_of[team.name] if seat.flavor == ask.flavor and stays(seat)]
         if need + sum(seat.gpus for seat in kept if seat.in_quota) > promised(snapshot, quota):
             return False
         beyond = (
-            need + sum(s.gpus for s in kept if s.in_quota or would_take_it(s)) - promised(snapshot, quota)
+            need
+            + sum(s.gpus for s in kept if s.in_quota or would_take_it(s) or s.job.uid in snapshot.guarded)
+            - promised(snapshot, quota)
         )
         stuck = total(pod.requests for pod in snapshot.overdue if snapshot.team_of(pod) in (team.name, None))
         beyond += stuck[snapshot.hardware.pools[ask.flavor].flavor.resource]
         if quota.borrow_limit is not None and beyond > quota.borrow_limit:
             return False
-        key = team.name, spec.priority, ask.flavor
+        key = team.name, spec.standing, ask.flavor
         if key not in self.without_victims:
             seats = [seat for seat in snapshot.seats if stays(seat)]
             self.without_victims[key] = (
@@ -289,4 +315,8 @@ class _Search:
                 Room(snapshot.hardware, by_node(seats, snapshot.foreign + snapshot.leaving)),
             )
         account, room = self.without_victims[key]
+        if task.ties and task.ties.sociable:
+            if any(one.ties for holder, _, _ in self.holders if holder is not spec for one in holder.tasks):
+                return False  # A hold also keeps away those whom the holder shuns.
+            ask = self._among(ask, task, list(filter(stays, snapshot.seats)))
         return fits_in_quota(ask, team.name, account, room) and within_shares(ask, account, snapshot)

@@ -72,6 +72,8 @@ class Snapshot:
     pods: Sequence[Pod] = ()
     verdicts: Mapping[str, ReservationReport] = field(default_factory=dict)
     """The reservations' statuses, which say whether each stands and on what nodes."""
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    """How many healthy pods each disruption budget needs."""
 
     @cached_property
     def windows(self) -> list[Window] | None:
@@ -170,6 +172,17 @@ class Snapshot:
             flavor = spot.flavor if pool and spot.node in pool.gpus else ""
             seats.append(Seat(spec, record.team, run, spot, requests, gpus, in_quota, flavor))
         return seats
+
+    def may_own(self, seat: Seat) -> bool:
+        """A service that has had its time borrows from then on."""
+        job, gang = seat.job, self.job[seat.job.uid][1].runs[0]
+        overstays = job.in_quota_for is not None and self.now >= gang.since + job.in_quota_for
+        return job.may_own and not (overstays and gang.stage is not Stage.CLAIMED)
+
+    @cached_property
+    def guarded(self) -> set[str]:
+        """The jobs that a disruption budget may keep in place."""
+        return {p.owner.job for p in self.pods if p.owner and any(map(self.budgets.get, p.budgets))}
 
     def lost(self, name: str) -> bool:
         node = self.hardware.nodes.get(name)

@@ -12,6 +12,7 @@ from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.people import device_violations, personal_limits
 from gpuyard.checker.settled import may_start
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, task_of, total
+from gpuyard.checker.ties import tie_violations
 from gpuyard.engine.model import JobSpec, SchedulingClass
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Record, Run, Stage
@@ -52,6 +53,7 @@ def check_step(before: Snapshot, after: Snapshot, decisions: Sequence[Decision])
             *personal_limits(after, placed, claims=True),
             *personal_limits(after, started, claims=False),
             *device_violations(after, placed, started),
+            *tie_violations(before, after, decisions, placed, started),
         ]
     if after.windows:
         gained = [
@@ -86,7 +88,7 @@ def _classes(before: Snapshot, after: Snapshot, decisions: Sequence[Decision]) -
         seen.add(key)
         if new and decision.run.entitlement is Entitlement.BORROWED and decision.job not in moved:
             spec = after.job[decision.job][0]
-            if spec.scheduling_class is SchedulingClass.GUARANTEED:
+            if spec.scheduling_class is SchedulingClass.GUARANTEED and not spec.surge:
                 yield Violation(3, "class", f"{spec.name} is Guaranteed and starts by borrowing")
 
 
@@ -103,6 +105,10 @@ def _placement(after: Snapshot, spec: JobSpec, run: Run, moved: bool) -> Iterato
             yield Violation(1, "forbidden node", f"{spec.name} may not put {spot.task} on {spot.node}")
     if len({(spot.task, spot.flavor) for spot in run.spots}) > len({spot.task for spot in run.spots}):
         yield Violation(2, "split task", f"a task of {spec.name} is spread over flavors")
+    unnamed = (spot for spot in run.spots if not task_of(spec, spot.task).flavors and spot.flavor)
+    types = {(task_of(spec, spot.task).resource, spot.flavor) for spot in unnamed if spec.collective}
+    if len(types) > len(dict(types)):
+        yield Violation(2, "mixed flavors", f"the tasks of {spec.name} train together on several GPU types")
     if level := spec.required_level:
         pools = [(hardware.pools.get(spot.flavor), spot.node) for spot in run.spots]
         domains = {(pool, pool.domain.get(level, {}).get(node)) for pool, node in pools if pool}

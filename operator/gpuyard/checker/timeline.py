@@ -29,6 +29,9 @@ def standing(snapshot: Snapshot) -> Iterator[Violation]:
             ends = (record.runs[0].since + limit for limit in limits if limit is not None)
             if snapshot.now >= min(ends, default=inf):
                 yield Violation(3, "overtime", f"{spec.name} runs past its time limit")
+    for seat in snapshot.seats:
+        if seat.in_quota and seat.job.in_quota_for is not None and not snapshot.may_own(seat):
+            yield Violation(3, "overtime", f"{seat.job.name} keeps its quota past its time limit")
     if snapshot.reservations and snapshot.windows is not None:
         yield from _verdicts(snapshot, snapshot.windows)
         for seat in snapshot.seats:
@@ -149,6 +152,9 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         return True
     if record.held and any(_owed_to_cells(one, spec, record.held) for one in (earlier, later)):
         return True
+    new = later.guarded - (earlier.guarded if earlier.budgets == later.budgets else set())
+    if any(later.job[uid][1].team == spec.team for uid in new & later.job.keys()):
+        return True  # Its own team's disruption budgets bind it, also those that came later.
     scarce = later.windows or not all(node.healthy for node in later.nodes)
     for other, theirs in later.jobs:
         rival = other.team != spec.team and theirs.expected_start and theirs.queued < record.queued
@@ -158,8 +164,8 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         changed = (old.runs, old.requeue_at) != (theirs.runs, theirs.requeue_at)
         changed |= old_spec is None or theirs.phase is Phase.PENDING
         changed |= theirs.entitlement is Entitlement.BORROWED and old.time_limit != theirs.time_limit
-        ahead = (-other.priority, theirs.queued) < (-spec.priority, record.queued)
-        reranked = old_spec is not None and old_spec.priority != other.priority
+        ahead = (-other.standing, theirs.queued) < (-spec.standing, record.queued)
+        reranked = old_spec is not None and old_spec.standing != other.standing
         if other.team == spec.team and (reranked or (ahead and changed and not theirs.phase.finished)):
             return True
     return False

@@ -92,6 +92,7 @@ def plan(
             raise CommandError(first + (f" (and {more} more; see `gpuyard check`)" if more else ""))
         found = await live.read(kube, live.SCHEDULED_ON, [resources.LIMIT_RANGES])
         await live.read_devices(kube, found)
+        await live.read_ties(kube, found)
         if kinds := sorted({one.kind for one in reading.skipped}):
             found.notes.append(f"manifests of other kinds are left out: {', '.join(kinds)}")
         try:

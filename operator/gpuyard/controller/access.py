@@ -23,6 +23,10 @@ _NEEDED = (
     resources.NAMESPACES,
     resources.LIMIT_RANGES,
     resources.RESOURCE_QUOTAS,
+    resources.PRIORITY_CLASSES,
+    resources.RUNTIME_CLASSES,
+    resources.MUTATING_WEBHOOKS,
+    *resources.PLACED_BY,
 )
 _WARM_UP_SECONDS = 30
 """An API server that has just started refuses everyone until it has read its roles and CRDs."""

@@ -25,6 +25,7 @@ from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.quarantine import Quarantine
 from gpuyard.controller.watching.liveness import Vitals
 from gpuyard.controller.watching.watches import KopfWatch, audit, follow
+from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.applier import Applier
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.hurry import Hurry
@@ -66,8 +67,11 @@ class Loop:
         self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, self._see_pod
         self._orphans = Orphans(context)
         self._observer = Observer(context) if settings.observe_only else None
-        self._applier = Applier(context, Store(context, hooks), partial(hand_over, context, stand_ins.feeds))
-        self._vetting = Vetting(context, self._on_vetted)
+        admission = Admission(context)
+        self._configuration.on_resource_quota = admission.see_quota
+        handing_over = partial(hand_over, context, stand_ins.feeds, admission)
+        self._applier = Applier(context, Store(context, hooks), admission, handing_over)
+        self._vetting = Vetting(context, admission, self._on_vetted)
         self._reports = Reports(context, self._configuration)
         self._causes = Causes(kube, self._pods, self._jobs.namespace_of)
         self._hurry = Hurry(context)
@@ -134,6 +138,7 @@ class Loop:
             if not self._observer:
                 self._orphans.look()
             touched = self._jobs.refresh()
+            self._pods.tie_again()
             if reassigned := self._configuration.reassigned:
                 self._pods.recharge(reassigned)
                 self._configuration.hardware.recharge()

@@ -3,7 +3,7 @@
 Amounts are integers (millicores, bytes, units); times are seconds since the epoch; durations are seconds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -18,6 +18,9 @@ NODE = "node"
 
 PORT = "port/"
 """A host port is a resource such as `port/TCP/8080`, of which every node has one."""
+
+ANYWHERE, ELSEWHERE = "(anywhere)", "(elsewhere)"
+"""In place of a `Tie`'s label: all nodes, and all nodes but the other pod's."""
 
 SUSPECT_AFTER = 3
 """How many different jobs must have failed on a node, with no success there between."""
@@ -205,6 +208,60 @@ class Reservation:
     lend_idle: bool = False
 
 
+Terms = tuple[tuple[Requirement, ...], ...]
+"""A node selector's terms, of which one must hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tie:
+    """The pods that bear a mark, and the nodes that have the same value of a label as theirs."""
+
+    mark: str
+    label: str
+    weight: int = 0
+    """For a preferred rule, what each such pod adds to a node's score."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    mark: str
+    label: str
+    skew: int = 1
+    domains: int = 1
+    """With fewer domains than this, an empty one is taken to exist."""
+    by_affinity: bool = True
+    by_taints: bool = False
+    """Whether nodes that the pod's affinity, or their taints, rule out are left out of the count."""
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    name: str = field(compare=False)
+    """As messages show it. Jobs whose volumes are in the same places are equals."""
+    terms: Terms = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ties:
+    """What ties a pod to volumes and other pods. A *mark* stands for a selector, or a claim, of any pod's."""
+
+    marks: tuple[str, ...] = ()
+    """Those that it bears."""
+    shuns: tuple[Tie, ...] = ()
+    seeks: tuple[Tie, ...] = ()
+    """They all have one mark."""
+    spreads: tuple[Spread, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    leanings: tuple[Tie, ...] = ()
+    preferred: tuple[tuple[int, tuple[Requirement, ...]], ...] = ()
+    """Node selector terms, with their weights."""
+
+    @property
+    def sociable(self) -> bool:
+        """Whether it has to do with other pods."""
+        return bool(self.marks or self.shuns or self.seeks or self.spreads or self.leanings)
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     name: str
@@ -216,11 +273,10 @@ class Task:
     min_replicas: int = 1
     flavors: tuple[str, ...] = ()
     """In order of preference; empty for any that the team may use."""
-    affinity: tuple[tuple[Requirement, ...], ...] = ()
+    affinity: Terms = ()
     """Node selector and required node affinity as terms, of which one must hold; empty for any node."""
     tolerations: tuple[Toleration, ...] = ()
-    apart: tuple[tuple[str, str], ...] = ()
-    """Anti-affinity inside the job, stated on both tasks: a node label, and a task not to share it with."""
+    ties: Ties | None = None
     limits: Amounts = ()
     """One pod's `cpu` and `memory` limits, which is what personal limits count."""
     reservation: str = ""
@@ -251,6 +307,8 @@ class JobSpec:
     """Orders jobs that were created in the same second."""
     scheduling_class: SchedulingClass = SchedulingClass.FLEXIBLE
     priority: int = 0
+    pod_priority: int = 0
+    """That of its PriorityClass, which ranks jobs of equal `priority`."""
     portability: float = 0.6
     time_limit: float | None = None
     inherits_time_limit: bool = False
@@ -273,8 +331,14 @@ class JobSpec:
     reject_at_limit: bool = False
     invalid: str = ""
     """Why it can't be admitted as written. If it already runs, it runs on."""
-    incomplete: bool = False
-    """It is `invalid` only for want of pods that another controller has yet to make."""
+    lacks: Literal["", "Pods", "Volume"] = ""
+    """It is `invalid` only for want of this, which may yet come."""
+    service: bool = False
+    """Its pods are replaced and never finish."""
+    in_quota_for: float | None = None
+    """A service's time limit, after which it borrows."""
+    surge: bool = False
+    """It replaces a pod that still runs. It may borrow whatever its class, and is promoted first."""
     adopted: bool = False
     """Another controller makes, replaces and judges its pods; see `lifecycle.adopted`."""
     counts_failures: bool = False
@@ -283,6 +347,11 @@ class JobSpec:
     """The same for the jobs that are single pods of one controller."""
     needs_vetting: bool = True
     """Whether the caller must vouch for its pods (`Plan.vet`) before anyone is evicted for it."""
+
+    @property
+    def standing(self) -> int:
+        """The higher goes first in its team."""
+        return (self.priority << 33) + self.pod_priority
 
     @property
     def may_own(self) -> bool:
@@ -337,6 +406,10 @@ class Pod:
     """The UUIDs that it holds, if known."""
     team: str = ""
     """The team that is charged for its GPUs if no job is."""
+    ties: Ties | None = None
+    """Its marks, and whom it shuns. While it has a seat, its task's count instead."""
+    budgets: tuple[str, ...] = ()
+    """The disruption budgets that cover it."""
 
     @property
     def finished(self) -> bool:

@@ -23,6 +23,7 @@ class Reason(StrEnum):
     WAITING_FOR_NODES = "WaitingForNodes"
     WAITING_FOR_VICTIMS = "WaitingForVictims"
     WAITING_FOR_PODS = "WaitingForPods"
+    WAITING_FOR_VOLUME = "WaitingForVolume"
     NEVER_FITS = "NeverFits"
     USER_AT_LIMIT = "UserAtLimit"
     RESERVED = "Reserved"
@@ -156,6 +157,8 @@ class Record:
     """Consecutive readiness timeouts."""
     refusals: int = 0
     """Consecutive attempts whose pods were refused, or taken away by someone else."""
+    unbindable: bool = False
+    """kube-scheduler refused it for a cause that is not known here. It evicts nobody until it is bound."""
     requeue_at: float | None = None
     avoid: tuple[str, ...] = ()
     """Nodes where its pods were refused, failed or stuck, to be tried last."""

@@ -14,10 +14,22 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import cycle
 from gpuyard.engine.explain.reasons import explain
 from gpuyard.engine.explain.views import View
-from gpuyard.engine.model import Flavor, JobSpec, Node, Owner, Pod, Reservation, Settings, Suspicion, Team
+from gpuyard.engine.lifecycle import replacing
+from gpuyard.engine.model import (
+    Flavor,
+    JobSpec,
+    Node,
+    Owner,
+    Pod,
+    Reservation,
+    Settings,
+    Suspicion,
+    Task,
+    Team,
+)
 from gpuyard.engine.plan import Plan
 from gpuyard.engine.problem import Problem, Solution
-from gpuyard.engine.record import Reason, Record
+from gpuyard.engine.record import Reason, Record, Spot
 
 VETTED_FOR = 30.0
 Solver = Callable[[Problem], Solution | None]
@@ -70,6 +82,8 @@ class Scheduler(View):
             copy.set_job(self.spec(uid), self.record(uid))
         for suspicion in state.suspects.values():
             copy.suspect(suspicion)
+        for name, healthy in state.budgets.needed.items():
+            copy.set_budget(name, healthy)
         for uid in state.aside:
             copy.set_aside(uid)
         for pod in self.pods():
@@ -112,6 +126,14 @@ class Scheduler(View):
     def remove_reservation(self, name: str) -> None:
         self._state.reserved_nodes.pop(name, None)
         self._configure(self._state.reservations, name, None)
+
+    def set_budget(self, name: str, healthy: int) -> None:
+        """How many of the pods that a disruption budget covers must stay healthy; 0 removes it."""
+        budgets = self._state.budgets
+        if budgets.needed.pop(name, 0) != healthy:
+            budgets.changed()
+        if healthy:
+            budgets.needed[name] = healthy
 
     def _configure(self, objects: dict[str, T], name: str, value: T | None) -> None:
         if objects.get(name) != value:
@@ -162,6 +184,7 @@ class Scheduler(View):
         if seen is None:
             seen = state.pods[pod.name] = SeenPod(pod)
         seen.pod = pod
+        seen_pods.restate(state, seen, before, pod)
         state.stale_pods[seen] = None
         if pod.owner:
             state.pods_of.setdefault(pod.owner.job, {})[seen] = None
@@ -174,6 +197,7 @@ class Scheduler(View):
         if seen is None:
             return
         state.stale_pods.pop(seen, None)
+        seen_pods.restate(state, seen, seen.pod, None)
         seen_pods.forget(state, seen)
         if owner := seen.pod.owner:
             if state.seated.get(owner) is seen:
@@ -217,6 +241,11 @@ class Scheduler(View):
             return True
         job.retry_asked, self._state.stale_jobs[job] = True, None
         return False
+
+    def fits_in_place(self, uid: str, spot: Spot, new: Task) -> bool:
+        """Whether a pod of another size or placement may take a vacant spot of an adopted gang."""
+        job = self._state.jobs.get(uid)
+        return job is not None and replacing.fits_in_place(self._state, job, spot, new)
 
     def finish(self, uid: str, succeeded: bool, message: str) -> None:
         """The controller of an adopted job has judged it."""

@@ -16,10 +16,13 @@ from gpuyard.engine.model import NODE, Flavor, JobSpec, Pod, Settings, Task, Tea
 from gpuyard.intake import people, policy, templates
 from gpuyard.intake.lenient import Json, labels, mapping, mappings, number, salvage, text, time
 from gpuyard.intake.pods import holds_devices
-from gpuyard.intake.selection import label_selector
+from gpuyard.intake.selection import count_rules, label_selector
 from gpuyard.intake.shares import flavor_of, name_of, parse_spec, team_of
+from gpuyard.intake.storage import read_claim
 from gpuyard.intake.tasks import gpu_resources, longest_grace, read_tasks, written_rules
+from gpuyard.intake.ties import Template, TieBook
 
+_OF_SERVICES = ("pod-template-hash", "statefulset.kubernetes.io/pod-name")
 _JOB_SPEC: TypeAdapter[api.JobSpec] = TypeAdapter(api.CheckedJobSpec)
 
 
@@ -35,6 +38,8 @@ class Catalog:
         self._serving: dict[str, list[str]] = {}
         # Never shrinks: a job's GPUs are still GPUs after their flavor is deleted.
         self._gpu_resources: set[str] = set()
+        self._priorities: dict[str, tuple[int, bool]] = {}
+        self.ties = TieBook(self._labels_of)
 
     @property
     def flavors(self) -> Mapping[str, FlavorSpec]:
@@ -56,6 +61,11 @@ class Catalog:
     def set_namespace(self, obj: Json) -> None:
         self._namespaces[name_of(obj)] = dict(labels(mapping(obj, "metadata", "labels")))
         self._serving.pop(name_of(obj), None)
+        self.ties.marks.relabelled(name_of(obj))
+
+    def set_priority_class(self, name: str, obj: Json | None) -> None:
+        self._priorities.pop(name, None)
+        self._priorities |= {name: (obj.get("value", 0), bool(obj.get("globalDefault")))} if obj else {}
 
     def remove_flavor(self, name: str) -> None:
         self._flavors.pop(name, None)
@@ -103,10 +113,34 @@ class Catalog:
             for task in tasks
         }
 
-    def read_job(self, obj: Json, defaulted: Mapping[str, Json] | None = None, invalid: str = "") -> JobSpec:
+    def tied(self, spec: JobSpec, obj: Json, defaulted: Mapping[str, Json] | None = None) -> JobSpec:
+        """What `read_job` gave, with its ties. From now on its rules mark others, until `ties.forget_job`."""
+        templates, person = self.templates(obj), self.person(obj)
+        missing = any(task.name not in templates for task in spec.tasks)
+        if missing or count_rules(one["spec"] for one in templates.values()) > names.MAX_RULES:
+            return spec
+        workspace = None
+        if person.workspace and not spec.adopted:
+            workspace = people.workspace_name(person.user), read_claim(people.workspace_claim(person))
+        own = {name: Template(one, (defaulted or {}).get(name), workspace) for name, one in templates.items()}
+        return self.ties.tie_job(
+            spec, own, {flavor.devices.device_class_name for flavor in self._flavors.values()}
+        )
+
+    def read_pod_as_task(self, pod_spec: Json) -> Task:
+        return read_tasks([api.Task(name="pod", template={})], {"pod": pod_spec}, self._gpu_resources)[0]
+
+    def read_job(
+        self,
+        obj: Json,
+        defaulted: Mapping[str, Json] | None = None,
+        invalid: str = "",
+        service: bool | None = None,
+    ) -> JobSpec:
         """Never raises: a job that can't be admitted as written says why in `invalid`, and keeps its cost.
 
         `defaulted` has the pod specs that a dry run returned, by task, and `invalid` that run's error.
+        Unless the caller knows whether it stands for a `service`, its pods' labels tell.
         """
         metadata = mapping(obj, "metadata")
         namespace = text(metadata.get("namespace"))
@@ -122,11 +156,15 @@ class Catalog:
 
         pod_specs = {name: template["spec"] for name, template in self.templates(obj).items()}
         pod_specs |= {name: pod for name, pod in (defaulted or {}).items() if name in pod_specs}
-        tasks = read_tasks(spec.tasks, pod_specs, metadata, self._labels_of(namespace), self._gpu_resources)
+        tasks = read_tasks(spec.tasks, pod_specs, self._gpu_resources)
         if spec.adopted and team:
             tasks, uncountable = self._on_count_flavors(tasks, team)
             team_fault = team_fault or uncountable
         invalid = invalid or next(people.unbounded(person, spec, defaulted or {}), "")
+        if service is None:
+            own = (mapping(task.template, "metadata", "labels") for task in spec.tasks if spec.adopted)
+            service = any(name in found for found in own for name in _OF_SERVICES)
+        time_limit = policy.time_limit(spec, team)
         return JobSpec(
             uid=text(metadata.get("uid")),
             name=f"{namespace}/{name_of(obj)}",
@@ -137,7 +175,12 @@ class Catalog:
             scheduling_class=policy.scheduling_class(spec, defaults),
             priority=min(priority, ceiling, team.max_priority if team else ceiling),
             portability=policy.portability(spec, defaults, self._settings),
-            time_limit=policy.time_limit(spec, team),
+            pod_priority=0
+            if team_name in self._rosters
+            else min(map(self._priority, pod_specs.values()), default=0),
+            time_limit=None if service else time_limit,
+            in_quota_for=time_limit if service else None,
+            service=service,
             inherits_time_limit=spec.time_limit is None,
             grace=longest_grace(pod_specs),
             max_retries=spec.max_retries,
@@ -154,6 +197,11 @@ class Catalog:
             reject_at_limit=person.reject_at_limit,
             invalid=spec_fault or team_fault or next(self._faults(spec, tasks, team_name, person), invalid),
         )
+
+    def _priority(self, pod_spec: Json) -> int:
+        if name := text(pod_spec.get("priorityClassName")):
+            return self._priorities.get(name, (0, False))[0]
+        return min((value for value, default in self._priorities.values() if default), default=0)
 
     def _on_count_flavors(self, tasks: tuple[Task, ...], team: TeamSpec) -> tuple[tuple[Task, ...], str]:
         """A pod that already exists can't be given the variable or the claim that names exact devices."""

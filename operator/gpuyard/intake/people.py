@@ -80,6 +80,16 @@ def workspace_name(user: str) -> str:
     return "-".join(filter(None, (_VOLUME, readable, digest)))
 
 
+def workspace_claim(person: Person) -> Json:
+    return {
+        "metadata": {
+            "name": workspace_name(person.user),
+            "annotations": {names.USER_ANNOTATION: person.user},
+        },
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": person.workspace}}},
+    }
+
+
 def faults(person: Person, spec: JobSpec) -> Iterator[str]:
     if person.fault:
         yield person.fault
@@ -88,7 +98,7 @@ def faults(person: Person, spec: JobSpec) -> Iterator[str]:
             f"spec.priority: {spec.priority} is above the highest priority of {person.user}, which is "
             f"{person.priority}; lower it or leave it out"
         )
-    for index, task in enumerate(spec.tasks):
+    for index, task in enumerate(() if spec.adopted else spec.tasks):
         for volume in mappings(mapping(task.template, "spec").get("volumes")):
             claim = text(mapping(volume, "persistentVolumeClaim").get("claimName"))
             if claim.startswith(f"{_VOLUME}-") and claim != workspace_name(person.user):

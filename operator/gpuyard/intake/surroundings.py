@@ -9,6 +9,7 @@ from gpuyard.intake.hardware import Hardware
 from gpuyard.intake.lapses import BRIDGED_FOR
 from gpuyard.intake.lenient import Json
 from gpuyard.intake.reservations import read_reservation, stored_nodes
+from gpuyard.intake.ties import healthy_wanted
 
 
 class Surroundings:
@@ -17,7 +18,20 @@ class Surroundings:
     ) -> None:
         self._state = state
         self._catalog = catalog
+        self._wake = wake
         self.hardware = Hardware(state, catalog, wake, bridged_for)
+
+    def receive(self, kind: str, key: str, obj: Json | None) -> None:
+        """An object of Kubernetes' own, other than a namespace; None when it is gone."""
+        for receivers in (self.hardware.receivers, self._catalog.ties.receivers):
+            if kind in receivers:
+                receivers[kind](key, obj)
+        if kind == "PodDisruptionBudget":
+            self._state.set_budget(key, healthy_wanted(obj))
+        elif kind == "PriorityClass":
+            self._catalog.set_priority_class(key, obj)
+        if kind == "PodDisruptionBudget" or self._catalog.ties.stale:
+            self._wake()
 
     def put(self, kind: str, obj: Json) -> None:
         """Raises Invalid, and has then changed nothing."""
@@ -33,7 +47,7 @@ class Surroundings:
         else:
             meta = obj["metadata"]
             key = f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else meta["name"]
-            self.hardware.receivers[kind](key, obj)
+            self.receive(kind, key, obj)
 
     def remove(self, kind: str, key: str) -> None:
         if kind == "Namespace":
@@ -48,4 +62,4 @@ class Surroundings:
         elif kind == names.RESERVATION_KIND:
             self._state.remove_reservation(key)
         else:
-            self.hardware.receivers[kind](key, None)
+            self.receive(kind, key, None)

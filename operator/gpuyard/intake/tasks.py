@@ -4,11 +4,10 @@ import re
 from collections.abc import Container, Mapping, Sequence
 
 from gpuyard.api import job as api
-from gpuyard.api import names
 from gpuyard.engine.model import PORT, Task
 from gpuyard.intake import selection
 from gpuyard.intake.cost import pod_limits, pod_requests
-from gpuyard.intake.lenient import Json, labels, mapping, shared, text
+from gpuyard.intake.lenient import Json, mapping, shared
 
 _GPU = re.compile(r"[^/]+/(v?gpu|(v?gpu\.|mig-).+)|gpu\.intel\.com/(i915|xe)")
 _DEFAULT_GRACE = 30
@@ -23,14 +22,9 @@ def gpu_resources(requests: Sequence[tuple[str, int]], offered: Container[str]) 
 
 
 def read_tasks(
-    tasks: Sequence[api.Task],
-    pod_specs: Mapping[str, Json],
-    metadata: Json,
-    of_namespace: Json,
-    offered: Container[str],
+    tasks: Sequence[api.Task], pod_specs: Mapping[str, Json], offered: Container[str]
 ) -> tuple[Task, ...]:
-    apart = _apart(tasks, pod_specs, metadata, of_namespace)
-    return shared(tuple(_task(t, pod_specs[t.name], apart.get(t.name, ()), offered) for t in tasks))
+    return shared(tuple(_task(task, pod_specs[task.name], offered) for task in tasks))
 
 
 def written_rules(tasks: Sequence[api.Task]) -> int:
@@ -44,9 +38,7 @@ def longest_grace(pod_specs: Mapping[str, Json]) -> float:
     )
 
 
-def _task(
-    task: api.Task, pod_spec: Json, apart: tuple[tuple[str, str], ...], offered: Container[str]
-) -> Task:
+def _task(task: api.Task, pod_spec: Json, offered: Container[str]) -> Task:
     requests = pod_requests(pod_spec)
     return Task(
         name=task.name,
@@ -57,29 +49,6 @@ def _task(
         flavors=tuple(dict.fromkeys(task.flavors)),
         affinity=selection.node_affinity(pod_spec),
         tolerations=shared(selection.tolerations(pod_spec.get("tolerations"))),
-        apart=apart,
         limits=pod_limits(pod_spec),
         reservation=task.reservation or "",
     )
-
-
-def _apart(
-    tasks: Sequence[api.Task], pod_specs: Mapping[str, Json], metadata: Json, of_namespace: Json
-) -> dict[str, tuple[tuple[str, str], ...]]:
-    # The written terms count too: a dry run fills `matchLabelKeys` in with the labels of a stand-in pod.
-    terms = {
-        task.name: selection.anti_affinity(mapping(task.template, "spec"))
-        + selection.anti_affinity(pod_specs[task.name])
-        for task in tasks
-    }
-    if not any(terms.values()) or written_rules(tasks) > names.MAX_RULES:
-        return {}
-    # The pods of a gang have one attempt and one run, whatever their numbers turn out to be.
-    common = {names.JOB_LABEL: text(metadata.get("name")), names.ATTEMPT_LABEL: "1", names.RUN_LABEL: "1"}
-    pod_labels = {
-        task.name: dict(labels(mapping(task.template, "metadata", "labels")))
-        | common
-        | {names.TASK_LABEL: task.name}
-        for task in tasks
-    }
-    return selection.kept_apart(terms, pod_labels, text(metadata.get("namespace")), of_namespace)

@@ -13,12 +13,11 @@ from gpuyard.intake.selection import required_node_terms
 
 _REFUSED = {
     "nodeName": "gpuyard chooses the node; use a nodeSelector or node affinity to narrow its choice",
-    "resourceClaims": "a pod's own claims can't be counted against a quota; "
-    "ask for GPUs as a resource limit such as nvidia.com/gpu",
     "schedulingGates": "a gated pod would hold GPUs without running; use spec.suspend instead",
 }
+_KUBE_SCHEDULER = ("default-scheduler", "gke.io/default-scheduler", "gke.io/optimize-utilization-scheduler")
 _MAPPINGS = ("nodeSelector", "affinity", "resources", "overhead")
-_LISTS = ("containers", "initContainers", "tolerations")
+_LISTS = ("containers", "initContainers", "tolerations", "resourceClaims")
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 
 
@@ -39,7 +38,7 @@ def faults(template: Json) -> Iterator[str]:
     for key, why in _REFUSED.items():
         if spec.get(key):
             yield f"spec.{key}: {why}"
-    if spec.get("schedulerName") not in (None, "", "default-scheduler"):
+    if spec.get("schedulerName") not in (None, "", *_KUBE_SCHEDULER):
         yield "spec.schedulerName: gpuyard's pods are bound by default-scheduler; leave it out"
     if spec.get("restartPolicy") not in (None, "", "Never", "OnFailure"):
         yield "spec.restartPolicy: must be Never or OnFailure, so that the job can finish"

@@ -64,6 +64,11 @@ POD_DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisrup
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", False)
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
+CSI_DRIVERS = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers", False)
+CSI_CAPACITIES = Resource("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
+MUTATING_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
+)
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -83,5 +88,15 @@ DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses", False)
 RESOURCE_CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
 RESOURCE_CLAIM_TEMPLATES = Resource(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
 RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices", False)
+
+PLACED_BY = (
+    PERSISTENT_VOLUME_CLAIMS,
+    PERSISTENT_VOLUMES,
+    STORAGE_CLASSES,
+    CSI_DRIVERS,
+    CSI_CAPACITIES,
+    POD_DISRUPTION_BUDGETS,
+)
+"""What, beside nodes and pods, decides where a pod may go and whether it may be evicted."""
 
 BY_KIND = {value.kind: value for value in list(globals().values()) if isinstance(value, Resource)}

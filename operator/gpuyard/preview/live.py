@@ -10,6 +10,12 @@ from gpuyard.kube import ApiError, Client, KubeError, Object, Resource, resource
 
 SETTINGS = (resources.RESOURCE_FLAVORS, resources.VIRTUAL_CLUSTERS, resources.RESERVATIONS)
 DEVICES = (resources.RESOURCE_SLICES, resources.DEVICE_CLASSES, resources.RESOURCE_CLAIMS)
+TIES = (
+    *resources.PLACED_BY,
+    resources.PRIORITY_CLASSES,
+    resources.RESOURCE_CLAIMS,
+    resources.RESOURCE_CLAIM_TEMPLATES,
+)
 SCHEDULED_ON = (*SETTINGS, resources.NODES, resources.NAMESPACES, resources.GPU_JOBS, resources.PODS)
 """All that the engine can't do without."""
 
@@ -77,6 +83,13 @@ async def read_devices(kube: Client, live: Live) -> None:
     ways = (flavor.get("spec", {}).get("devices", {}).get("assignment") for flavor in live[names.FLAVOR_KIND])
     if "DRA" in ways and not (await read(kube, optional=DEVICES, live=live)).has(DEVICES):
         live.notes.append("DRA's devices are left out: their slices, classes or claims can't be listed")
+
+
+async def read_ties(kube: Client, live: Live) -> None:
+    """Reads what else decides where a pod goes, and who may be evicted."""
+    await read(kube, optional=TIES, live=live)
+    if not live.has(resources.PLACED_BY):
+        live.notes.append("volumes or disruption budgets are left out: they can't be listed")
 
 
 class NotInstalled(KubeError):

@@ -20,13 +20,13 @@ from gpuyard.intake.reports import stored_suspicions
 from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
 from gpuyard.intake.surroundings import Surroundings
-from gpuyard.preview.live import DEVICES, Live
+from gpuyard.preview.live import DEVICES, TIES, Live
 
 SURROUNDINGS = (
     "Namespace",
     names.FLAVOR_KIND,
     names.TEAM_KIND,
-    *(resource.kind for resource in DEVICES),
+    *dict.fromkeys(resource.kind for resource in (*DEVICES, *TIES)),
     "Node",
     names.RESERVATION_KIND,
 )
@@ -55,6 +55,7 @@ class Mirror:
 
     def show_hardware(self, live: Live) -> None:
         """All but jobs and pods. What is invalid is left out, as by the operator."""
+        self.catalog.ties.sees_claims = live.has(TIES[:3])
         for kind in SURROUNDINGS:
             for obj in live[kind]:
                 with suppress(Invalid):
@@ -74,8 +75,11 @@ class Mirror:
                 self._refused[job["metadata"]["uid"]] = status.get("message", "")  # by a dry run
             if "deletionTimestamp" not in job["metadata"]:
                 self.put_job(job, read_record(job))
-        for pod in filter(None, map(read_pod, live["Pod"])):
-            self.state.set_pod(self.catalog.charged(pod))
+        for obj in live["Pod"]:
+            if pod := read_pod(obj):
+                self.catalog.ties.note_pod(pod.name, obj, pod)
+                self.state.set_pod(self.catalog.charged(self.catalog.ties.tie_pod(pod)))
+        self._tie_again()
         self._surroundings.hardware.count_held()
         self._unsynced += [*self.state.jobs, *(pod.owner.job for pod in self.state.pods() if pod.owner)]
 
@@ -87,6 +91,7 @@ class Mirror:
         name = obj["metadata"]["name"]
         if kind == names.JOB_KIND:
             self.jobs.pop(obj["metadata"]["uid"], None)
+            self.catalog.ties.forget_job(obj["metadata"]["uid"])
             self.state.remove_job(obj["metadata"]["uid"])
             self._unsynced.append(obj["metadata"]["uid"])
         else:
@@ -101,8 +106,20 @@ class Mirror:
         self.jobs[uid] = obj
         spec = self.catalog.read_job(obj, self._defaulted(obj), self._refused.get(uid, ""))
         if mapping(obj, "status").get("reason") == "WaitingForPods":  # an adopted gang, still short of pods
-            spec = replace(spec, invalid=obj["status"].get("message") or "pods are missing", incomplete=True)
+            spec = replace(spec, invalid=obj["status"].get("message") or "pods are missing", lacks="Pods")
+        known = record or (self.state.record(uid) if uid in self.state.jobs else None)
+        if not (known and known.phase.finished):
+            spec = self.catalog.tied(spec, obj)
         self.state.set_job(spec, record)
+
+    def _tie_again(self) -> None:
+        ties = self.catalog.ties
+        while ties.stale:
+            key, _ = ties.stale.popitem()
+            if key.kind == "job" and key.name in self.jobs:
+                self.put_job(self.jobs[key.name])
+            elif key.kind == "pod" and (pod := self.state.pod(key.name)):
+                self.state.set_pod(ties.tie_pod(pod))
 
     def reread_jobs(self) -> None:
         for job in list(self.jobs.values()):
@@ -112,6 +129,7 @@ class Mirror:
 
     def settle(self) -> list[Decision]:
         """Run the engine until nothing more happens. Returns its decisions."""
+        self._tie_again()
         decisions, horizon = [], self.now + _HORIZON
         for _ in range(_MOST_ROUNDS):
             plan = self.state.settle(self.now, self._solver)

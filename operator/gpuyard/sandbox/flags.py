@@ -10,6 +10,7 @@ _CONTROLLERS = (
     "daemonset",
     "deployment",
     "disruption",
+    "ephemeral-volume",
     "garbage-collector",
     "job",
     "namespace",

@@ -177,7 +177,8 @@ class Scenario:
     def _gpu_job(self, row: Row) -> Json:
         choices = [row.flavor, *(quota.flavor for quota in self._teams[row.team].quotas), *self._flavors]
         resource = next(self._flavors[name].resource for name in choices if name in self._flavors)
-        container = {"name": "main", "resources": {"limits": {resource: row.gpus}}}
+        limits = _stated({resource: row.gpus, "cpu": row.cpu or None, "memory": row.memory or None})
+        container = {"name": "main", "resources": {"limits": limits}}
         task = {
             "name": "main",
             "replicas": row.replicas,

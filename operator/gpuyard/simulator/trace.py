@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpuyard.api.units import millis
 from gpuyard.simulator import InputError
 
 REQUIRED = ("team", "submit_s", "gpus", "duration_s")
@@ -45,6 +46,8 @@ class Row:
     time_limit_s: float | None = None
     user: str = ""
     name: str = ""
+    cpu: str = ""
+    memory: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,17 @@ def _limit(text: str, separator: str) -> float:
     return number
 
 
+def _quantity(text: str, separator: str) -> str:
+    number, unit = re.split(r"\s*(?=[A-Za-z]*$)", text, maxsplit=1)
+    try:
+        quantity = f"{_number(number, separator):f}{unit}" if re.search(r"[^\d.]", number) else number + unit
+        if millis(quantity) >= 0:
+            return quantity
+    except ValueError:
+        pass
+    raise ValueError("must be a Kubernetes quantity, such as 8, 500m or 64Gi")
+
+
 _COLUMNS: dict[str, Callable[[str, str], Any]] = {
     "team": lambda text, _: text.lower(),
     "submit_s": _seconds,
@@ -109,6 +123,8 @@ _COLUMNS: dict[str, Callable[[str, str], Any]] = {
     "time_limit_s": _limit,
     "user": lambda text, _: text,
     "name": lambda text, _: text,
+    "cpu": _quantity,
+    "memory": _quantity,
 }
 _SPELLINGS = {name.replace("_", ""): name for name in _COLUMNS}
 

@@ -14,7 +14,7 @@ from gpuyard.views.jobs import job_row, key_of, rough, team_of
 from gpuyard.views.work import catalog_of, queue_order, waits
 
 _ADVICE = re.compile(r"(?:^|; )([^;]*?(?:start now|would let it in))(?=[;.]|$)")
-_NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods")
+_NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods", "WaitingForVolume")
 _BEHIND = re.compile(r"; (behind [^;]* in team \S+'s queue)$")
 _ENDED = re.compile(r"\. Attempt \d+ ended: .*", re.DOTALL)
 
@@ -59,6 +59,7 @@ async def _look_around(kube: Client, job: Json, told: Json, settings: Settings) 
     with suppress(ApiError):
         await reading.read(kube, reading.SCHEDULED_ON, [resources.LIMIT_RANGES], live)
         await reading.read_devices(kube, live)
+        await reading.read_ties(kube, live)
         from gpuyard.preview.alternatives import alternatives  # only wide rights need the engine
 
         told["instead"] += alternatives(live, job, settings)
@@ -119,6 +120,8 @@ def _unknown_start(told: Json) -> str:
         return "never, unless the job or the cluster changes"
     if told["reason"] == "WaitingForPods":
         return "it joins the queue once all the pods of its gang exist"
+    if told["reason"] == "WaitingForVolume":
+        return "it joins the queue once its claims can be mounted"
     if told["reason"] == "PodFailed" and not told["retryAt"]:
         return "once its other pods have stopped, if it has a retry left or the failure was not its own"
     if told["reason"] == "WaitingForVictims":

@@ -31,7 +31,8 @@ def catalog_of(live: Live) -> Catalog:
 def waits(job: Json) -> bool:
     """Whether it stands in its team's queue."""
     status = mapping(job, "status")
-    aside = status.get("reason") in ("InvalidSpec", "NeverFits", "WaitingForPods") or status.get("placement")
+    unqueued = ("InvalidSpec", "NeverFits", "WaitingForPods", "WaitingForVolume")
+    aside = status.get("reason") in unqueued or status.get("placement")
     return status.get("phase") == "Pending" and not aside and not mapping(status, "requeue").get("at")
 
 

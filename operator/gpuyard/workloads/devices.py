@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
+from gpuyard.engine.model import Task, Toleration
 from gpuyard.engine.record import Spot
 from gpuyard.intake.cost import amounts
 from gpuyard.kube import Object
@@ -45,9 +46,18 @@ def assign(pod: Object, spot: Spot, flavors: Mapping[str, FlavorSpec]) -> Object
     pod["metadata"]["annotations"] = (pod["metadata"].get("annotations") or {}) | assigned
     if not dra:
         return None
-    spec["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": pod["metadata"]["name"]}]
+    ours = {"name": _CLAIM, "resourceClaimName": pod["metadata"]["name"]}
+    spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), ours]
     requests = [_request(n, uuid, flavor.devices.device_class_name) for n, uuid in enumerate(spot.devices)]
     return {"devices": {"requests": requests}}
+
+
+def keep_toleration(pod: Object, task: Task) -> None:
+    """Admission may have added one for the resource, which it won't do once that has been taken out."""
+    toleration = {"key": task.resource, "operator": "Exists", "effect": "NoSchedule"}
+    own = pod["spec"].get("tolerations") or []
+    if Toleration(task.resource, "Exists", "", "NoSchedule") in task.tolerations and toleration not in own:
+        pod["spec"]["tolerations"] = [*own, toleration]
 
 
 def _shares(spec: Object, resource: str) -> dict[str, list[range]]:
@@ -87,7 +97,10 @@ def _seeing(container: Object, uuids: Sequence[str]) -> Object:
 
 
 def _claiming(container: Object, share: range) -> Object:
-    claims = [{"name": _CLAIM, "request": f"gpu-{n}"} for n in share]
+    claims = [
+        *(container["resources"].get("claims") or ()),
+        *({"name": _CLAIM, "request": f"gpu-{n}"} for n in share),
+    ]
     return {**container, "resources": container["resources"] | {"claims": claims}} if claims else container
 
 

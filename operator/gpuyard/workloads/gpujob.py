@@ -3,16 +3,17 @@
 Templates are shared and never changed; each pod copies only the parts in which it differs.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.api.units import millis
+from gpuyard.engine.model import Task
 from gpuyard.engine.record import Run, Spot
 from gpuyard.intake.containers import main_containers
-from gpuyard.intake.people import Person, workspace_name
+from gpuyard.intake.people import Person, workspace_claim
 from gpuyard.intake.pods import HALTED
 from gpuyard.kube import ApiError, Client, Object, resources
 from gpuyard.workloads import devices, naming
@@ -50,6 +51,7 @@ class GpuJobWorkload:
         tolerations: Callable[[str], list[Object]],
         flavors: Mapping[str, FlavorSpec] | None = None,
         person: Person | None = None,
+        tasks: Iterable[Task] = (),
     ) -> None:
         self._name, self._namespace, self._uid = (
             job["metadata"][key] for key in ("name", "namespace", "uid")
@@ -64,6 +66,7 @@ class GpuJobWorkload:
         self._tolerations = tolerations
         self._flavors = flavors or {}
         self._person = person
+        self._tasks = {task.name: task for task in tasks}
         several = sum(role.replicas for role in self._roles) > 1
         self._service = naming.service_name(self._name) if several else None
 
@@ -103,6 +106,8 @@ class GpuJobWorkload:
         """The pod with its exact devices, and the spec of the ResourceClaim for them if it needs one."""
         pod = self.pod(attempt, run, spot)
         with _well_formed(spot.task):
+            if spot.devices and (task := self._tasks.get(spot.task)):
+                devices.keep_toleration(pod, task)
             return pod, devices.assign(pod, spot, self._flavors)
 
     async def prepare(self, kube: Client, *, renew: bool) -> None:
@@ -195,17 +200,8 @@ class GpuJobWorkload:
 
     async def _make_workspace(self, kube: Client, person: Person) -> None:
         """It has no owner, so it outlives every job. One that an admin made beforehand is used as it is."""
-        volume = {
-            "metadata": {
-                "name": workspace_name(person.user),
-                "namespace": self._namespace,
-                "annotations": {names.USER_ANNOTATION: person.user},
-            },
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "resources": {"requests": {"storage": person.workspace}},
-            },
-        }
+        volume = workspace_claim(person)
+        volume["metadata"]["namespace"] = self._namespace
         with refusals(f"the workspace of {person.user}"):
             await self._create(kube, resources.PERSISTENT_VOLUME_CLAIMS, volume)
 

@@ -12,23 +12,26 @@ from gpuyard.api import names
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.workqueue import each
+from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.statuses import reread
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod, PodPhase
-from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
+from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 from gpuyard.intake.containers import main_containers
 from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import mapping
 from gpuyard.intake.pods import HALTED, seat_text
-from gpuyard.kube import ApiError, Object
+from gpuyard.kube import ApiError, Object, resources
 from gpuyard.workloads.pinning import pinned
 from gpuyard.workloads.refusal import Refused, refusals
 
 
-async def hand_over(context: Context, feeds: dict[str, Feed], job: Job, record: Record) -> float | None:
+async def hand_over(
+    context: Context, feeds: dict[str, Feed], admission: Admission, job: Job, record: Record
+) -> float | None:
     """`feeds` are by kind of workload. Returns when to call it again even if nothing changes."""
     if workload := context.jobs.workloads.behind(job.obj):
-        return await Handover(context, feeds, job, record, workload).apply()
+        return await Handover(context, feeds, admission, job, record, workload).apply()
     if record.entitlement:
         context.state.requeue(job.uid, record.runs[0].serial, Reason.POD_DELETED, "its pods are gone")
         context.wake()
@@ -39,10 +42,17 @@ class Handover(Writer):
     """The `adoption.steps.Steps` for one workload and one record."""
 
     def __init__(
-        self, context: Context, feeds: dict[str, Feed], job: Job, record: Record, workload: Workload
+        self,
+        context: Context,
+        feeds: dict[str, Feed],
+        admission: Admission,
+        job: Job,
+        record: Record,
+        workload: Workload,
     ) -> None:
         super().__init__(context)
         self._feeds, self._job, self._workload = feeds, job, workload
+        self._admission = admission
         self.uid, self.record = job.uid, record
         self.run = record.runs[0] if record.entitlement else None
 
@@ -87,6 +97,10 @@ class Handover(Writer):
             if pod.waiting:
                 waiting.setdefault(self._workload.task_of(pod, self._job.spec), []).append(pod)
         pairs = [(waiting[spot.task].pop(), spot) for spot in vacant if waiting.get(spot.task)]
+        if run.stage is Stage.CREATED and self._workload.service and self._job.spec:
+            tasks = {task.name for task in self._job.spec.tasks}
+            changed = [pod for task, pods in waiting.items() if task not in tasks for pod in reversed(pods)]
+            pairs += self._rolled(changed, [spot for spot in vacant if all(spot != s for _, s in pairs)])
         enough, starting = len(pairs) == len(vacant), run.stage is Stage.STARTING
         if enough or not starting or self._workload.seated(self):
             await each(pairs, lambda pair: self._ungate(run, *pair))
@@ -94,6 +108,21 @@ class Handover(Writer):
                 self._state.pods_created(self.uid, run.serial)
                 self._wake()
         return enough
+
+    def _rolled(self, pods: list[Member], vacant: list[Spot]) -> list[tuple[Member, Spot]]:
+        """The next pod of a rolling update takes its forerunner's spot. If it can't, the gang starts anew."""
+        if not (pods and vacant):
+            return []
+        task = self._catalog.read_pod_as_task(pods[0].spec)
+        if spot := next((s for s in vacant if self._state.fits_in_place(self.uid, s, task)), None):
+            return [(pods[0], spot)]
+        self.requeue(
+            Reason.POD_DELETED, f"pod {pods[0].name} has changed, and no longer fits on {vacant[0].node}"
+        )
+        return []
+
+    async def admit(self) -> None:
+        await self._admission.admit(self._job)
 
     async def _ungate(self, run: Run, pod: Member, spot: Spot) -> None:
         if not self._current():
@@ -124,7 +153,37 @@ class Handover(Writer):
             raise
 
     async def delete(self, pods: list[Member]) -> None:
-        await self._delete_pods(pod.meta for pod in pods)
+        stop = self.record.stop
+        preempted = stop is not None and stop.reason is Reason.PREEMPTED and not self.record.phase.finished
+        shown = {pod.name: self._state.pod(f"{self._job.namespace}/{pod.name}") for pod in pods}
+        guarded = {name for name, pod in shown.items() if preempted and pod and pod.budgets and pod.ready}
+        await self._delete_pods(pod.meta for pod in pods if pod.name not in guarded)
+        for pod in pods:  # one by one, since each changes the budget's status
+            if pod.name in guarded:
+                await self._evict(pod)
+
+    async def _evict(self, pod: Member) -> None:
+        """A refusal stands, and is asked again, unless an owner wants its own GPUs back."""
+        options = {"preconditions": {"uid": pod.meta["uid"]}}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        path = resources.PODS.path(pod.name, self._job.namespace, "eviction")
+        try:
+            await self._kube.request("POST", path, body | {"deleteOptions": options})
+        except ApiError as error:
+            several = "more than one PodDisruptionBudget" in error.message  # the engine has counted them all
+            if several or (error.status in (403, 429) and self._for_an_owner()):
+                await self._delete_pods([pod.meta])
+            elif error.status != 404:
+                raise
+
+    def _for_an_owner(self) -> bool:
+        by = self.record.stop.by if self.record.stop else ""
+        taker = self._jobs.named(by)
+        record = self._jobs.record(taker) if taker else None
+        if not (record and record.runs):  # a reservation, or a job that has gone again
+            return True
+        owns = any(run.entitlement is Entitlement.IN_QUOTA for run in record.runs)
+        return owns and record.team != self.record.team
 
     def _current(self) -> bool:
         record = self._jobs.record(self._job)

@@ -1,4 +1,4 @@
-"""The feeds of all that jobs run within: nodes, flavors, teams, reservations and namespaces."""
+"""The feeds of all that jobs run within: nodes, flavors, teams, reservations, namespaces and volumes."""
 
 import asyncio
 from collections.abc import Callable
@@ -56,11 +56,19 @@ class Configuration:
             Feed(resources.NODES, hardware.receivers["Node"]),
             Feed(resources.NAMESPACES, self._namespace),
             Feed(resources.LIMIT_RANGES, lambda key, _: jobs.dry_runs.invalidate(namespace_in(key))),
-            Feed(resources.RESOURCE_QUOTAS, lambda key, _: jobs.dry_runs.retry_refused(namespace_in(key))),
+            Feed(resources.RESOURCE_QUOTAS, self._resource_quota),
+            Feed(resources.RUNTIME_CLASSES, lambda *_: jobs.dry_runs.invalidate(None)),
+            Feed(resources.MUTATING_WEBHOOKS, lambda *_: jobs.dry_runs.invalidate(None)),
+            Feed(resources.PRIORITY_CLASSES, self._priority_class),
+            *(Feed(one, partial(self._shown.receive, one.kind)) for one in resources.PLACED_BY),
         )
-        dra = [OptionalFeed(one, hardware.receivers[one.kind], hardware.review) for one in _OF_DRA]
+        self.on_resource_quota: Callable[[str, Object | None], None] = lambda key, obj: None
+        *dra, templates = (
+            OptionalFeed(one, partial(self._shown.receive, one.kind), hardware.review)
+            for one in (*_OF_DRA, resources.RESOURCE_CLAIM_TEMPLATES)
+        )
         hardware.why_no_dra = lambda: next((feed.missing for feed in dra if feed.missing), "")
-        self.optional = (*dra, *self.identity.feeds)
+        self.optional = (*dra, templates, *self.identity.feeds)
 
     def recall(self) -> None:
         """What can be worked out only when every kind has been listed."""
@@ -100,11 +108,22 @@ class Configuration:
             self._jobs.reread()
         self._wake()
 
+    def _resource_quota(self, key: str, obj: Object | None) -> None:
+        self._jobs.dry_runs.retry_refused(namespace_in(key))
+        self.on_resource_quota(key, obj)
+
+    def _priority_class(self, name: str, obj: Object | None) -> None:
+        self._shown.receive("PriorityClass", name, obj)
+        self._jobs.dry_runs.invalidate(None)
+        self._jobs.reread()
+
     def _namespace(self, name: str, obj: Object | None) -> None:
         if obj is None:
             del self._namespace_labels[name]
             self._shown.remove("Namespace", name)
-        elif self._namespace_labels.get(name) != (labels := obj["metadata"].get("labels", {})):
+        elif self._namespace_labels.get(name) == (labels := obj["metadata"].get("labels", {})):
+            self._jobs.dry_runs.invalidate(name)  # Its annotations may give pods selectors and tolerations.
+        else:
             self._namespace_labels[name] = labels
             self._shown.put("Namespace", obj)
             self._jobs.dry_runs.invalidate(name)

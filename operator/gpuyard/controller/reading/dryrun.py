@@ -70,6 +70,10 @@ class DryRuns:
             self._by_namespace.setdefault(namespace, set()).add(key)
             if probe.error and not probe.users:
                 probe.answered = False
+            elif (
+                probe.answered and not probe.users
+            ):  # Admission may have changed in a way that no watch shows.
+                self.queue.add(key, 1)
             probe.users.add(uid)
             self._unused.pop(key, None)
             if not probe.answered:
@@ -94,9 +98,9 @@ class DryRuns:
         delay = max((probe.delay for probe in probes.values() if not probe.spec), default="")
         return Verdict(specs if specs and len(specs) == len(probes) else None, next(errors, ""), delay)
 
-    def invalidate(self, namespace: str) -> None:
-        """The namespace's defaults or rules have changed."""
-        for key in self._by_namespace.get(namespace, ()):
+    def invalidate(self, namespace: str | None) -> None:
+        """The defaults or rules of a namespace, or of all, have changed."""
+        for key in self._probes if namespace is None else self._by_namespace.get(namespace, ()):
             self._probes[key].answered = False
             # The API server's admission caches learn of the change no sooner than we do.
             self.queue.add_later(key, 0.2, rank=1)

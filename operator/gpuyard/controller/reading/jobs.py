@@ -78,7 +78,7 @@ class Jobs:
         return self.by_uid.get(self._uid_of.get(key, ""))
 
     def workload(self, job: Job) -> GpuJobWorkload:
-        return workload_of(job.obj, self._catalog)
+        return workload_of(job.obj, self._catalog, job.spec.tasks if job.spec else ())
 
     def reread(self, namespace: str | None = None) -> None:
         """What jobs inherit from flavors, teams or a namespace has changed."""
@@ -112,6 +112,11 @@ class Jobs:
             if self.dry_runs.answered(uid):
                 self._show(self.by_uid[uid])
         self._let_in()
+        stale = self._catalog.ties.stale
+        for key in [key for key in stale if key.kind == "job"]:
+            if key in stale and (job := self.by_uid.get(key.name)) and job.spec and not job.deleted:
+                self._show(job)
+            stale.pop(key, None)
         touched, self._touched = self._touched, {}
         return list(touched)
 
@@ -180,7 +185,7 @@ class Jobs:
             self._end_arrival(job.uid)
             self._arriving[job.uid] = time.monotonic()
             job.spec, job.aside, job.unpublished, job.created = None, None, (), frozenset()
-            job.vouched = False
+            job.vouched, job.over_quota = False, ""
 
     def _take_foreign_status(self, job: Job) -> None:
         """A record ahead of ours, such as a predecessor's last write, wins; any other is written over."""
@@ -228,7 +233,11 @@ class Jobs:
         try:
             spec = self._read(job)
             if not spec.invalid and (delay := self.dry_runs.verdict(uid).delay):
-                spec = replace(spec, invalid=f"its pods have yet to pass a dry run: {delay}", incomplete=True)
+                spec = replace(spec, invalid=f"its pods have yet to pass a dry run: {delay}", lacks="Pods")
+            if job.over_quota and not spec.invalid:
+                spec = replace(spec, invalid=job.over_quota)
+            if not ((known := self.record(job) or job.stored) and known.phase.finished):
+                spec = self._catalog.tied(spec, job.obj, self.dry_runs.verdict(uid).defaulted)
             record = self._overruled.pop(uid, None) if job.spec else self._first_record(job, spec)
             self._state.set_job(spec, record)
         except Exception:
@@ -245,9 +254,8 @@ class Jobs:
         try:
             if job.adopted:
                 record = self.record(job) or job.stored
-                started = bool(record and record.entitlement)
                 return self.workloads.read_job(
-                    self._catalog, job.obj, verdict.defaulted, verdict.error, started
+                    self._catalog, job.obj, verdict.defaulted, verdict.error, record, job.spec
                 )
             return self._catalog.read_job(job.obj, verdict.defaulted, verdict.error)
         except Exception as error:
@@ -259,6 +267,7 @@ class Jobs:
         self._overruled.pop(job.uid, None)
         self.quarantine.forget(job.uid)
         self.heritage.forget(job.uid)
+        self._catalog.ties.forget_job(job.uid)
         if job.adopted:
             self._deleted_stand_ins[job.uid] = job.key
             if len(self._deleted_stand_ins) > _REMEMBERED:

@@ -71,6 +71,12 @@ class Pods:
                 for key in sorted(key for key in keys if self._shown[key].team != team):
                     self._show(key, self._shown[key])
 
+    def tie_again(self) -> None:
+        stale = self._catalog.ties.stale
+        for key in [key for key in stale if key.kind == "pod"]:
+            del stale[key]
+            self._show(key.name, self._shown.get(key.name))
+
     def check_seats(self, key_of_job: Callable[[str], str | None]) -> None:
         """Call it once GpuJobs are listed. From then on, a pod can't claim another workload's seat."""
         self._key_of_job = key_of_job
@@ -114,7 +120,10 @@ class Pods:
         self._unchecked.pop(key, None)
         if obj and pod and owner and owner == seat_of(obj):  # adopted, so not ours to delete
             pod, owner = self._checked(pod, workload_key(obj), not controller_of(obj["metadata"])), None
+        self._catalog.ties.note_pod(key, obj, pod)
         self._show(key, self._explained(key, obj, pod))
+        if self._catalog.ties.stale:
+            self._wake()
         self.on_change(key, obj)
         uid = owner.job if owner else trial_owner(obj) if obj else None
         if (former := self._job_of.get(key)) and former != uid:
@@ -140,7 +149,7 @@ class Pods:
         return cause.explaining(pod) if cause else pod
 
     def _show(self, key: str, pod: Pod | None) -> None:
-        namespace = key.partition("/")[0]
+        namespace, pod = key.partition("/")[0], pod and self._catalog.ties.tie_pod(pod)
         if pod and holds_devices(pod):
             self._with_devices.setdefault(namespace, set()).add(key)
             pod = self._catalog.charged(pod)

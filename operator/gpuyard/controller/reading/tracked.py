@@ -61,6 +61,8 @@ class Job:
     """Its stored record, while that has runs whose pods are to be created."""
     trouble: str = ""
     """Why requests for it hang or fail, which is added to its message."""
+    over_quota: str = ""
+    """What its gang would exceed of a ResourceQuota. It stays out of the queue until that has room."""
     held_since: float | None = None
     """When it was kept from the engine to take its pods back, on the monotonic clock; -inf after that."""
     on_trial: bool = False

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gpuyard.controller.reading.tracked import Job, OwnPod
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue, each
+from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.statuses import Lag, Store, lag
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod
@@ -32,10 +33,14 @@ _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
 
 class Applier(Writer):
     def __init__(
-        self, context: Context, store: Store, hand_over: Callable[[Job, Record], Awaitable[float | None]]
+        self,
+        context: Context,
+        store: Store,
+        admission: Admission,
+        hand_over: Callable[[Job, Record], Awaitable[float | None]],
     ) -> None:
         super().__init__(context)
-        self._store = store
+        self._store, self._admission = store, admission
         self._hand_over = hand_over
         self._starting = 0
         lanes = context.jobs.namespace_of
@@ -192,6 +197,8 @@ class Applier(Writer):
         try:
             await self._take_names_back(job, workload, record)
             if not runs[0].extra:
+                if len(missing) >= len(runs[0].spots):
+                    await self._admission.admit(job)
                 await workload.prepare(self._kube, renew=len(missing) >= len(runs[0].spots))
             await each(missing, lambda item: self._start_pod(job, workload, record.attempt, *item))
         except (Refused, ApiError) as error:
@@ -243,6 +250,7 @@ class Applier(Writer):
         if not record.phase.finished:
             return
         self._jobs.dry_runs.release(job.uid)
+        self._catalog.ties.forget_job(job.uid)
         ttl = job.obj["spec"].get("ttlSecondsAfterFinished")
         if ttl is None or record.finished_at is None:
             return

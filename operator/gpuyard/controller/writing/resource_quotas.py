@@ -10,14 +10,19 @@ _POD_COUNTS = ("pods", "count/pods")
 
 
 def shortfall(quotas: Iterable[Object], gang: Sequence[tuple[Object, int]]) -> str:
-    """What the gang, as defaulted pods with their numbers, would exceed; empty if nothing."""
+    """What the gang, as defaulted pods with their numbers, would exceed; empty if nothing.
+
+    A pod may name a resource that it will be made `without`.
+    """
     for quota in quotas:
         status = quota.get("status", {})
         pods = [(pod, count) for pod, count in gang if _in_scope(quota.get("spec", {}), pod["spec"])]
         for name, hard in sorted(status.get("hard", {}).items()):
             resource = name.removeprefix("requests.").removeprefix("limits.")
             used = status.get("used", {}).get(name, "0")
-            wanted = sum(_charge(pod, name, resource) * count for pod, count in pods)
+            wanted = sum(
+                _charge(pod, name, resource) * count for pod, count in pods if pod.get("without") != resource
+            )
             if wanted and wanted + whole(resource, millis(used)) > whole(resource, millis(hard)):
                 return (
                     f"its pods would have exceeded quota: {quota['metadata']['name']}, "

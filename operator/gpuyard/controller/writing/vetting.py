@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.workqueue import TURN, UNANSWERED, WorkQueue, each
+from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.resource_quotas import shortfall
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import JobSpec
@@ -25,9 +26,9 @@ _REFUND_SECONDS = 5
 
 
 class Vetting(Writer):
-    def __init__(self, context: Context, done: Callable[[str], None]) -> None:
+    def __init__(self, context: Context, admission: Admission, done: Callable[[str], None]) -> None:
         super().__init__(context)
-        self._done = done
+        self._admission, self._done = admission, done
         self.queue = WorkQueue("vet", self._vet, 4, self._jobs.namespace_of, self._note_delay)
         self._asked: set[str] = set()
 
@@ -105,7 +106,8 @@ class Vetting(Writer):
                 raise Refused(problem)
 
     async def _shortfall(self, job: Job, gang: list[tuple[Object, int]]) -> str:
-        return shortfall(await self._kube.list(resources.RESOURCE_QUOTAS, job.namespace), gang)
+        quotas = await self._kube.list(resources.RESOURCE_QUOTAS, job.namespace)
+        return shortfall(quotas, gang + self._admission.promised(job)) if quotas else ""
 
     async def _trial(self, job: Job, spec: JobSpec, workload: GpuJobWorkload, attempt: int) -> None:
         """Pods that a crash leaves behind belong to no run, so the applier deletes them."""

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host
 from gpuyard.engine.matching import NAME, untolerated
-from gpuyard.engine.model import NODE, Assignment, Device, Flavor, Toleration
+from gpuyard.engine.model import NODE, Amounts, Assignment, Device, Flavor, Toleration
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -27,7 +27,7 @@ COUNT = "count"
 SMALL = 16
 """On a flavor of up to so many nodes, all are put to the solver and no search is put off."""
 SHARED = ("cpu", "memory")
-"""What a sub-node cell has its share of, beside its GPUs."""
+"""What a promised GPU comes with its share of."""
 
 
 def usual(counts: Mapping[int, int]) -> int:
@@ -67,6 +67,8 @@ class Pool:
         self.free = 0
         self.vacant = 0
         """Hosts with no in-quota work and in no cell."""
+        self.without_gpus: Counter[str] = Counter()
+        """By team, the `NodeInFlavor.worth` of its in-quota pods that have no GPUs, outside its cells."""
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
         self.evened, self.evens_at = inf, -inf
@@ -270,6 +272,12 @@ class NodeInFlavor:
         if resource == self.pool.resource:
             return gpus
         return self.host.base[resource] * gpus // max(self.gpus, 1) if resource in SHARED else 0
+
+    def worth(self, requests: Amounts) -> int:
+        """How many thousandths of a GPU have that much CPU and memory for their share."""
+        has = self.host.capacity
+        shares = (-(-1000 * self.gpus * amount // has[n]) for n, amount in requests if n in SHARED and has[n])
+        return max(shares, default=0)
 
     def blocks(self, size: int) -> list[tuple[str, ...]]:
         """The sets of neighbouring devices that can be a cell of that size; none unless they are exact."""

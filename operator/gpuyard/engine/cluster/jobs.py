@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.cluster.wakeups import Wait
-from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task
+from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task, Ties
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Order(NamedTuple):
     """A unit's place in its team's queue. Lower goes first."""
 
     rank: int = 0
-    """Minus its priority."""
+    """Minus its `standing`."""
     queued: float = 0
     sequence: int = 0
     uid: str = ""
@@ -176,6 +176,12 @@ class Job:
         """Its `runs` are kept in the units; `stored` puts the two together."""
         self.team = team
         self.shapes: dict[str, Shape] = {}
+        self.ties: dict[str, Ties] = {}
+        """By task. They are no part of a shape, since they change with other jobs and with volumes."""
+        self.sociable = False
+        self.volume_hosts: dict[str, tuple[int, Wait]] = {}
+        self.overstayed = False
+        """It is a service that is past its time limit."""
         self.gang = Unit(self, ())
         self.extras: dict[tuple[str, int], Unit] = {}
         self.extra_seats = self.extra_gpus = 0
@@ -207,6 +213,15 @@ class Job:
 
     def end_from(self, start: float, limit: float | None) -> float:
         return inf if limit is None else start + limit + self.spec.grace
+
+    @property
+    def may_own(self) -> bool:
+        return self.spec.may_own and not (self.overstayed and self.gang.started)
+
+    @property
+    def at_others_mercy(self) -> bool:
+        """Whether pods that come or go may break a rule of its, though they keep their own."""
+        return self.sociable and any(ties.seeks or ties.spreads for ties in self.ties.values())
 
     def extras_paused(self, now: float) -> bool:
         return now < (self.record.extras_after or -inf)

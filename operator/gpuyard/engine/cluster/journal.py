@@ -69,7 +69,7 @@ class Journal:
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
             self._wakeups.emit(*(c.holder.job.team.topics.quota for c in host.claims if c.holder and c.cells))
-        if self.eased:
+        if self.eased or any(seat.unit.job.sociable for seat, _ in self.entries):
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()
         self.eased, self._before = False, {}
@@ -161,6 +161,9 @@ class Journal:
             account.refresh(account.pool.count_level)
             if seat.end < inf:
                 note(account.timed, seat, sign)
+        elif not seat.gpus:
+            for member in seat.host.members.values():
+                member.pool.without_gpus[seat.unit.job.team.name] += sign * member.worth(seat.requests)
         if account:
             account.in_quota += sign * seat.gpus
 

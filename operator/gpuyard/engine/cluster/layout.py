@@ -1,12 +1,14 @@
 """The nodes as hosts: which flavors and domains each is in, and sets of them by health, taint and label."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in, labels_of, mask_of, toggle
 from gpuyard.engine.matching import holds
-from gpuyard.engine.model import Assignment, Device, Flavor, Node, Requirement, Taint
+from gpuyard.engine.model import Assignment, Device, Flavor, Node, Requirement, Taint, Terms
 
 Owned = list[tuple[Pool, tuple[Device, ...]]]
 
@@ -115,6 +117,16 @@ class Layout:
     def alike(self, host: Host, label: str) -> int:
         """The hosts that have the same value of a label as this one."""
         return self._labelled[label][host.labels[label]] if label in host.labels else 0
+
+    def domains(self, label: str, hosts: int) -> Iterator[int]:
+        """The sets of hosts with one value of a label, of which any is among these."""
+        return (alike for alike in self._labelled.get(label, {}).values() if alike & hosts)
+
+    def matching(self, terms: Terms) -> int:
+        hosts = 0
+        for term in terms:
+            hosts |= reduce(and_, map(self.selected, term), self.present)
+        return hosts
 
     def selected(self, need: Requirement) -> int:
         masks, having = self._labelled.get(need.key, {}), self._having.get(need.key, 0)

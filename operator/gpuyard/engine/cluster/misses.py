@@ -46,6 +46,10 @@ class Miss:
     """It holds only for work that ends no earlier, since a claim was in the way."""
     by_moves: bool = False
     """Moving in-quota work might lift it, which was tried or put off."""
+    tied: bool = False
+    """It holds only for lines with the same `EqualJobs.ties`."""
+    budget: str = ""
+    """A disruption budget that kept a victim."""
     wait: Wait | None = field(default=None, compare=False)
     outside: bool = field(init=False)
     """Whether it is other teams' work that is in the way."""
@@ -59,6 +63,7 @@ class Miss:
     def also(self, other: Miss) -> None:
         """Another way was tried for the same unit, and failed too."""
         self.watches |= other.watches
+        self.tied |= other.tied
         self.by_gpus &= other.by_gpus
         self.any_size &= other.any_size
         self.ending = max(self.ending, other.ending)

@@ -143,6 +143,17 @@ def _resize(state: State, seat: Seat, requests: Amounts) -> None:
         state.journal.commit()
 
 
+def restate(state: State, seen: SeenPod, old: Pod | None, new: Pod | None) -> None:
+    """Follow a pod's marks and budgets, which count at once."""
+    for pod, sign in ((old, -1), (new, 1)):
+        if pod and pod.budgets:
+            state.budgets.count(seen, pod, sign)
+        if pod and pod.ties and not (old and new and old.ties == new.ties):
+            state.neighbours.count(seen, [pod.ties], sign)
+            if seen.role is Role.FIXED:
+                state.wakeups.freed(None, in_quota=True)
+
+
 def forget(state: State, seen: SeenPod) -> None:
     _count(state, seen, -1)
     seen.role, seen.team, seen.account = Role.UNCOUNTED, None, None
@@ -173,7 +184,7 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
         host.refresh()
         gpus = any(name in host.members for name, _ in seen.requests)
         state.layout.with_fixed_gpus |= host.bit if gpus else 0
-        if sign < 0 or seen.pod.owner:
+        if sign < 0 or seen.pod.owner or seen.pod.ties:
             cells = [host.cell] if host.cell else host.subcells
             for affected in (team, *(cell.account.team for cell in cells)):
                 state.wakeups.freed(affected.topics if affected else None, in_quota=True)

@@ -7,10 +7,13 @@ from math import inf
 from weakref import WeakValueDictionary
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.budgets import Budgets
 from gpuyard.engine.cluster.claims import Claim, Hold
+from gpuyard.engine.cluster.demand import Demand
 from gpuyard.engine.cluster.jobs import Job, Shape, Unit
 from gpuyard.engine.cluster.journal import Journal
 from gpuyard.engine.cluster.layout import Layout
+from gpuyard.engine.cluster.neighbours import Neighbours
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.teams import EqualJobs, Size, TeamState
 from gpuyard.engine.cluster.wakeups import Wait, Wakeups
@@ -65,6 +68,10 @@ class State:
         self.pods_of: dict[str, dict[SeenPod, None]] = {}
         self.seated: dict[Owner, SeenPod] = {}
         self.aside: set[str] = set()
+        self.neighbours = Neighbours()
+        self.budgets = Budgets(self.wakeups, self.jobs, self.pods_of)
+        self.demand: dict[str, Demand] = {}
+        """By GPU resource."""
         self.suspects: dict[str, Suspicion] = {}
         self.failures_on: dict[str, dict[str, float]] = {}
         """By node, the last few jobs that failed there since a success, and when."""
@@ -143,7 +150,7 @@ class State:
         return [team for name in names if (team := self.team_states.get(name))]
 
     def shape(self, task: Task) -> Shape:
-        key = replace(task, name="", replicas=1, min_replicas=1)
+        key = replace(task, name="", replicas=1, min_replicas=1, ties=None)
         if (shape := self._shapes.get(key)) is None:
             shape = self._shapes[key] = Shape(key)
             rough = replace(key, requests=((task.resource, task.gpus),) if task.gpus else (), limits=())

@@ -1,5 +1,9 @@
 """Nodes on which one job after another fails. Every job tries them last, but none is kept off them."""
 
+from functools import reduce
+from operator import and_, or_
+
+from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
@@ -35,4 +39,21 @@ def last_resorts(state: State, job: Job) -> list[int]:
     if not state.suspects and not job.record.avoid:
         return [0]
     own = job.record.avoid
-    return list(dict.fromkeys(map(state.layout.mask, ([*own, *state.suspects], own, own[-1:], ()))))
+    known = [state.layout.mask(nodes) for nodes in ([*own, *state.suspects], own, own[-1:], ())]
+    alike = [hosts | known[0] for hosts in _alike(state, known[1])] if job.record.unbindable else []
+    return list(dict.fromkeys([*alike, *known]))
+
+
+def _alike(state: State, refused: int) -> tuple[int, int]:
+    """The hosts that share any telling label with one that was refused, and those that share them all.
+
+    A label tells nothing if all the hosts of its kind have the same value, or no other has.
+    """
+    layout, any_, all_ = state.layout, 0, 0
+    for host in hosts_in(layout.hosts, refused):
+        kind = next((member.pool.mask for member in host.members.values()), layout.present)
+        domains = (layout.alike(host, label) & kind for label in host.labels)
+        telling = [hosts for hosts in domains if hosts not in (kind, host.bit)]
+        any_ |= reduce(or_, telling, 0)
+        all_ |= reduce(and_, telling) if telling else 0
+    return any_, all_

@@ -71,10 +71,11 @@ class EqualJobs:
         self.order = first.order
         self.gpus = first.gpus
         self.kind = first.kind
-        self.choosy = any(shape.task.affinity or shape.task.apart for shape, _ in self.kind)
+        self.ties = _ties(first)
+        """What it has in common only with lines of its own kind."""
+        self.choosy = bool(first.job.ties) or any(shape.task.affinity for shape, _ in self.kind)
         self.may_own = spec.may_own
-        has_gpus = any(shape.gpus for shape in first.job.shapes.values())
-        self.may_borrow = not spec.may_own or (spec.scheduling_class is SchedulingClass.FLEXIBLE and has_gpus)
+        self.may_borrow = spec.scheduling_class is not SchedulingClass.GUARANTEED or spec.surge
         self.quota_miss: Miss | None = None
         self.borrow_miss: Miss | None = None
         self.listed = Queue[EqualJobs]()
@@ -154,7 +155,9 @@ class TeamState:
         """File a unit where its record puts it: in a line, or among the owners or the borrowers."""
         job = unit.job
         extra = (-1, "") if unit.replica is None else (unit.replica, unit.parts[0][0])
-        unit.order = Order(-job.spec.priority, *job.record.queued, job.spec.uid, *extra)
+        heir = job.spec.surge and unit.run and not unit.in_quota
+        queued = (0.0, 0) if heir else job.record.queued
+        unit.order = Order(-job.spec.standing, *queued, job.spec.uid, *extra)
         if unit.run is None:
             key, likeness = _line_keys(unit)
             line = unit.line = self.lines[key] = self.lines.get(key) or EqualJobs(key, likeness, unit)
@@ -167,7 +170,7 @@ class TeamState:
             self.owners.add(unit)
         else:
             self.borrowers.add(unit)
-            self.borrowed_priorities[job.spec.priority] += 1
+            self.borrowed_priorities[job.spec.standing] += 1
 
     def delist(self, unit: Unit) -> None:
         if line := unit.line:
@@ -197,13 +200,19 @@ class TeamState:
             line.listed.add(line)
 
 
+def _ties(unit: Unit) -> tuple[Hashable, ...]:
+    job = unit.job
+    if not (job.ties or job.record.unbindable):
+        return ()
+    return *(job.ties.get(task) for task, _ in unit.parts), job.record.unbindable
+
+
 def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
     job, spec = unit.job, unit.job.spec
     if unit.extra:
         return (spec.uid, unit.parts), (spec.uid, unit.parts)
-    named = any(shape.task.apart for shape in job.shapes.values())
-    parts = [(task if named else "", job.shapes[task], count) for task, count in unit.parts]
-    pods = ((task, shape.rough, count, *dict(shape.requests)) for task, shape, count in parts)
-    likeness = (*pods, spec.required_level, spec.preferred_level, spec.scheduling_class, spec.grace)
+    pods = ((shape.rough, count, *dict(shape.requests)) for shape, count in unit.kind)
+    terms = spec.scheduling_class, spec.surge, spec.collective, spec.grace
+    likeness = (*pods, spec.required_level, spec.preferred_level, *terms)
     person = spec.user, spec.user_limits, spec.reject_at_limit and not job.record.attempt
-    return (likeness, *parts, spec.priority, spec.time_limit, person), likeness
+    return (likeness, unit.kind, _ties(unit), spec.standing, spec.time_limit, person), likeness

@@ -16,6 +16,7 @@ from gpuyard.engine.cluster.wakeups import LABELS, NODES, PLACED, ROOM
 from gpuyard.engine.explain import ahead
 from gpuyard.engine.explain.shortage import nodes_text
 from gpuyard.engine.faults import naming_the_job
+from gpuyard.engine.lifecycle import transitions
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.record import Phase, Reason
@@ -80,10 +81,11 @@ def _restate(state: State, job: Job) -> bool:
         return False
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
-        why = Reason.WAITING_FOR_PODS if job.spec.incomplete else Reason.INVALID_SPEC
+        why = Reason(f"WaitingFor{job.spec.lacks}") if job.spec.lacks else Reason.INVALID_SPEC
         fields |= {"reason": why, "message": message, "expected_start": None}
     elif text := (unit.line not in state.words.retried and unit.line.text) or _line_text(state, unit.line):
         reason, message = unit.line.text = text
+        message = _with_its_volumes(message, unit, unit.line.head)
         message += ahead.text(unit)
         if record.stop and record.stop.reason in (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST):
             message += f". Attempt {record.attempt} ended: {record.stop.message}"
@@ -92,6 +94,15 @@ def _restate(state: State, job: Job) -> bool:
         return False
     job.update(**fields)
     return True
+
+
+def _with_its_volumes(message: str, unit: Unit, head: Unit) -> str:
+    """A line's words are its head's, and its other jobs have volumes of their own in the same places."""
+    for (task, _), (theirs, _) in zip(unit.parts, head.parts, strict=True) if unit.job.ties else ():
+        if (ties := unit.job.ties.get(task)) and (other := head.job.ties.get(theirs)):
+            for own, volume in zip(ties.volumes, other.volumes, strict=True):
+                message = message.replace(f"{volume.name} rules out", f"{own.name} rules out")
+    return message
 
 
 def _expected_start(state: State, unit: Unit) -> float | None:
@@ -128,6 +139,11 @@ def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
             reason = Reason.RESERVED
     elif not line.may_borrow and line.gpus and not line.never and _fits(state, line.head, None):
         message += "; as a Flexible job it would borrow and start now"
+    if quota.budget:
+        message += f"; the disruption budget {quota.budget} keeps the pods that would have to go"
+    if line.head.job.record.unbindable:
+        message += "; kube-scheduler refused its last pods, so it evicts nobody until it has been bound, "
+        message += f"or you {transitions.REVIVE}"
     if not line.never and (other := _other_flavor(state, line)):
         message += f"; {other} would start now"
     return reason, message

@@ -8,6 +8,7 @@ from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Shape, Unit
 from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.explain.obstacles import among_its_own, obstacles
 from gpuyard.engine.matching import untolerated
 from gpuyard.engine.model import PORT
 from gpuyard.engine.placing import candidates
@@ -20,6 +21,7 @@ SAMPLE = 64
 def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
     task, pods = next((part for part in unit.parts if part[0] == miss.task), unit.parts[0])
     shape, pool = unit.job.shapes[task], miss.pool
+    in_quota &= not (unit.job.record.unbindable or miss.budget)  # It has only the room that is free.
     kind = f"{pool.name} " if pool else ""
     needs = f"needs {count(pods, 'pod')}" + (f" of {count(shape.gpus, kind + 'GPU')}" if shape.gpus else "")
     everything = pool.mask if pool else state.layout.present
@@ -32,7 +34,9 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
     suitable = candidates.accepting(state, shape, pool) & everything
     closed = {n: hosts & suitable for n, hosts in _closed(state, unit, shape, in_quota) if hosts & suitable}
     usable = suitable & ~sum(closed.values())
-    notes = [_room(state, unit, shape, pool, pods, usable, in_quota)] if usable else []
+    in_its_way, usable = obstacles(state, unit, task, usable, in_quota)
+    own = among_its_own(unit, task)
+    notes = [*([_room(state, unit, shape, pool, pods, usable, in_quota, own)] if usable else []), *in_its_way]
     notes += [f"reservation {n} keeps {count(hosts.bit_count(), 'node')}" for n, hosts in closed.items()][:3]
     notes += _unusable(state, shape, pool, everything & ~suitable, kind)
     if pool and (foreign := _foreign(state, pool, usable)):
@@ -49,7 +53,14 @@ def _closed(state: State, unit: Unit, shape: Shape, in_quota: bool) -> Iterator[
 
 
 def _room(
-    state: State, unit: Unit, shape: Shape, pool: Pool | None, pods: int, usable: int, in_quota: bool
+    state: State,
+    unit: Unit,
+    shape: Shape,
+    pool: Pool | None,
+    pods: int,
+    usable: int,
+    in_quota: bool,
+    own: str,
 ) -> str:
     if pool and shape.gpus:
         classes = pool.by_unowned if in_quota else pool.by_free
@@ -71,15 +82,16 @@ def _room(
     hosts = list(islice(hosts_in(state.layout.hosts, usable), SAMPLE))
     if lacking := _lacking(hosts, shape, pods, in_quota):
         return lacking
-    if shape.task.apart:
-        return f"its pods must keep apart by {shape.task.apart[0][0]}, and too few such places have room"
+    if own and (pods > 1 or len(unit.parts) > 1):
+        return own
     if in_quota and shape.task.reservation in state.claims:
         return "too little of the reservation is left"
     roomy = f"the {count(usable.bit_count(), 'node')} with room"
+    if in_quota and not unit.gpus:
+        return f"on {roomy}, CPU and memory go with other teams' GPUs; as a Flexible job it could borrow them"
     if in_quota and any(other.guarded for other in state.layout.pools.values()):
-        hint = "" if unit.gpus else "; as an Opportunistic job it could borrow them"
         verb = "is" if usable.bit_count() == 1 else "are"
-        return f"{roomy} {verb} owed to teams' cells, or in use by other teams{hint}"
+        return f"{roomy} {verb} owed to teams' cells, or in use by other teams"
     return f"{roomy} can't take all the job's tasks together"
 
 

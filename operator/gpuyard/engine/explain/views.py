@@ -18,6 +18,7 @@ class View:
         self.nodes, self.flavors = MappingProxyType(state.nodes), MappingProxyType(state.flavors)
         self.teams, self.reservations = MappingProxyType(state.teams), MappingProxyType(state.reservations)
         self.suspects = MappingProxyType(state.suspects)
+        self.budgets = MappingProxyType(state.budgets.needed)
         self.jobs: Set[str] = state.jobs.keys()
         """Their UIDs."""
 
@@ -77,6 +78,10 @@ class View:
     def each_job(self) -> Iterator[tuple[JobSpec, Record, str]]:
         """With the team that is charged for it."""
         return ((job.spec, job.stored(), job.team.name) for job in self._state.jobs.values())
+
+    def claimed(self) -> list[str]:
+        """The jobs whose gangs have a place, and wait for victims."""
+        return [unit.job.spec.uid for unit in self._state.claimed if not unit.extra]
 
     def gang_gpus(self, uid: str) -> int:
         return self._state.jobs[uid].gang.gpus

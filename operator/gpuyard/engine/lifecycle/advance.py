@@ -103,6 +103,10 @@ def _supervise(state: State, job: Job, pods: health.Pods) -> None:
     succeeded = [pod for one in found.values() for pod in one.succeeded]
     _note_successes(state, job, succeeded + _late_extras(job, pods))
     gang = found.pop(job.gang)
+    if job.record.unbindable and (run := job.gang.run):
+        bound = {key for key, pod in pods.items() if pod.bound}
+        if all((run.serial, spot.task, spot.replica) in bound for spot in run.spots):
+            runs.save(state, job, unbindable=False)
     if job.spec.collective and found:
         elastic.drop_latecomers(state, job, found, pods)
     if not job.spec.adopted and _complete(job):

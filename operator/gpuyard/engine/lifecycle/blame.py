@@ -32,6 +32,8 @@ def disrupted(state: State, job: Job, trouble: Trouble) -> None:
     pushed = trouble.disruption is Disruption.PRESSURE
     how = transitions.PUSHED_OUT if pushed else _DISRUPTIONS[trouble.reason]
     transitions.end(state, job, how, trouble.message, trouble.node)
+    if trouble.unforeseen:
+        runs.save(state, job, unbindable=True)
 
 
 def count_restarts(state: State, job: Job, crashed: Pod | None) -> Trouble | None:

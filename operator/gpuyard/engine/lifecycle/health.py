@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Disruption, Pod, PodPhase
-from gpuyard.engine.placing import candidates
+from gpuyard.engine.placing import candidates, ties
 from gpuyard.engine.record import Reason, Spot, Stage
 
 Pods = dict[tuple[int, str, int], Pod]
@@ -29,6 +29,8 @@ class Trouble:
     disruption: Disruption | None = None
     by_kubelet: bool = False
     """A refusal came from the node itself, not from kube-scheduler."""
+    unforeseen: bool = False
+    """kube-scheduler refused a pod that, by all that the engine knows, it should have bound."""
 
 
 @dataclass(slots=True)
@@ -171,7 +173,9 @@ def _alive(state: State, unit: Unit, spot: Spot, pod: Pod, health: Health) -> No
     if pod.phase is PodPhase.FAILED or unwelcome or state.now >= patience:
         why = pod.problem or "it no longer takes such pods"
         message = f"node {spot.node} refused {called(job, pod)}: {why}"
-        health.blame(Trouble(Reason.POD_REFUSED, message, spot.node, by_kubelet=pod.bound))
+        full = any(amount < 0 for amount in state.layout.named[spot.node].free.values())
+        unforeseen = not (pod.bound or unwelcome or full or health.trouble) and ties.kept(state, unit)
+        health.blame(Trouble(Reason.POD_REFUSED, message, spot.node, 0, None, pod.bound, unforeseen))
     health.look_at = min(health.look_at, patience)
 
 

@@ -9,7 +9,7 @@ from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import runs, time_limits
-from gpuyard.engine.placing import candidates, caps, devices, seating
+from gpuyard.engine.placing import candidates, caps, devices, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Phase, Reason, Run, Stage, Stop
@@ -46,7 +46,7 @@ def _achievable(state: State, unit: Unit) -> bool:
             return False
         if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
             return False
-    return not caps.beyond(unit)
+    return not caps.beyond(unit) and ties.kept(state, unit)
 
 
 def start_ready(state: State) -> None:
@@ -61,7 +61,9 @@ def start_ready(state: State) -> None:
         if not unit.run:
             continue
         own = leaving.get((job.spec.uid, unit.parts[0][0], unit.replica) if unit.extra else job.spec.uid, [])
-        if blockers := _blockers(state, unit, own):
+        if not ties.kept(state, unit):
+            _replan(state, unit)
+        elif blockers := _blockers(state, unit, own):
             _hurry(state, unit, blockers)
             names = sorted(seen.pod.name for seen in blockers)
             message = f"its place is held for the exit of {count(len(names), 'pod')}: {some(names)}"
@@ -112,7 +114,7 @@ def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
     found = [seen for host, seats in hosts.items() if not _empty(host, seats) for seen in host.leaving]
     if not found and job.team.leaving and caps.beyond_for_now(state, unit):
         found = list(job.team.leaving)
-    return list(dict.fromkeys([*found, *own]))
+    return list(dict.fromkeys([*found, *own, *ties.leaving(state, unit)]))
 
 
 def _empty(host: Host, seats: list[Seat]) -> bool:
@@ -133,14 +135,18 @@ def _start(state: State, unit: Unit) -> None:
     del state.claimed[unit]
     if any(account.pool.small for account in unit.accounts):
         state.wakeups.emit(PLACED)  # It is a dearer victim now, so a greedy search may take another way.
+    if job.sociable:
+        state.wakeups.freed(None, in_quota=True)  # Others may seek it.
     spec = job.spec
     fields: dict[str, object] = {}
     if not unit.extra:
         job.vetted_until = float("-inf")
         fields = {"phase": Phase.ADMITTED, "reason": Reason.ADMITTED, "attempt": job.record.attempt + 1}
         fields |= {"time_limit": spec.time_limit, "restarts": 0}
-        job.first_failure, job.ready_by = None, 0
-        state.wake(job, state.now + min(spec.readiness.timeout, spec.time_limit or float("inf")))
+        job.first_failure, job.ready_by, job.overstayed = None, 0, False
+        state.wake(
+            job, state.now + min(spec.readiness.timeout, spec.time_limit or spec.in_quota_for or float("inf"))
+        )
         if any(task.replicas > task.min_replicas for task in spec.tasks):
             state.stale_jobs[job] = None
     runs.save(state, job, **fields)

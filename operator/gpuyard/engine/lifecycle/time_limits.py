@@ -7,7 +7,7 @@ from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, transitions
-from gpuyard.engine.placing import caps, seating
+from gpuyard.engine.placing import caps, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.wording import admitted_message, claim_text, duration
 
@@ -24,6 +24,7 @@ def run_out(state: State, job: Job) -> bool:
 
     A longer limit is judged later in the cycle, when the holds that a restart has lost are laid again.
     """
+    _demote_service(state, job)
     wanted, granted = job.spec.time_limit, job.record.time_limit
     longer = granted is not None and (wanted is None or wanted > granted)
     if longer and not job.spec.invalid:
@@ -35,6 +36,19 @@ def run_out(state: State, job: Job) -> bool:
     state.extending.pop(job, None)
     job.notes["limit"] = ""
     return _expire(state, job)
+
+
+def _demote_service(state: State, job: Job) -> None:
+    """Ending it would free nothing, as its controller would make the next pod at once."""
+    assert job.gang.run is not None
+    limit = job.spec.in_quota_for
+    until = inf if limit is None else job.gang.run.since + limit
+    job.overstayed = state.now >= until
+    if not job.overstayed:
+        state.wake(job, until)
+    elif job.gang.in_quota:
+        state.journal.demote(job.gang)
+        runs.enact(state, f"it reached its time limit of {duration(limit or 0)}")
 
 
 def retry_extensions(state: State) -> None:
@@ -94,6 +108,7 @@ def retime(state: State, job: Job, end: float, check: bool, kind: type[Request] 
                 elif check and seat.in_quota and account and not seat.claim:
                     covered = request.affords(account, account.pool.count_level, seat.gpus)
                 journal.occupy(seat)
+                covered = covered and (not check or ties.spares_holds(state, request, seat))
                 if check and not (covered and seating.respects_claims(request, seat)) and request.claim:
                     return request.claim
         journal.commit()

@@ -122,7 +122,7 @@ def forget(state: State, job: Job) -> None:
 
 def forgive(state: State, job: Job) -> None:
     """A new retry token ends a deactivation or a backoff."""
-    runs.save(state, job, retry_token=job.spec.retry_token)
+    runs.save(state, job, retry_token=job.spec.retry_token, unbindable=False)
     if job.record.phase is Phase.DEACTIVATED or job.record.requeue_at is not None:
         queued = (state.now, job.record.queued[1])
         runs.save(state, job, phase=Phase.PENDING, timeouts=0, evictions=0, requeue_at=None, queued=queued)

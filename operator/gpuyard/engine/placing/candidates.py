@@ -1,13 +1,11 @@
 """In what order hosts and topology domains are tried for a task's pods."""
 
 from collections.abc import Iterator
-from functools import reduce
 from itertools import islice
-from operator import and_
 
 from gpuyard.engine.cluster.cells import Domain, Pool
 from gpuyard.engine.cluster.hosts import Classes, mask_of
-from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.cluster.jobs import Job, Shape
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, NODES
 from gpuyard.engine.matching import untolerated
@@ -36,12 +34,24 @@ def accepting(state: State, shape: Shape, pool: Pool | None) -> int:
 def selected(state: State, shape: Shape) -> int:
     shape, layout = shape.rough, state.layout
     if state.wakeups.over(shape.selected[1]):
-        hosts = 0 if shape.task.affinity else layout.present
-        for term in shape.task.affinity:
-            hosts |= reduce(and_, map(layout.selected, term), layout.present)
+        hosts = layout.matching(shape.task.affinity) if shape.task.affinity else layout.present
         state.journal.work += sum(1 + len(need.values) for term in shape.task.affinity for need in term) // 8
         shape.selected = hosts, state.wakeups.wait(HARDWARE, LABELS)
     return shape.selected[0]
+
+
+def with_volumes(state: State, job: Job, task: str) -> int:
+    """The hosts that can mount all of a task's volumes."""
+    if task not in job.ties:
+        return -1
+    hosts, wait = job.volume_hosts.get(task, (-1, None))
+    if state.wakeups.over(wait):
+        hosts = -1
+        for volume in job.ties[task].volumes:
+            hosts &= state.layout.matching(volume.terms)
+            state.journal.work += len(volume.terms) // 8
+        job.volume_hosts[task] = hosts, state.wakeups.wait(HARDWARE, LABELS)
+    return hosts
 
 
 def room_classes(request: Request, pool: Pool) -> Classes:

@@ -3,6 +3,7 @@
 A source is one of those, in that order of preference: a level of the pool, or one of the constants.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
@@ -85,7 +86,7 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
             if share and (share.whole or 0 < shape.gpus <= share.idle(shape.resource)):
                 yield None, claim
     elif source == NOTHING:
-        if not request.in_quota or host.cell is None or shape.gpus:
+        if not request.in_quota or shape.gpus or (host.cell is None and _own_share(request, shape, host)):
             yield None, None
     elif source == BOUND:
         for cell in [host.cell] if host.cell else sorted(host.subcells, key=lambda cell: cell.room):
@@ -102,6 +103,20 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
         for cell in new_cells(account, host.members[shape.resource], source):
             if _sound(cell, request) and request.affords(account, source, 1, cell.key):
                 yield cell, None
+
+
+def _own_share(request: Request, shape: Shape, host: Host) -> bool:
+    """A job without GPUs is in quota beside the GPUs that nobody is promised, and its team's idle ones."""
+    team = request.unit.job.team
+    for member in () if any(one.gpus for one in request.unit.job.shapes.values()) else host.members.values():
+        pool, worth = member.pool, member.worth(shape.requests)
+        if worth and any(one.promised[-1] for one in pool.accounts.values() if one.team is not team):
+            used = pool.without_gpus + Counter({team.name: worth})
+            idle = {name: 1000 * pool.accounts[name].unbound[-1] for name in used if name in pool.accounts}
+            beyond = {name: max(amount - idle.get(name, 0), 0) for name, amount in used.items()}
+            if beyond[team.name] and sum(beyond.values()) > 1000 * pool.slack(pool.count_level):
+                return False
+    return True
 
 
 def new_cells(account: Account, member: NodeInFlavor, level: int, slot: int | None = None) -> Iterator[Cell]:

@@ -46,14 +46,14 @@ def choose(
     own = {device.group for device in member.devices if any(unit.job is job for unit in users[device.uuid])}
 
     def preference(device: Device) -> tuple[object, ...]:
-        priorities = [unit.job.spec.priority for unit in users[device.uuid]]
+        priorities = [unit.job.spec.standing for unit in users[device.uuid]]
         victim, room = victims[device.uuid], open_in[device.group]
         return (
             device.uuid in needed,
             victim.gpus if victim else 0,
             bool(priorities or fixed[device.uuid]),
             max(priorities, default=0),
-            job.spec.priority not in priorities,
+            job.spec.standing not in priorities,
             room < gpus,
             device.group not in own,
             (0, room) if room >= to_come else (1, -room),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.placing import candidates, charging, seating
+from gpuyard.engine.placing import candidates, charging, packing, seating, ties
 from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.placing.victims import Rule
 
@@ -20,10 +20,14 @@ def fill(state: State, request: Request, parts: list[Part], region: int) -> Part
     for part in parts:
         within = allowed(state, request, part) & region
         filler = _Filler(state, request, part)
-        if request.rule is None or request.near:
+        if (request.rule is None or request.near) and not filler.choosy:
             for near in _neighbourhoods(request):
                 filler.spread(within & near, 0)
+        left = filler.left
         filler.spread(within, 0)
+        while filler.bounds and 0 < filler.left < left:  # a pod in one domain opens another
+            left = filler.left
+            filler.spread(within, 0)
         if filler.left:
             return part
     return None
@@ -31,6 +35,8 @@ def fill(state: State, request: Request, parts: list[Part], region: int) -> Part
 
 def allowed(state: State, request: Request, part: Part) -> int:
     hosts = candidates.accepting(state, part.shape, part.pool) & request.within
+    if request.unit.job.ties:
+        hosts &= candidates.with_volumes(state, request.unit.job, part.task)
     claim = state.claims.get(part.shape.task.reservation)
     if claim is None or request.start >= claim.end:
         return hosts
@@ -60,17 +66,22 @@ class _Filler:
         self.state, self.request, self.part = state, request, part
         self.left = part.count
         self.sources = charging.sources(state, request, part)
-        self.banned = 0
-        for label, task in part.shape.task.apart:
-            for unit in request.unit.job.units():
-                for seat in unit.seats:
-                    if seat.task == task:
-                        self.banned |= state.layout.alike(seat.host, label)
+        own = request.unit.job.ties.get(part.task)
+        self.bounds = ties.Bounds(state, request, part.task) if own and own.sociable else None
+        self.wishes = own if own and (own.leanings or own.preferred) else None
+        self.choosy = bool(self.wishes) and request.unit.job.spec.service
+        """Its preferred rules come before packing."""
 
     def spread(self, within: int, level: int) -> None:
         """Fill one domain of the level after another, so that few are used."""
         pool, gpus = self.part.pool, self.part.shape.gpus
-        if self.left > 1 and pool and gpus and level < pool.node_level and not self.request.rule:
+        if (
+            self.left > 1
+            and pool
+            and gpus
+            and level < pool.node_level
+            and not (self.request.rule or self.choosy)
+        ):
             ranked = candidates.ranked_domains(self.state, self.request, self.part, level, within, self.left)
             while ranked and self.left:
                 domain, _ = entry = min(ranked, key=lambda e: (e[1] < self.left, abs(e[1] - self.left)))
@@ -80,7 +91,7 @@ class _Filler:
             tried = 0
             while self.left and (host := self._next(source, within & ~tried)):
                 self._pack(host, source)
-                tried |= host.bit if self.request.rule is None else 0
+                tried |= 0 if self.request.rule or self.bounds or self.choosy else host.bit
                 if pool and 0 <= source < pool.count_level:
                     self._use_up_cell(host, within)
 
@@ -98,15 +109,20 @@ class _Filler:
             with self.state.journal.trial() as trial:
                 for victim in victims:
                     self.state.journal.lift_whole(victim)
+                stirred = self.bounds if any(victim.job.sociable for victim in victims) else None
+                if stirred:
+                    stirred.look()
                 if trial.keep(self._seat(host, [source])):
                     return host
+            if stirred:
+                stirred.look()
         return None
 
     def _pack(self, host: Host, source: int) -> None:
         """Go on with the same host while that displaces nobody."""
         shape = self.part.shape
         sources = [charging.BOUND, source] if source >= 0 and charging.BOUND in self.sources else [source]
-        while self.left and not self.banned & host.bit and host.free.fits(shape.requests):
+        while self.left and not self.choosy and host.free.fits(shape.requests):
             if not self._seat(host, sources):
                 break
 
@@ -114,25 +130,35 @@ class _Filler:
         request = self.request
         if request.rule and request.rule.moves_owners:
             sources = self.sources
+        if self.bounds and not self.bounds.open & host.bit:
+            return False
         if not seating.seat(self.state, request, self.part, host, sources):
             return False
         self.left -= 1
-        for label, task in self.part.shape.task.apart:
-            if task == self.part.task:
-                self.banned |= self.state.layout.alike(host, label)
+        if self.bounds:
+            self.bounds.took(host)
         return True
 
     def _by_fit(self, source: int, within: int) -> Iterator[Host]:
-        state, within = self.state, within & ~self.banned
-        for tier in candidates.tiers(state, self.request, self.part, source, within, self.left):
-            yield from hosts_in(state.layout.hosts, tier)
+        state, request, part = self.state, self.request, self.part
+        within &= self.bounds.hopeful if self.bounds else -1
+        liked = ties.favourites(state, self.wishes, within) if self.wishes else [within]
+        binds = part.pool and 0 <= source <= part.pool.node_level
+        for group in liked if self.choosy else [within]:
+            tiers = candidates.tiers(state, request, part, source, group, self.left)
+            if self.wishes and not self.choosy:
+                tiers = (tier & hosts for tier in tiers for hosts in liked if tier & hosts)
+            if part.count == 1 and not (request.rule or binds):
+                yield from packing.least_wasteful(state, part.shape, tiers)
+            else:
+                yield from (host for tier in tiers for host in hosts_in(state.layout.hosts, tier))
 
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         shape, pool = self.part.shape, self.part.pool
         if pool and shape.gpus:
             within &= rule.hosts | pool.by_free.at_least(shape.gpus)
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
-        many = self.left > MANY_PODS and shape.gpus
+        many = self.left > MANY_PODS and shape.gpus and not self.bounds
         for seen, host in enumerate(self._by_fit(source, within), 1):
             if priced and self._least_price(host) > min(priced)[0][0]:
                 yield from (entry[2:] for entry in sorted(priced))  # the hosts after it are fuller still
@@ -140,7 +166,7 @@ class _Filler:
             self.state.journal.work += 1 + len(host.seats) // 4
             if many and (victims := self._without_waste(rule, host)):
                 yield host, victims
-            elif (victims := rule.clearing(host, shape.requests)) and rule.priced:
+            elif (victims := self._clearing(rule, host)) and rule.priced:
                 priced.append((self._price(rule, host, victims), seen, host, victims))
             elif victims is not None:
                 yield host, victims
@@ -151,10 +177,21 @@ class _Filler:
                     return
         yield from (entry[2:] for entry in sorted(priced))
 
+    def _clearing(self, rule: Rule, host: Host) -> list[Unit] | None:
+        """Those whom a rule between pods puts in its way, and then those whose room it needs."""
+        first = self.bounds.victims(host) if self.bounds else []
+        if not first:
+            return None if first is None else rule.clearing(host, self.part.shape.requests)
+        with self.state.journal.trial():
+            for victim in first:
+                self.state.journal.lift_whole(victim)
+            rest = rule.clearing(host, self.part.shape.requests)
+        return None if rest is None else first + rest
+
     def _without_waste(self, rule: Rule, host: Host) -> list[Unit] | None:
         """The victims for as many pods as the host can take, if all their GPUs are needed."""
         shape = self.part.shape
-        pods = 1 if shape.task.apart else min(self.left, *(host.unowned[n] // a for n, a in shape.requests))
+        pods = min(self.left, *(host.unowned[n] // a for n, a in shape.requests))
         victims = rule.clearing(host, tuple((name, amount * pods) for name, amount in shape.requests))
         needed = shape.gpus * pods - host.free[shape.resource]
         return victims if victims and sum(unit.gpus for unit in victims) <= needed else None

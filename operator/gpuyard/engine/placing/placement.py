@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import inf
 
 from gpuyard.engine.cluster import suspects
@@ -11,8 +11,9 @@ from gpuyard.engine.cluster.hosts import hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.model import NODE
-from gpuyard.engine.placing import candidates, charging
+from gpuyard.engine.matching import NAME
+from gpuyard.engine.model import ELSEWHERE, NODE, Ties
+from gpuyard.engine.placing import candidates, charging, ties
 from gpuyard.engine.placing.filling import allowed, fill
 from gpuyard.engine.placing.request import Part, Request, gpus_by_pool
 
@@ -31,9 +32,17 @@ def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
     listed = [quota.flavor for quota in job.team.spec.quotas]
     if not shape.gpus and not shape.task.flavors:
         return [None]
+    if job.spec.collective and job.gang.run and not shape.task.flavors:  # its replicas train together
+        peers = (spot for spot in job.gang.run.spots if _unnamed(job.shapes.get(spot.task)) == shape.resource)
+        listed = [spot.flavor for spot in islice(peers, 1) if spot.flavor in listed] or listed
     pools = (state.layout.pools.get(name) for name in shape.task.flavors or listed if name in listed)
     level, fitting = job.spec.required_level, (p for p in pools if p and shape.resource in ("", p.resource))
     return [pool for pool in fitting if not level or level_named(pool, level) is not None]
+
+
+def _unnamed(shape: Shape | None) -> str:
+    """The GPU resource of a task that names no flavor."""
+    return shape.resource if shape and not shape.task.flavors else ""
 
 
 def level_named(pool: Pool, name: str) -> int | None:
@@ -46,7 +55,14 @@ def choices(state: State, request: Request) -> Iterator[list[Part]]:
     for task, pods in request.unit.parts:
         pools = [request.pools[task]] if request.pools else pools_for(state, job, job.shapes[task])
         options.append([Part(task, job.shapes[task], pods, pool) for pool in pools])
-    return map(list, islice(product(*options), CHOICES))
+    if not job.spec.collective or len(options) == 1:
+        return map(list, islice(product(*options), CHOICES))
+    groups: dict[str, list[list[Part]]] = {}
+    for (task, _), parts in zip(request.unit.parts, options, strict=True):
+        groups.setdefault(_unnamed(job.shapes[task]) or f"task {task}", []).append(parts)
+    order = [task for task, _ in request.unit.parts]
+    together = islice(product(*(zip(*group, strict=False) for group in groups.values())), CHOICES)
+    return (sorted(chain(*choice), key=lambda part: order.index(part.task)) for choice in together)
 
 
 def place(state: State, request: Request) -> Miss | None:
@@ -112,7 +128,7 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     if stuck is None:
         for strategy in _strategies(request, parts):
             request.bound_only, request.wide_first = strategy
-            for ordered in (parts, parts[::-1]) if len(parts) > 1 else (parts,):
+            for ordered in _orders(request.unit.job, parts):
                 stuck = _search(state, request, ordered, parts[0])
                 if stuck is None:
                     return None
@@ -125,9 +141,21 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     own = confined and team.hold is not None and claim in team.hold.claims
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
+    miss.tied = bool(request.unit.job.ties)
+    miss.watches |= request.unit.job.sociable or request.minds_a_claim
     miss.watches |= any(one.team != team.name for one in request.in_the_way)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     return miss
+
+
+def _orders(job: Job, parts: list[Part]) -> Iterator[list[Part]]:
+    """Largest first, and then smallest first; but a task comes after those that it seeks."""
+    for ordered in (parts, parts[::-1]) if len(parts) > 1 else (parts,):
+        yield sorted(ordered, key=lambda part: _follows(job.ties.get(part.task))) if job.sociable else ordered
+
+
+def _follows(own: Ties | None) -> bool:
+    return bool(own and own.seeks and own.seeks[0].mark not in own.marks)
 
 
 def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> Part | None:
@@ -179,6 +207,7 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
         for region in regions:
             with journal.trial() as trial:
                 failed = fill(state, request, parts, region)
+                failed = failed or (None if ties.acceptable(state, request) else lead)
                 if trial.keep(failed is None and (region == -1 or not priced)):
                     return None
                 entries = journal.entries[trial.begun :]
@@ -205,18 +234,30 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
     if unit.extra:
         yield iter([_gang_domain(state, unit.job, pool) if spec.required_level else -1])
         return
-    if pool and (named or (lead.shape.gpus and (len(parts) > 1 or lead.count > 1))):
+    own = unit.job.ties.get(lead.task)
+    packed = lead.shape.gpus and not (spec.service and own and (own.leanings or own.preferred))
+    if pool and (named or (packed and (len(parts) > 1 or lead.count > 1))):
         widest = level if level is not None and spec.required_level else 0
         for at in range(pool.node_level, widest - 1, -1):
             if at == level or (request.rule is None and lead.shape.gpus):
                 yield _domains(state, request, parts, lead, pool, at, every=at == level)
     if not spec.required_level:
         yield iter([-1])
+        if own and (label := _gathers_by(own)) and (len(parts) > 1 or lead.count > 1):
+            # Its first pod chose for all, and may have chosen a domain that is too small.
+            yield state.layout.domains(label, allowed(state, request, lead))
         if pool and request.rule and request.rule.thorough and unit.gpus > lead.shape.gpus > 0:
             # Pod by pod, a cell may have been bound where the rest of it can't be cleared.
             yield _domains(state, request, parts, lead, pool, pool.node_level, every=pool.small)
     elif pool is None and named == NODE:
         yield (host.bit for host in state.layout.named.values())
+
+
+def _gathers_by(own: Ties) -> str:
+    """The label of which its pods must all have one value."""
+    if any(tie.label == ELSEWHERE for tie in own.shuns):
+        return NAME
+    return own.seeks[0].label if own.seeks and own.seeks[0].mark in own.marks else ""
 
 
 def _domains(

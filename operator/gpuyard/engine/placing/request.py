@@ -60,6 +60,8 @@ class Request:
     unkept: Container[tuple[Account, int]] = ()
     """In a forecast, the levels at which no hardware is kept for its team now. They pay last."""
     in_the_way: tuple[Claim, ...] = ()
+    minds_a_claim: bool = False
+    """It would have broken the affinity or the spread of a unit that waits for its victims."""
     ending: float = -inf
     """The earliest end with which it would have met the same claims."""
 

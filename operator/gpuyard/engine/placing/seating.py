@@ -9,7 +9,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.placing import charging, devices
+from gpuyard.engine.placing import charging, devices, ties
 from gpuyard.engine.placing.request import Part, Request
 
 
@@ -70,7 +70,9 @@ def _occupy(state: State, request: Request, new: Seat) -> bool:
     for pool, before in zip(guarded, slacks, strict=True):
         booked = any(claim.reservation for claim in host.claims)  # what it leaves may count for nothing now
         state.journal.eased |= booked or min(before) < 0 or any(map(gt, pool.slacks(), before))
-    return respects_claims(request, new)
+    return respects_claims(request, new) and (
+        not new.unit.job.sociable or ties.spares_holds(state, request, new)
+    )
 
 
 def _owing(host: Host) -> int:

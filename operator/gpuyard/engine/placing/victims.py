@@ -7,9 +7,11 @@ from operator import add, ge, sub, truediv
 
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Amounts, Settings, WithinTeam
 
 Rank = tuple[float, bool, int, float]
+_BREAKS_A_BUDGET = 10**6
 
 
 def weight(settings: Settings, gpus: int) -> float:
@@ -21,7 +23,7 @@ def weight(settings: Settings, gpus: int) -> float:
 class Rule:
     """Who may be displaced for one unit, and at what price."""
 
-    settings: Settings
+    state: State
     allows: Callable[[Unit, Sequence[Unit]], bool]
     """Whether this one may go, as well as those."""
     hosts: int = -1
@@ -33,15 +35,22 @@ class Rule:
     """Compare hosts by their victims. A forecast can't know who those will be."""
     _ranks: dict[Unit, Rank] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if (budgets := self.state.budgets).needed:
+            allows = self.allows
+            self.allows = lambda unit, others: allows(unit, others) and not budgets.forbid([unit, *others])
+
     def rank(self, unit: Unit) -> Rank:
         """Lowest goes first: the cheapest, then its team's lowest priority, then the youngest run."""
         rank = self._ranks.get(unit)
         if rank is None:
-            job = unit.job
-            cost = weight(self.settings, unit.gpus)
+            job, settings, budgets = unit.job, self.state.settings, self.state.budgets
+            cost = weight(settings, unit.gpus)
+            if budgets.owner and budgets.broken([unit], [unit]):
+                cost += _BREAKS_A_BUDGET
             if job.extra_seats and not unit.extra:
-                cost += job.extra_seats if self.settings.weight == "jobs" else job.extra_gpus
-            lower = sum(map(job.spec.priority.__gt__, job.team.borrowed_priorities))
+                cost += job.extra_seats if settings.weight == "jobs" else job.extra_gpus
+            lower = sum(map(job.spec.standing.__gt__, job.team.borrowed_priorities))
             since = unit.run.since if unit.run and unit.started else float("inf")
             rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)
         return rank
@@ -101,9 +110,9 @@ class Rule:
         return chosen
 
 
-def borrowers(settings: Settings, entitled: Unit) -> Rule:
+def borrowers(state: State, entitled: Unit) -> Rule:
     """The rule for an entitled job."""
-    return Rule(settings, lambda unit, _: gives_way(unit, entitled))
+    return Rule(state, lambda unit, _: gives_way(unit, entitled))
 
 
 def gives_way(unit: Unit, entitled: Unit) -> bool:
@@ -111,7 +120,7 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     if unit.in_quota or unit.run is None:
         return False
     job, team = unit.job, entitled.job.team
-    if job.team is not team or job.spec.priority <= entitled.job.spec.priority or unit.extra:
+    if job.team is not team or job.spec.standing <= entitled.job.spec.standing or unit.extra:
         return True
     fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
-    return not (fits and job.spec.may_own and team.spec.within_team is not WithinTeam.NEVER)
+    return not (fits and job.may_own and team.spec.within_team is not WithinTeam.NEVER)

@@ -34,7 +34,7 @@ class EvenOut(Policy):
         return 0 < lost <= shares.above(theirs, self.floor) and greedy.settled_in(self.state, other)
 
     def propose(self) -> bool:
-        rule = victims.Rule(self.state.settings, self.may_stop, self.hosts, thorough=False)
+        rule = victims.Rule(self.state, self.may_stop, self.hosts, thorough=False)
         if greedy.displace(self.state, self.unit, False, rule, self.pool):
             return False
         greedy.settle(self.state, self.unit)
@@ -78,7 +78,7 @@ class Consolidate(Policy):
         def allows(other: Unit, _: object) -> bool:
             return other.run is not None and (self.may_move(other) or self.may_stop(other))
 
-        rule = victims.Rule(self.state.settings, allows, moves_owners=True, thorough=False)
+        rule = victims.Rule(self.state, allows, moves_owners=True, thorough=False)
         return any(self._start(units[0], rule) for units, _ in self.groups)
 
     def _start(self, unit: Unit, rule: victims.Rule) -> bool:

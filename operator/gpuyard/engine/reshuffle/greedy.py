@@ -1,12 +1,14 @@
 """The greedy plan: unseat the cheapest victims, spare those who still fit, and move those who can go."""
 
+from collections.abc import Iterator
+
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import AGED
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import caps, devices, seating, victims
+from gpuyard.engine.placing import caps, devices, seating, ties, victims
 from gpuyard.engine.placing.placement import place, pools_for, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.placing.victims import Rule
@@ -61,7 +63,7 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
     for victim, old in hit.items():
         if old[0].in_quota and not (victim.seats or victim in demoted or relocate(state, victim, old)):
             return False
-    if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state.settings, unit)):
+    if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state, unit)):
         return False
     for victim, old in unseated(state).items():
         stays = spare(state, victim, old, unit, in_quota=False)
@@ -76,6 +78,7 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
     journal, gang = state.journal, victim.job.gang
     if victim.extra and not gang.seats and gang in journal.before():
         return False
+    broken = ties.broken(state) if victim.job.sociable else None
     with journal.trial() as trial:
         for seat in old:
             if not seat.host.free.fits(seat.requests):
@@ -83,6 +86,8 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
             journal.occupy(seat.charged(False))
             if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
                 return False
+        if broken is not None and not ties.broken(state) <= broken:
+            return False
         request = request_for(state, victim, True)
         request.ignore_holds = True
         return trial.keep(seating.reseat(state, request) if in_quota else not winner.overdrawn)
@@ -127,7 +132,7 @@ def relocate(state: State, unit: Unit, old: list[Seat], winner: Unit | None = No
             return False
     with state.journal.trial() as trial:
         if place(state, request) and request.in_quota:
-            request.rule = victims.borrowers(state.settings, unit)
+            request.rule = victims.borrowers(state, unit)
             place(state, request)
         return trial.keep(unit.seats and not (winner and (caps.beyond(unit) or winner.overdrawn)))
 
@@ -144,7 +149,13 @@ def worth(state: State) -> float:
     return gain
 
 
-def disturbs(state: State) -> bool:
-    """Whether the what-if takes pods from anyone."""
+def disturbed(state: State) -> Iterator[Unit]:
+    """Those whose pods the what-if takes."""
     before = state.journal.before()
-    return any(unit.started and (not unit.seats or runs.moved(old, unit)) for unit, old in before.items())
+    return (
+        unit for unit, old in before.items() if unit.started and (not unit.seats or runs.moved(old, unit))
+    )
+
+
+def disturbs(state: State) -> bool:
+    return any(disturbed(state))

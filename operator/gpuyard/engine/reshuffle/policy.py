@@ -14,6 +14,8 @@ Waiting = list[tuple[list[Unit], list[Part]]]
 class Policy(Asked):
     reservation = ""
     """The name of the reservation that room is made for, if it is not for a unit."""
+    forced = False
+    """No disruption budget stands in its way."""
     to_borrowers = ""
     """What victims who were borrowing already are told, if not `why`."""
 

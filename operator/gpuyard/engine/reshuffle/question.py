@@ -42,7 +42,7 @@ def plain(unit: Unit) -> bool:
     """Whether the program can tell a good placement of it from a bad one."""
     job = unit.job
     shaped = job.spec.required_level or job.spec.preferred_level
-    return not shaped and not any(shape.task.apart for shape in job.shapes.values())
+    return not shaped and not job.sociable
 
 
 def ask(state: State, policy: Policy, touched: int) -> bool:
@@ -52,8 +52,9 @@ def ask(state: State, policy: Policy, touched: int) -> bool:
     if len(hosts) > MOST_NODES:
         return False
     there = dict.fromkeys(seat.unit for host in hosts for seat in host.seats)
-    rule = victims.Rule(state.settings, policy.may_stop)
+    rule = victims.Rule(state, policy.may_stop)
     units = sorted((u for u in there if policy.may_stop(u) or policy.may_move(u)), key=rule.rank)
+    units = [unit for unit in units if not state.budgets.forbid([unit])] if state.budgets.needed else units
     units += [one for unit in units if not unit.extra for one in unit.job.extras.values() if one.seats]
     keys = {unit: key for key, unit in enumerate(dict.fromkeys(units))}
     if not 0 < len(keys) <= MOST_RUNNING:

@@ -1,7 +1,7 @@
 """Making way for an entitled job, by the gentlest means that works.
 
 First borrowers give way; then the team's lower priorities give up their quota; then, unless the job can
-simply borrow, in-quota work is moved.
+simply borrow, in-quota work is moved. Last, other teams' borrowers lose their disruption budgets.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class Reclaim(Policy):
         return greedy.movable(self.state, other) and (not other.in_quota or on_count or ours)
 
     def propose(self) -> bool:
-        rule = victims.borrowers(self.state.settings, self.unit)
+        rule = victims.borrowers(self.state, self.unit)
         if miss := greedy.displace(self.state, self.unit, True, rule):
             self.miss = miss
             return False
@@ -92,7 +92,7 @@ class Repack(Reclaim):
         for pool in unit.line.pools if unit.line else ():
             hosts |= self.team.account(pool).cell_mask | (pool.mask & ~state.journal.in_cells)
         for _ in range(tries):
-            rule = victims.Rule(state.settings, allows, hosts or -1, moves_owners=True, thorough=False)
+            rule = victims.Rule(state, allows, hosts or -1, moves_owners=True, thorough=False)
             with state.journal.trial() as trial:
                 if greedy.displace(state, unit, True, rule):
                     return False
@@ -105,14 +105,10 @@ class Repack(Reclaim):
 def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
     """Admit a unit that did not fit as things stand, or say why it can't be."""
     made = None if unit.job in state.vetting or pending(state, unit) else False
-    if made is False and miss.cause is not Cause.QUOTA:
-        reclaim = Reclaim(state, unit, miss)
-        made, miss = make_room(state, reclaim), reclaim.miss
-    if made is False and priorities.outranked(unit):
-        if priorities.within_reach(state, unit):
-            made = make_room(state, Takeover(state, unit, miss))
-        elif (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
-            miss.ending = max(miss.ending, nextafter(hold.start, inf))
+    state.budgets.met = ""
+    if made is False:
+        made, miss = _take(state, unit, miss)
+    budget = state.budgets.met
     if made is False and miss.cause in (Cause.NODES, Cause.CELLS) and not unit.extra:
         if unit.line and unit.line.may_borrow and place_free(state, unit, in_quota=False) is None:
             runs.enact(state)
@@ -120,7 +116,28 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         if state.settings.reshuffle and _owed_moves(unit, miss):
             miss.watches |= not (enough := _enough_in_all(unit)) or bool(miss.pool and miss.pool.small)
             made = enough and make_room(state, Repack(state, unit, miss))
+    if made is False and budget:
+        with state.budgets.overridden_by(unit.job.team):
+            made, miss = _take(state, unit, miss)
+        miss.budget = state.budgets.met
+    if state.budgets.met or unit.job.record.unbindable or unit.job.sociable:
+        miss.by_gpus = miss.any_size = False
+        miss.watches, miss.tied = True, miss.tied or bool(unit.line and unit.line.ties)
     return Miss(Cause.UNDECIDED) if made is None else None if made else miss
+
+
+def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
+    """From borrowers, or else from its team's lower priorities."""
+    made: bool | None = False
+    if miss.cause is not Cause.QUOTA:
+        reclaim = Reclaim(state, unit, miss)
+        made, miss = make_room(state, reclaim), reclaim.miss
+    if made is False and priorities.outranked(unit):
+        if priorities.within_reach(state, unit):
+            made = make_room(state, Takeover(state, unit, miss))
+        elif (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
+            miss.ending = max(miss.ending, nextafter(hold.start, inf))
+    return made, miss
 
 
 def _owed_moves(unit: Unit, miss: Miss) -> bool:

@@ -7,7 +7,7 @@ from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import NODES, PLACED, ROOM
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import victims
+from gpuyard.engine.placing import ties, victims
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
@@ -22,7 +22,10 @@ def make_room(state: State, policy: Policy) -> bool | None:
     """Whether room was made. None while that waits for the solver, or for word that the pods can be made."""
     with state.journal.trial():
         with state.journal.trial() as trial:
-            has_plan = trial.keep(policy.propose())
+            proposed = policy.propose()
+            has_plan = trial.keep(proposed and _lawful(state, policy))
+        if proposed and not has_plan:  # The solver knows even less of those rules.
+            policy.waiting = []
         found = _contest(state, policy, has_plan) if _vetted(state) else None
         if not found:
             return found
@@ -30,8 +33,25 @@ def make_room(state: State, policy: Policy) -> bool | None:
             return None
         winner = next(iter(_starters(state)), policy.unit)
         by = None if policy.reservation else winner
-        runs.enact(state, policy.why(winner), by, policy.reservation, policy.to_borrowers)
+        why, to_borrowers = policy.why(winner), policy.to_borrowers
+        going = set(greedy.disturbed(state)) if state.budgets.needed else set()
+        if name := state.budgets.broken(sorted(going, key=lambda unit: unit.order), going):
+            note = f"; there was no way that kept the disruption budget {name}"
+            why, to_borrowers = why + note, to_borrowers and to_borrowers + note
+        runs.enact(state, why, by, policy.reservation, to_borrowers)
         return True
+
+
+def _lawful(state: State, policy: Policy) -> bool:
+    """Victims are chosen pod by pod, so only the whole what-if shows that it keeps every rule."""
+    if (
+        state.budgets.needed
+        and not policy.forced
+        and state.budgets.forbid(dict.fromkeys(greedy.disturbed(state)))
+    ):
+        return False
+    unbindable = any(unit.job.record.unbindable for unit in _starters(state))
+    return not (ties.broken(state) or (unbindable and greedy.disturbs(state)))
 
 
 def _starters(state: State) -> list[Unit]:
@@ -53,7 +73,9 @@ def _vetted(state: State) -> bool:
 def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
     """Leave the better of greedy's plan, which is the what-if, and the solver's; None if that is asked."""
     journal, waiting = state.journal, policy.waiting
-    if not (waiting and state.settings.reshuffle and all(plain(group[0]) for group, _ in waiting)):
+    if state.budgets.owner or not (
+        waiting and state.settings.reshuffle and all(plain(g[0]) for g, _ in waiting)
+    ):
         return has_plan
     touched = mask_of(seat.host for seat, _ in journal.entries)
     if touched.bit_count() > MOST_NODES and policy.subject not in state.answers:
@@ -66,7 +88,7 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
         with journal.trial() as trial:
             started = replay(state, asked, solution)
             valid = started and greedy.settle(state, started[0]) and policy.accepts(started)
-            if valid and greedy.worth(state) > gain + EPSILON:
+            if valid and greedy.worth(state) > gain + EPSILON and _lawful(state, policy):
                 return trial.keep()
     before = asked.outdated_by if isinstance(asked, Policy) else []
     if not before or (not has_plan and len(before) < ASKS and state.wakeups.over(before[-1])):

@@ -35,7 +35,7 @@ class Takeover(Policy):
 
 
 def _miss(state: State, unit: Unit) -> Miss | None:
-    rule = victims.borrowers(state.settings, unit)
+    rule = victims.borrowers(state, unit)
     return place_free(state, unit, in_quota=True) and greedy.displace(state, unit, True, rule)
 
 

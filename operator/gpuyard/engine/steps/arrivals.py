@@ -1,12 +1,14 @@
 """Taking in new, edited and deleted jobs."""
 
+from dataclasses import replace
 from itertools import islice
 
+from gpuyard.engine.cluster.demand import Demand
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
 from gpuyard.engine.lifecycle import runs, time_limits
-from gpuyard.engine.model import JobSpec
+from gpuyard.engine.model import JobSpec, Task, Ties
 from gpuyard.engine.record import Reason, Record, Stage, Stop
 
 
@@ -19,6 +21,7 @@ def take_in(state: State) -> None:
         for pending in (state.stale_jobs, state.words.new, state.words.restated, state.judging, state.holds):
             pending.pop(job, None)
         state.changed.pop(job.spec.uid, None)
+        state.neighbours.count(job, job.ties.values(), -1)
         del job.gang  # They refer to each other, and would wait for a full collection.
         if state.vetting.pop(job, None):
             state.touch(job.team)
@@ -33,9 +36,13 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
         runs.leave_queue(state, unit)
     if record or first_sight:
         _restore(state, job, record or job.record)
-    elif spec.tasks != old.tasks and job.record.refusals:
-        runs.save(state, job, requeue_at=None, avoid=())
+    elif (job.record.refusals or job.record.unbindable) and _own_terms(spec) != _own_terms(old):
+        runs.save(state, job, requeue_at=None, avoid=(), unbindable=False)
     job.spec = spec
+    _tie(state, job)
+    for task in spec.tasks if first_sight else ():
+        if task.gpus:
+            (state.demand.get(task.resource) or state.demand.setdefault(task.resource, Demand())).learn(task)
     if job.gang.seats and _terms(spec) != _terms(old):
         state.stale_layout = True
     elif not job.gang.started and any(seat.end > job.gang.end(state.now) for seat in job.gang.seats):
@@ -47,12 +54,26 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
     for unit in job.units():
         if unit.run:
             runs.join_queue(state, unit)
-    if spec.priority != old.priority:
+    if (spec.standing, spec.in_quota_for) != (old.standing, old.in_quota_for):
         state.wakeups.freed(job.team.topics, in_quota=True)
-    if job.gang.run and (spec.portability, spec.priority) != (old.portability, old.priority):
+    if job.gang.run and (spec.portability, spec.standing) != (old.portability, old.standing):
         state.wakeups.emit(CONFIG)
     state.most_portable = max(state.most_portable, spec.portability)
     state.stale_jobs[job] = None
+
+
+def _tie(state: State, job: Job) -> None:
+    ties = {task.name: task.ties for task in job.spec.tasks if task.ties}
+    if ties != job.ties and job.gang.seats:
+        state.wakeups.freed(None, in_quota=True)
+    state.neighbours.count(job, job.ties.values(), -1)
+    job.ties, job.volume_hosts, job.sociable = ties, {}, any(one.sociable for one in ties.values())
+    state.neighbours.count(job, ties.values(), 1)
+
+
+def _own_terms(spec: JobSpec) -> list[Task]:
+    """Its tasks, less the marks that other pods' rules give them."""
+    return [replace(task, ties=replace(task.ties or Ties(), marks=())) for task in spec.tasks]
 
 
 def _terms(spec: JobSpec) -> tuple[object, ...]:

@@ -95,7 +95,7 @@ def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
         return None
     if miss:
         return refusals.stand(line, miss)
-    if not line.eligible or (unit.extra and not job.gang.in_quota):
+    if not line.eligible or (unit.extra and not (job.gang.in_quota and job.may_own)):
         return refusals.stand(line, Miss(Cause.QUOTA, by_gpus=not unit.extra))  # its gang may be promoted
     if known := refusals.known(line):
         return known

@@ -78,7 +78,7 @@ def _at_best(state: State, account: Account) -> int:
 
 def promote(state: State, unit: Unit) -> bool:
     job, team = unit.job, unit.job.team
-    if not job.spec.may_own or not state.wakeups.over(unit.unpromoted):
+    if not job.may_own or not state.wakeups.over(unit.unpromoted):
         return False
     uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
     if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):

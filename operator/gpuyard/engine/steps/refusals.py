@@ -22,6 +22,7 @@ class Refusals:
         for miss, other in self._found.get(self._key(line), ()):
             if (
                 (miss.any_size or all(map(ge, line.amounts, other.amounts)))
+                and (not miss.tied or line.ties == other.ties)
                 and (miss.ending == -inf or line.head.end(state.now) >= miss.ending)
                 and not state.wakeups.over(miss.wait)
             ):
@@ -33,7 +34,7 @@ class Refusals:
         old = line.quota_miss if self._in_quota else line.borrow_miss
         self.stand(line, miss)
         same = old and old.wait and not self._state.wakeups.over(Wait(old.wait.since, (HARDWARE,)))
-        if old and same and miss.any_size and miss == old:
+        if old and same and miss.any_size and not miss.tied and miss == old:
             old.wait, miss = miss.wait, old
         self._found.setdefault(self._key(line), []).append((miss, line))
         return miss
@@ -52,7 +53,7 @@ class Refusals:
         if miss.by_moves:
             topics += [AGED, team.later]
         if miss.watches:
-            topics.append(OWNED if self._in_quota else ROOM)
+            topics.append(OWNED if self._in_quota and not line.head.job.record.unbindable else ROOM)
         if not miss.by_gpus and miss.pool and miss.pool.small:
             topics.append(PLACED)  # A greedy search may fare better with less room, and a restart tries it.
         miss.wait = self._state.wakeups.wait(*topics)

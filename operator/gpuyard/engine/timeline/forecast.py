@@ -41,9 +41,12 @@ class Step(NamedTuple):
 def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Forecast | None:
     """Its own team's ends are surer than others', so they are tried first or, `until` a time, alone."""
     team, now = unit.job.team, state.now
-    lower = priorities.lower_owners(state, unit)
+    guarded = state.budgets.guards
+    lower = list(filterfalse(guarded, priorities.lower_owners(state, unit)))
     higher = team.owners if team.limits else filterfalse(set(lower).__contains__, team.owners)
-    staying = (one for one in team.borrowers if team.limits or not victims.gives_way(one, unit))
+    staying = (
+        one for one in team.borrowers if team.limits or guarded(one) or not victims.gives_way(one, unit)
+    )
     own = _steps(state, lower, False, until, now) + _steps(state, [*higher, *staying], False, until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
@@ -74,7 +77,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     journal, job = state.journal, unit.job
     trials = [journal.trial()]  # one after each step that is taken
     best: Forecast | None = None
-    rule = replace(victims.borrowers(state.settings, unit), priced=False)
+    rule = replace(victims.borrowers(state, unit), priced=False)
     held = state.layout.mask(spot.node for spot, _ in job.record.held.spots) if job.record.held else 0
     unkept = {(a, at) for a in job.team.accounts.values() for at in a.pool.guarded if not a.unbound[at]}
 
@@ -111,7 +114,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         return True
 
     fewest = _first(0, len(steps), lambda taken: _payable(state, unit, steps[:taken]))
-    with trials[0]:
+    with trials[0], state.budgets.overridden_by(job.team):
         _first(max(fewest - 1, 0), len(steps), fits)
     return best
 

@@ -25,6 +25,8 @@ def keep(state: State, line: EqualJobs) -> bool:
     unit, team, miss = line.head, line.team, line.quota_miss
     if not line.eligible or line.never or unit.extra or miss is None or caps.at_own_limit(unit):
         return False
+    if unit.job.record.unbindable:  # it could not evict the borrowers from what it held
+        return False
     wakeups = state.wakeups
     if not wakeups.over(line.unholdable):
         return False
@@ -141,20 +143,21 @@ def expected_start(state: State, unit: Unit) -> float | None:
     else:
         miss = unit.line.quota_miss if unit.line and team.first is unit else None
         start = found[0] if miss and (found := forecast(state, unit, miss.outside, EVER)) else inf
-    return start if state.now < start < inf else None
+    return start if state.now < start < inf and not unit.job.at_others_mercy else None
 
 
 def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold | None:
     if not (found := forecast(state, unit, has_quota, until)):
         return None
     start, seats = found
-    choosy = unit.job.spec.required_level or any(seat.shape.task.affinity for seat in seats)
+    choosy = unit.job.spec.required_level or unit.job.ties or any(seat.shape.task.affinity for seat in seats)
     in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
     scarce = any(min(pool.slacks()) < 0 for pool in {seat.cell.account.pool for seat in seats if seat.cell})
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
+    unsure |= unit.job.at_others_mercy
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
 
@@ -175,6 +178,8 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         host, shape = state.layout.named.get(spot.node), unit.job.shapes.get(spot.task)
         pool = state.layout.pools.get(spot.flavor)
         if not (host and shape and host.bit & candidates.accepting(state, shape, pool)):
+            return None
+        if not host.bit & candidates.with_volumes(state, unit.job, spot.task):
             return None
         if reserved := spot.charge.startswith("reservation:"):
             pool = None  # Its quota is paid already, and other teams are kept away.

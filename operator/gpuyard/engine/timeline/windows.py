@@ -33,7 +33,7 @@ def _welcome_owners(state: State, claim: Claim) -> None:
     """Its owners' jobs that were already there become its own, and give their quota back."""
     seats = [seat for host in claim.shares for seat in host.seats if not seat.claim and claim.mask & host.bit]
     for unit in {s.unit: None for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)}:
-        if not unit.job.spec.may_own or (unit.extra and not unit.job.gang.in_quota):
+        if not unit.job.may_own or (unit.extra and not unit.job.gang.in_quota):
             continue
         inside = sum(bool(seat.claim) for seat in unit.seats)
         with state.journal.trial():
@@ -45,7 +45,7 @@ def _welcome_owners(state: State, claim: Claim) -> None:
 class _Clearing(Policy):
     def __init__(self, state: State, intruder: Unit, reservation: str) -> None:
         super().__init__(state, intruder, intruder.in_quota)
-        self.reservation = reservation
+        self.reservation, self.forced = reservation, not intruder.in_quota
 
     def propose(self) -> bool:
         state, unit = self.state, self.unit

@@ -91,6 +91,8 @@ def _note_obstacles(spec: Field) -> None:
     """What Kueue takes and the operator refuses."""
     pod = spec["template"]["spec"]
     until = "the Job can't run until you change this"
+    if pod["resourceClaims"].raw:
+        pod["resourceClaims"].to_do("the Job can't run if one of these asks for GPUs; use a resource limit")
     for fault in templates.faults({"spec": pod.raw}):
         path, _, problem = fault.partition(": ")
         key = path.removeprefix("spec.")

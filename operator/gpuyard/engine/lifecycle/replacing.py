@@ -1,0 +1,25 @@
+"""Whether a pod of a new size may take the spot of the one that it replaces, as in a rolling update."""
+
+from gpuyard.engine.cluster.hosts import Room
+from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.state import State
+from gpuyard.engine.model import Task
+from gpuyard.engine.placing import candidates
+from gpuyard.engine.record import Spot
+
+
+def fits_in_place(state: State, job: Job, spot: Spot, new: Task) -> bool:
+    seat = next((s for s in job.gang.seats if (s.task, s.replica) == (spot.task, spot.replica)), None)
+    if seat is None or (new.resource, new.gpus) != (seat.shape.task.resource, seat.gpus):
+        return False
+    if job.spec.user_limits and new.limits != seat.shape.task.limits:
+        return False
+    had, team, room = dict(seat.requests), job.team, Room(seat.host.free)
+    room.add(seat.requests, 1)
+    growth = ((name, amount - had.get(name, 0)) for name, amount in new.requests if name in team.limits)
+    welcome = candidates.accepting(state, state.shape(new), state.layout.pools.get(spot.flavor))
+    return (
+        bool(welcome & seat.host.bit)
+        and room.fits(new.requests)
+        and all(more <= 0 or team.used[name] + more <= team.limits[name] for name, more in growth)
+    )
