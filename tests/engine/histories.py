@@ -10,18 +10,19 @@ from pathlib import Path
 
 from tests.engine.directed import DIRECTED
 from tests.engine.machine import MACHINES
+from tests.engine.tied import TIED
 
 STEPS = 30
-FIRST_DIRECTED = 10**9
+FIRST_DIRECTED, FIRST_TIED = 10**9, 2 * 10**9
 
 
 def steps_of(seed):
     rng = random.Random(f"steps of {seed}")
-    return [rng.getrandbits(32) for _ in range(STEPS * (2 if seed >= FIRST_DIRECTED else 1))]
+    return [rng.getrandbits(32) for _ in range(STEPS * (2 if FIRST_DIRECTED <= seed < FIRST_TIED else 1))]
 
 
 def machine_of(seed):
-    kinds = DIRECTED if seed >= FIRST_DIRECTED else MACHINES
+    kinds = TIED if seed >= FIRST_TIED else DIRECTED if seed >= FIRST_DIRECTED else MACHINES
     return kinds[seed % len(kinds)](seed)
 
 
@@ -77,11 +78,12 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=random.randrange(10**6, 10**9), help="by default, fresh")
     parser.add_argument("--directed", action="store_true", help="on small clusters with short queues")
+    parser.add_argument("--tied", action="store_true", help="with volumes, affinity, budgets and services")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # a tenth faster
-    first = options.first + FIRST_DIRECTED * options.directed
+    first = options.first + (FIRST_TIED if options.tied else FIRST_DIRECTED * options.directed)
     seeds, found = range(first, first + options.count), []
     if options.show is not None:
         play(options.show, shortest(options.show), _tell)

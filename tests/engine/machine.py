@@ -225,10 +225,10 @@ class Healthy:
         gpus = min(pool.gpus_in(shape), pool.node_size)
         wanted = task(pool.gpus_in(shape) // gpus, gpus, cpu=8 * gpus if shape in pool.levels else 1)
         rivals = w.borrowed | {name for name in w.specs if w[name].reason is Reason.USER_AT_LIMIT}
-        rank = max((w.specs[name].priority for name in rivals if w.specs[name].team == owner), default=0)
-        w.submit(
-            "probe", owner, wanted, required_level="rack" * (shape == "rack"), priority=rank, **GUARANTEED
-        )
+        specs = (w.specs[name] for name in rivals if w.specs[name].team == owner)
+        top = max(((spec.priority, spec.pod_priority) for spec in specs), default=(0, 0))
+        fields = GUARANTEED | {"priority": top[0], "pod_priority": top[1]}
+        w.submit("probe", owner, wanted, required_level="rack" * (shape == "rack"), **fields)
         assert w["probe"].runs, f"{owner} can't have its free {shape}: {w['probe'].message}"
         assert w["probe"].runs[0].entitlement is Entitlement.IN_QUOTA, f"{owner} only borrows its {shape}"
         hit = [d for d in w.decisions if d.by == "probe" and (d.job, d.run.serial) in theirs]
