@@ -1,4 +1,4 @@
-"""The operator has short timeouts here, and each scenario on a `stage` ends by checking the promises."""
+"""Each scenario on a `stage` ends by checking the promises. Timeouts are short, unless it has `DEFAULTS`."""
 
 import pytest
 
@@ -17,7 +17,8 @@ def stage(cluster, operator):
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
     if "stage" in metafunc.fixturenames:
-        metafunc.parametrize("operator", [FLAGS], indirect=True, ids=[pytest.HIDDEN_PARAM])
+        flags = () if getattr(metafunc.module, "DEFAULTS", False) else FLAGS
+        metafunc.parametrize("operator", [flags], indirect=True, ids=[pytest.HIDDEN_PARAM])
 
 
 @pytest.hookimpl(wrapper=True)
