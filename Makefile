@@ -13,7 +13,7 @@ help:
 	@echo "make test-nodes    run the tests on real kubelets, with the operator in its image; needs root"
 	@echo "make soak          run over 200 faults against the operator; SEED=N varies them"
 	@echo "make fuzz          play 1,000 fresh histories on the engine; ARGS=--help tells more"
-	@echo "make bench         run the benchmarks; ARGS names some, PHILLY=DIR gives the Philly trace"
+	@echo "make bench         run the benchmarks; ARGS names some, PHILLY=DIR and OPENB=DIR give the traces"
 	@echo "make lint          check style, types and imports; make format fixes the style"
 	@echo "make generate      write crds/ and the API reference from the models"
 
@@ -51,7 +51,7 @@ fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.engine.histories $(ARGS)
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ARGS) $(if $(PHILLY),--philly "$(PHILLY)")
+	$(BIN)/python -m benchmarks $(ARGS) $(if $(PHILLY),--philly "$(PHILLY)") $(if $(OPENB),--openb "$(OPENB)")
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

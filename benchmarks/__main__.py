@@ -44,6 +44,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}; otherwise all")
     parser.add_argument("--philly", type=Path, metavar="DIR", help="where the Philly trace is")
+    parser.add_argument("--openb", type=Path, metavar="DIR", help="where Alibaba's nodes and pods are")
     parser.add_argument(
         "--quick",
         type=float,
@@ -60,7 +61,7 @@ def main() -> int:
     failed = []
     for name in arguments.names or known:
         console.print(f"{name}: {known[name]}", style="bold")
-        if not _measure(name, Options(arguments.philly, arguments.quick), console):
+        if not _measure(name, Options(arguments.philly, arguments.quick, arguments.openb), console):
             failed.append(name)
     if failed:
         console.print(f"Missed a target or broke: {', '.join(failed)}", style="bold red")

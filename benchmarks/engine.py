@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
-from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team
+from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team, Ties
 
 TEAMS = 20
 EVENTS, TURN = 1000, 100
@@ -17,35 +17,39 @@ HOUR = 3600
 
 
 def run(options: Options) -> Iterator[Figure]:
-    yield from _nodes_grow(options)
-    yield from _jobs_differ(options)
-    yield from _teams_grow(options)
+    return measure(options, Load)
 
 
-def _nodes_grow(options: Options) -> Iterator[Figure]:
+def measure(options: Options, build: "type[Load]") -> Iterator[Figure]:
+    yield from _nodes_grow(options, build)
+    yield from _jobs_differ(options, build)
+    yield from _teams_grow(options, build)
+
+
+def _nodes_grow(options: Options, build: "type[Load]") -> Iterator[Figure]:
     small, large = options.sized(500), options.sized(5000)
-    base, costs = by_turns(Load(small, capped=True), load := Load(large, capped=True))
+    base, costs = by_turns(build(small, capped=True), load := build(large, capped=True))
     yield _growth(f"{large} nodes / {small}", costs, base, load)
     yield Figure(f"p95 at {small} nodes", _p95(base), "ms", at_most=20)
     yield Figure(f"p95 at {large} nodes", _p95(costs), "ms", at_most=20)
-    (costs,) = by_turns(load := Load(large))
+    (costs,) = by_turns(load := build(large))
     yield Figure(
         f"p95 at {large} nodes with no borrow limits", _p95(costs), "ms", baseline=_mean(costs, load)
     )
     yield from _nodes_change(load, large)
 
 
-def _jobs_differ(options: Options) -> Iterator[Figure]:
+def _jobs_differ(options: Options, build: "type[Load]") -> Iterator[Figure]:
     small, large = options.sized(100), options.sized(1000)
-    base, costs = by_turns(Load(small, distinct=True), load := Load(large, distinct=True))
+    base, costs = by_turns(build(small, distinct=True), load := build(large, distinct=True))
     yield _growth(f"all jobs distinct, {large} nodes / {small}", costs, base, load)
     jobs = f"{len(load.cluster.state.jobs)} jobs"
     yield Figure(f"p95 at {large} nodes, all jobs distinct", _p95(costs), "ms", at_most=20, baseline=jobs)
 
 
-def _teams_grow(options: Options) -> Iterator[Figure]:
+def _teams_grow(options: Options, build: "type[Load]") -> Iterator[Figure]:
     nodes, teams = options.sized(500), options.sized(1000)
-    base, costs = by_turns(Load(nodes, cells=False), load := Load(nodes, teams, cells=False))
+    base, costs = by_turns(build(nodes, cells=False), load := build(nodes, teams, cells=False))
     yield _growth(f"{teams} teams / {TEAMS}", costs, base, load)
 
 
@@ -123,6 +127,7 @@ class Load:
         quotas += [Quota("gpu", 0, (("node", max(gpus // NODE_GPUS, 1)),), limit)] if cells else []
         owners = [Team(f"t{index}", (quotas[index % len(quotas)],)) for index in range(teams)]
         self.cluster = cluster = Cluster(nodes, owners, Settings())
+        self.furnish(nodes)
         while (lacking := 4 * nodes - cluster.submitted + len(cluster.pods)) > 0:
             for _ in range(max(lacking, TEAMS)):
                 self._submit()
@@ -131,6 +136,13 @@ class Load:
         cluster.run()
         cluster.state.explain(cluster.now)
 
+    def furnish(self, nodes: int) -> None:
+        """Add what is there before any job."""
+
+    def ties(self) -> Ties | None:
+        """Of the next job."""
+        return None
+
     def _submit(self) -> None:
         cluster, draw = self.cluster, self.cluster.random
         own: dict[str, Any] = {"priority": draw.choices([0, 1, 2], [8, 1, 1])[0]}
@@ -138,7 +150,7 @@ class Load:
             own = {"priority": draw.randrange(10**6), "time_limit": draw.uniform(2, 48) * HOUR}
             own |= {"user": f"u{cluster.submitted}", "cpu": draw.randrange(1000, 8000)}
         kind = draw.choices(list(SchedulingClass), [8, 1, 1])[0]
-        cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, **own)
+        cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, task={"ties": self.ties()}, **own)
 
     def events(self, count: int) -> list[float]:
         """Milliseconds for each event, a job ending or one arriving, a second apart."""

@@ -17,6 +17,9 @@ class Options:
     quick: float = 1
     """The fraction of their full size at which the control-plane benchmarks run."""
 
+    openb: Path | None = None
+    """A directory with Alibaba's nodes.csv and pods.csv."""
+
     def sized(self, full: int) -> int:
         return max(1, round(full * self.quick))
 

@@ -25,7 +25,7 @@ from gpuyard.engine.scheduler import Scheduler, Solver
 
 GPU = "nvidia.com/gpu"
 NODE_GPUS = 8
-RACK = 16
+RACK, ZONES = 16, 3
 SIZES = {(1, 1): 50, (1, 2): 15, (1, 4): 14, (1, 8): 12, (2, 4): 3, (2, 8): 3, (4, 8): 2, (8, 8): 1}
 """Pods and GPUs a pod, with how many jobs in a hundred are of that size."""
 
@@ -35,7 +35,8 @@ def resources(gpus: int, pods: int, cpu: int = 8000) -> Amounts:
 
 
 def node(index: int) -> Node:
-    return Node(f"n{index}", resources(NODE_GPUS, 110), labels=(("rack", f"r{index // RACK}"),))
+    labels = ("rack", f"r{index // RACK}"), ("zone", f"z{index // RACK % ZONES}")
+    return Node(f"n{index}", resources(NODE_GPUS, 110), labels=labels)
 
 
 class Cluster:

@@ -79,6 +79,19 @@ def quota_violations(snapshot: Snapshot) -> Iterator[Violation]:
             if gpus > slot_size(charge):
                 yield Violation(1, "quota", f"{team} has {gpus} GPUs in cell {charge} of {node}")
         yield from _charges(snapshot, pool, account)
+        yield from _cpu_shares(snapshot, pool, account)
+
+
+def _cpu_shares(snapshot: Snapshot, pool: Pool, account: Account) -> Iterator[Violation]:
+    """In the plainest case: all idle GPUs are promised, and none to the team of a job without GPUs."""
+    idle = {team for team, quota in account.quotas.items() if quota.gpus > account.counted[team]}
+    for seat in snapshot.seats if idle and not account.owned else ():
+        lone = seat.in_quota and not seat.spot.charge and not any(task.gpus for task in seat.job.tasks)
+        if lone and seat.team not in idle and seat.spot.node in pool.healthy and "cpu" in dict(seat.requests):
+            trial = account.copy()
+            trial.charge(seat.team, seat.spot.node, "", 1)
+            if trial.deficits() and not snapshot.reserves(pool.flavor.name):
+                yield Violation(3, "cpu", f"{seat.job.name} is in quota on the CPUs of other teams' GPUs")
 
 
 def _charges(snapshot: Snapshot, pool: Pool, account: Account) -> Iterator[Violation]:

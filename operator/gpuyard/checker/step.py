@@ -205,7 +205,9 @@ def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]
         rest = (seat for seat in after.seats if (seat.job.uid, seat.run.serial) not in protected)
         excuses = [Account(after, pool, rest).deficits(), Account(before, pool, before.seats).deficits()]
         # Where pods without GPUs hold CPU, fewer sub-node cells are left than the GPUs alone suggest.
-        cpu_decides = any(excuses) and any(seat.in_quota and not seat.gpus for seat in after.seats)
+        cpu_decides = any(excuses) and any(
+            seat.in_quota and not seat.gpus for seat in before.seats + after.seats
+        )
         for shape, gpus in short.items():
             if not (cpu_decides and isinstance(shape, int)) and gpus > (
                 was := max(excuse.get(shape, 0) for excuse in excuses)

@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.wakeups import GRANT
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.steps import arrivals, clock, entitlement, lending, rebuild
+from gpuyard.engine.steps import arrivals, clock, cpu_shares, entitlement, lending, rebuild
 from gpuyard.engine.steps.rebalance import rebalance
 from gpuyard.engine.timeline import holds, windows
 
@@ -61,6 +61,7 @@ def _round(state: State) -> bool:
         state.served = wakeups.count
         windows.enforce(state)
         entitlement.grant(state)
+        cpu_shares.enforce(state)
         if not (state.stale_jobs or wakeups.awake[GRANT]):
             work = state.journal.work
             time_limits.retry_extensions(state)

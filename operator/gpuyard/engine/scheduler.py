@@ -197,6 +197,7 @@ class Scheduler(View):
         if seen is None:
             return
         state.stale_pods.pop(seen, None)
+        state.strays.pop(seen, None)
         seen_pods.restate(state, seen, seen.pod, None)
         seen_pods.forget(state, seen)
         if owner := seen.pod.owner:

@@ -68,7 +68,7 @@ class Pool:
         self.vacant = 0
         """Hosts with no in-quota work and in no cell."""
         self.without_gpus: Counter[str] = Counter()
-        """By team, the `NodeInFlavor.worth` of its in-quota pods that have no GPUs, outside its cells."""
+        """By team, the `NodeInFlavor.worth` of the in-quota pods of its jobs that have no GPUs."""
         self.guarded: list[int] = []
         """The levels at which some team is promised cells."""
         self.evened, self.evens_at = inf, -inf

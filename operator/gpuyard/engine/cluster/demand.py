@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuyard.engine.model import Task
 
-COMMON = 24
+COMMON = 48
 """How many sizes are weighed."""
 REMEMBERED = 1024
 """At so many sizes, or 16 times as many pods, all counts are halved, so that old habits fade."""

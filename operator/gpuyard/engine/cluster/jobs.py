@@ -223,6 +223,10 @@ class Job:
         """Whether pods that come or go may break a rule of its, though they keep their own."""
         return self.sociable and any(ties.seeks or ties.spreads for ties in self.ties.values())
 
+    @property
+    def gpuless(self) -> bool:
+        return not any(shape.gpus for shape in self.shapes.values())
+
     def extras_paused(self, now: float) -> bool:
         return now < (self.record.extras_after or -inf)
 

@@ -161,7 +161,7 @@ class Journal:
             account.refresh(account.pool.count_level)
             if seat.end < inf:
                 note(account.timed, seat, sign)
-        elif not seat.gpus:
+        elif seat.unit.job.gpuless:
             for member in seat.host.members.values():
                 member.pool.without_gpus[seat.unit.job.team.name] += sign * member.worth(seat.requests)
         if account:

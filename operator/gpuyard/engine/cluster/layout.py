@@ -23,6 +23,8 @@ class Layout:
         self.tainted: dict[tuple[Taint, ...], int] = {}
         self.kinds: dict[Hashable, int] = {}
         """The sets of hosts that have the same resources."""
+        self.consulted: set[str] = set()
+        """The labels that anything has been worked out from. A change of any other wakes nobody."""
         self._labelled: dict[str, dict[str, int]] = {}
         self._having: dict[str, int] = {}
         self._most_specific = sorted(self.pools.values(), key=lambda pool: -len(pool.flavor.labels))
@@ -116,10 +118,12 @@ class Layout:
 
     def alike(self, host: Host, label: str) -> int:
         """The hosts that have the same value of a label as this one."""
+        self.consulted.add(label)
         return self._labelled[label][host.labels[label]] if label in host.labels else 0
 
     def domains(self, label: str, hosts: int) -> Iterator[int]:
         """The sets of hosts with one value of a label, of which any is among these."""
+        self.consulted.add(label)
         return (alike for alike in self._labelled.get(label, {}).values() if alike & hosts)
 
     def matching(self, terms: Terms) -> int:
@@ -129,6 +133,7 @@ class Layout:
         return hosts
 
     def selected(self, need: Requirement) -> int:
+        self.consulted.add(need.key)
         masks, having = self._labelled.get(need.key, {}), self._having.get(need.key, 0)
         if need.operator in ("Exists", "DoesNotExist"):
             return having if need.operator == "Exists" else self.present ^ having

@@ -46,6 +46,8 @@ class Miss:
     """It holds only for work that ends no earlier, since a claim was in the way."""
     by_moves: bool = False
     """Moving in-quota work might lift it, which was tried or put off."""
+    by_labels: bool = False
+    """Other labels on the nodes might lift it."""
     tied: bool = False
     """It holds only for lines with the same `EqualJobs.ties`."""
     budget: str = ""
@@ -63,6 +65,7 @@ class Miss:
     def also(self, other: Miss) -> None:
         """Another way was tried for the same unit, and failed too."""
         self.watches |= other.watches
+        self.by_labels |= other.by_labels
         self.tied |= other.tied
         self.by_gpus &= other.by_gpus
         self.any_size &= other.any_size

@@ -94,6 +94,10 @@ def _sits(state: State, seen: SeenPod, seat: Seat) -> bool:
 def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -> None:
     pod = seen.pod
     host = state.layout.named.get(pod.node)
+    if host is None:
+        state.strays[seen] = None
+    elif state.strays:
+        state.strays.pop(seen, None)
     if job and pod.owner and (shape := job.shapes.get(pod.owner.task)) and not seen.team_name:
         seen.team_name, seen.user = job.record.team or job.spec.team, job.spec.user
         seen.personal, seen.resource, seen.gpus = shape.personal, shape.resource, shape.gpus

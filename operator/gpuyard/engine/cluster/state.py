@@ -67,6 +67,8 @@ class State:
         self.pods: dict[str, SeenPod] = {}
         self.pods_of: dict[str, dict[SeenPod, None]] = {}
         self.seated: dict[Owner, SeenPod] = {}
+        self.strays: dict[SeenPod, None] = {}
+        """The pods on nodes that are not known."""
         self.aside: set[str] = set()
         self.neighbours = Neighbours()
         self.budgets = Budgets(self.wakeups, self.jobs, self.pods_of)

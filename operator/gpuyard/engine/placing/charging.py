@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
+from gpuyard.engine.cluster.cells import Cell, NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Shape
@@ -40,7 +40,7 @@ def sources(state: State, request: Request, part: Part, runs_on: Host | None = N
             return found
     job = request.unit.job
     if part.pool is None or not part.shape.gpus:
-        rides = not part.shape.gpus and any(shape.gpus for shape in job.shapes.values())
+        rides = not (part.shape.gpus or job.gpuless)
         return [*found, BOUND, NOTHING] if rides else [*found, NOTHING]
     pool, account = part.pool, job.team.account(part.pool)
     levels = [lv for lv in pool.guarded if account.promised[lv] and pool.size[lv] >= part.shape.gpus]
@@ -106,17 +106,22 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
 
 
 def _own_share(request: Request, shape: Shape, host: Host) -> bool:
-    """A job without GPUs is in quota beside the GPUs that nobody is promised, and its team's idle ones."""
-    team = request.unit.job.team
-    for member in () if any(one.gpus for one in request.unit.job.shapes.values()) else host.members.values():
+    team = request.unit.job.team.name
+    for member in host.members.values() if request.unit.job.gpuless else ():
         pool, worth = member.pool, member.worth(shape.requests)
-        if worth and any(one.promised[-1] for one in pool.accounts.values() if one.team is not team):
-            used = pool.without_gpus + Counter({team.name: worth})
-            idle = {name: 1000 * pool.accounts[name].unbound[-1] for name in used if name in pool.accounts}
-            beyond = {name: max(amount - idle.get(name, 0), 0) for name, amount in used.items()}
-            if beyond[team.name] and sum(beyond.values()) > 1000 * pool.slack(pool.count_level):
-                return False
+        if worth and team in beyond_their_share(pool, pool.without_gpus + Counter({team: worth})):
+            return False
     return True
+
+
+def beyond_their_share(pool: Pool, used: Counter[str]) -> set[str]:
+    """A job without GPUs is in quota beside its team's idle GPUs, and those that nobody is promised."""
+    idle = {name: 1000 * pool.accounts[name].unbound[-1] for name in used if name in pool.accounts}
+    beyond = used - Counter(idle)
+    if not beyond or beyond.total() <= 1000 * pool.slack(pool.count_level):
+        return set()
+    promised = {name for name, account in pool.accounts.items() if account.promised[-1]}
+    return {name for name in beyond if promised - {name}}
 
 
 def new_cells(account: Account, member: NodeInFlavor, level: int, slot: int | None = None) -> Iterator[Cell]:

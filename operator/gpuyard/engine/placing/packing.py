@@ -7,7 +7,7 @@ from gpuyard.engine.cluster.hosts import Host, hosts_in
 from gpuyard.engine.cluster.jobs import Shape
 from gpuyard.engine.cluster.state import State
 
-EACH, IN_ALL = 4, 96
+EACH, IN_ALL = 2, 96
 """How many hosts are compared: of one make that are equally full, and in all."""
 
 

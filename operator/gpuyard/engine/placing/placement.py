@@ -122,27 +122,33 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
 
 
 def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
-    stuck = next((part for part in parts if not _roomy(state, request, part)), None)
-    by_gpus, stuck = stuck is not None, stuck or _behind_its_hold(state, request, parts)
-    any_size = stuck is not None
+    job = request.unit.job
+    for mounts in (False, True) if job.ties else (True,):  # An answer without volumes serves more lines.
+        request.mounts = mounts
+        stuck = next((part for part in parts if not _roomy(state, request, part)), None)
+        by_gpus, stuck = stuck is not None, stuck or _behind_its_hold(state, request, parts)
+        if stuck:
+            break
+    request.mounts, any_size = True, stuck is not None
     if stuck is None:
         for strategy in _strategies(request, parts):
             request.bound_only, request.wide_first = strategy
-            for ordered in _orders(request.unit.job, parts):
+            for ordered in _orders(job, parts):
                 stuck = _search(state, request, ordered, parts[0])
                 if stuck is None:
                     return None
     assert stuck is not None
     request.bound_only = request.wide_first = False
     confined = request.in_quota and _confined(state, request, stuck)
-    pool, team, claim = stuck.pool, request.unit.job.team, request.claim
+    pool, team, claim = stuck.pool, job.team, request.claim
     cells = team.account(pool).cells.values() if confined and pool else ()
     cause = Cause.CLAIM if claim else Cause.CELLS if cells else Cause.NODES
     own = confined and team.hold is not None and claim in team.hold.claims
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
-    miss.tied = bool(request.unit.job.ties)
-    miss.watches |= request.unit.job.sociable or request.minds_a_claim
+    miss.tied = job.sociable or (mounts and bool(job.ties))
+    miss.by_labels = miss.tied or any(part.shape.task.affinity for part in parts)
+    miss.watches |= job.sociable or request.minds_a_claim
     miss.watches |= any(one.team != team.name for one in request.in_the_way)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     return miss

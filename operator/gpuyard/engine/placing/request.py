@@ -50,6 +50,8 @@ class Request:
     """Hosts to try first."""
     pools: dict[str, Pool | None] | None = None
     """Each task's flavor, if that is already settled."""
+    mounts: bool = True
+    """Keep to the hosts that can mount its volumes."""
     bound_only: bool = False
     wide_first: bool = False
     ignore_holds: bool = False

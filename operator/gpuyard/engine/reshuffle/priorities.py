@@ -45,9 +45,10 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
     return found
 
 
-def within_reach(state: State, unit: Unit) -> bool:
-    """False if it plainly can't have quota even from lower priorities."""
+def within_reach(state: State, unit: Unit, hosts: int = -1) -> bool:
+    """False if it plainly can't have quota on those hosts even from lower priorities."""
     team, request = unit.job.team, request_for(state, unit, True)
+    request.within = hosts
     if not unit.gpus or not outranked(unit) or any(_shut_out(request, seat) for seat in unit.seats):
         return False
     if team.reserves and charging.reservations_for(state, request, unit.kind[0][0]):
@@ -75,7 +76,7 @@ def _shut_out(request: Request, seat: Seat) -> bool:
 
 def _pods(request: Request, account: Account, given_up: list[Seat], gpus: int) -> int:
     """At most how many pods of that size it could pay for without those seats, beside its team's hold."""
-    pool, rank, hosts = account.pool, request.unit.order.rank, request.unit.mask or -1
+    pool, rank, hosts = account.pool, request.unit.order.rank, request.unit.mask or request.within
     freed: dict[Cell | None, int] = {}
     for seat in given_up:
         if seat.account is account:

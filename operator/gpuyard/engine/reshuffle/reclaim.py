@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import victims
+from gpuyard.engine.placing import candidates, victims
 from gpuyard.engine.placing.placement import choices, place_free, request_for
 from gpuyard.engine.reshuffle import greedy, priorities
 from gpuyard.engine.reshuffle.policy import Policy
@@ -133,9 +133,12 @@ def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
         reclaim = Reclaim(state, unit, miss)
         made, miss = make_room(state, reclaim), reclaim.miss
     if made is False and priorities.outranked(unit):
-        if priorities.within_reach(state, unit):
-            made = make_room(state, Takeover(state, unit, miss))
-        elif (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
+        hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
+        if priorities.within_reach(state, unit, hosts):
+            return make_room(state, Takeover(state, unit, miss)), miss
+        if hosts != -1 and priorities.within_reach(state, unit):
+            miss.tied = miss.by_labels = True
+        if (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
             miss.ending = max(miss.ending, nextafter(hold.start, inf))
     return made, miss
 

@@ -46,7 +46,7 @@ def follow(state: State) -> bool:
         recharge.seat_as_borrower(state, job)
         state.stale_pods.update(state.pods_of.get(job.spec.uid, {}))
     if any(node for _, node in moved):
-        state.stale_pods.update((seen, None) for seen in state.pods.values() if seen.pod.node in names)
+        state.stale_pods.update((seen, None) for seen in state.strays if seen.pod.node in names)
     state.wakeups.emit(NODES, ROOM, *([HARDWARE] if moved or changes else []))
     seen_pods.recount(state)
     for _ in recharge.restore_entitlements(state, jobs):
@@ -69,7 +69,7 @@ def _restate(state: State, host: Host, node: Node) -> bool:
     state.layout.restate(host, node)
     state.stale_jobs.update((seat.unit.job, None) for seat in host.seats)
     state.stale_pods.update(host.leaving | host.fixed)
-    if old.labels != node.labels:
+    if not state.layout.consulted.isdisjoint(key for key, _ in set(old.labels) ^ set(node.labels)):
         state.wakeups.emit(LABELS)
         holds.doubt(state, host.bit, only_choosy=True)
     health = ("taints", "cordoned", "not_ready_since", "problem", "broken")

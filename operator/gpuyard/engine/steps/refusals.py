@@ -34,7 +34,7 @@ class Refusals:
         old = line.quota_miss if self._in_quota else line.borrow_miss
         self.stand(line, miss)
         same = old and old.wait and not self._state.wakeups.over(Wait(old.wait.since, (HARDWARE,)))
-        if old and same and miss.any_size and not miss.tied and miss == old:
+        if old and same and miss.any_size and miss == old:
             old.wait, miss = miss.wait, old
         self._found.setdefault(self._key(line), []).append((miss, line))
         return miss
@@ -48,7 +48,12 @@ class Refusals:
             topics.clear()
         if line.never or (line.may_own and not line.eligible):
             topics.append(HARDWARE)
-        if miss.watches or miss.by_moves or line.choosy:
+        if (
+            miss.watches
+            or miss.by_moves
+            or miss.by_labels
+            or (line.choosy and miss.cause is Cause.BORROW_LIMIT)
+        ):
             topics += [NODES, LABELS] if line.choosy else [NODES]
         if miss.by_moves:
             topics += [AGED, team.later]

@@ -157,9 +157,15 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
-    unsure |= unit.job.at_others_mercy
+    unsure |= unit.job.at_others_mercy or (unit.job.gpuless and any(map(_on_a_share, seats)))
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
+
+
+def _on_a_share(seat: Seat) -> bool:
+    """Whether it counts on its team's idle GPUs, which no hold keeps for it."""
+    accounts = (account for member in seat.host.members.values() for account in member.pool.accounts.values())
+    return any(account.promised[-1] and account.team is not seat.unit.job.team for account in accounts)
 
 
 def _awaited(seat: Seat) -> bool:
