@@ -4,10 +4,11 @@ import pytest
 
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
-from tests.engine.histories import play
+from tests.engine.histories import FIRST_TIED, play
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
+TIED = range(FIRST_TIED, FIRST_TIED + 60)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -15,12 +16,14 @@ ONCE_BROKEN = """
 364457 365156 369139 374721 377795 380339 388616 393891 394112 398036 399597 413879 416488 425629 426582
 426935 1000002659 1000002958 1000003269 1000005183 1000004398 1000005902 1000005939 1000006652 1000006877
 1000008993 1000010126 1000011639 1000012081 1000012893 439281 442140 446159 453899 1000014032 1000019186
+2000000086 2000000088 2000000197 2000000556 2000000635 2000000737 2000000832 2000000947 2000000954 2000001472
+2000001544 2000001754 2000002060 2000002420
 """
 
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    for seed in SEEDS[first::6]:
+    for seed in [*SEEDS[first::6], *TIED[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
 
@@ -63,6 +66,24 @@ def test_the_checks_notice_an_engine_without_one_of_its_rules(monkeypatch, rule,
     monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
     with pytest.raises(AssertionError, match=promise):
         for seed in SEEDS:
+            play(seed)
+
+
+@pytest.mark.parametrize(
+    ("rule", "broken", "promise"),
+    [
+        ("placing.ties.clashes", _always(()), "anti-affinity"),
+        ("placing.ties.sought", _always(-1), r"\(affinity"),
+        ("placing.ties.Skew.open", _always(-1), "spread"),
+        ("placing.candidates.with_volumes", _always(-1), "forbidden node"),
+        ("cluster.budgets.Budgets.forbid", _always(False), r"\(budget"),
+        ("cluster.jobs.Job.may_own", property(lambda job: job.spec.may_own), "overtime"),
+    ],
+)
+def test_they_notice_one_that_forgets_a_tie_or_a_budget(monkeypatch, rule, broken, promise):
+    monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
+    with pytest.raises(AssertionError, match=promise):
+        for seed in TIED:
             play(seed)
 
 

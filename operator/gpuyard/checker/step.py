@@ -127,6 +127,7 @@ def _queue_order(
             or other.team != spec.team
             or theirs.queued >= record.queued
             or other.tasks != spec.tasks
+            or theirs.unbindable
         ):
             continue
         twin = (

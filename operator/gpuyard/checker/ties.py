@@ -118,7 +118,7 @@ def tie_violations(
     passing = (after.seat(*after.job[d.job], d.run) for d in decisions if d.job in after.job)
     stuck = (pod for pod in before.leaving if pod in before.overdue or before.lost(pod.node))
     ever = list({*now, *earlier, *residents((seat for seats in passing for seat in seats), stuck)})
-    always, leaving = [one for one in now if one in earlier], residents((), before.leaving)
+    always, leaving = [one for one in now if one in earlier], residents((), after.leaving)
     flavors = {(s.job.uid, s.spot.task): s.spot.flavor for s in placed + started}
     for one in dict.fromkeys(new):
         assert one.run is not None and one.spot is not None

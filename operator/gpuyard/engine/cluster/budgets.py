@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gpuyard.engine.cluster.hosts import note
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.cluster.wakeups import AGED, Wakeups
+from gpuyard.engine.cluster.wakeups import AGED, PLACED, Wakeups
 from gpuyard.engine.model import Pod
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Budgets:
         self.changed()
 
     def changed(self) -> None:
+        self._wakeups.emit(PLACED)  # With one victim fewer, a greedy search may take a better way.
         if self._awaited:
             self._awaited = False
             self._wakeups.freed(None, in_quota=True)

@@ -46,7 +46,14 @@ def _achievable(state: State, unit: Unit) -> bool:
             return False
         if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
             return False
-    return not caps.beyond(unit) and ties.kept(state, unit)
+    return not caps.beyond(unit) and _still_tied(state, unit)
+
+
+def _still_tied(state: State, unit: Unit) -> bool:
+    """Every cycle asks it again, so it must not use up the slice."""
+    work, kept = state.journal.work, ties.kept(state, unit)
+    state.journal.work = work
+    return kept
 
 
 def start_ready(state: State) -> None:
@@ -61,7 +68,7 @@ def start_ready(state: State) -> None:
         if not unit.run:
             continue
         own = leaving.get((job.spec.uid, unit.parts[0][0], unit.replica) if unit.extra else job.spec.uid, [])
-        if not ties.kept(state, unit):
+        if not _still_tied(state, unit):
             _replan(state, unit)
         elif blockers := _blockers(state, unit, own):
             _hurry(state, unit, blockers)

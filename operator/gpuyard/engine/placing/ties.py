@@ -47,6 +47,7 @@ def sought(state: State, unit: Unit, ties: Ties, but_own: bool = False) -> int:
         for other in state.neighbours.bearing(mark, Role.FIXED)
         if not (but_own and other.unit is unit and other.ties is ties)
         if not other.unit or other.unit.started or other.unit.job is unit.job or mark in ties.marks
+        if not (other.unit and other.unit.forfeited)
     ]
     first = mark in ties.marks and not any(tie.label in host.labels for host in others for tie in ties.seeks)
     for tie in ties.seeks:
