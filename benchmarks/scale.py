@@ -6,7 +6,8 @@ of its own, so no two share a dry run when they arrive.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from benchmarks import gangs
 from benchmarks.figures import Figure, Options, show
@@ -25,19 +26,27 @@ _QUIET = 5
 
 
 def run(options: Options) -> Iterator[Figure]:
+    with loaded(options) as (rig, size):
+        yield from _idle(rig, max(5, options.sized(AUDIT_SECONDS)))
+        peak = rig.operator_megabytes(peak=True)
+        yield from restart(rig, at_most=30)
+        yield from _churn(rig, options.sized(20_000 // _WAVES))
+        yield Figure(f"Peak memory: {size}", max(peak, rig.operator_megabytes(peak=True)), "MB", at_most=500)
+
+
+@contextmanager
+def loaded(
+    options: Options, submit: Callable[[Rig, Iterable[Object]], object] = Rig.submit
+) -> Iterator[tuple[Rig, str]]:
+    """The cluster under its standing load, and its size in words."""
     nodes, waiting = _TEAMS * options.sized(1000 // _TEAMS), options.sized(5000)
     teams = [gangs.team(_team(n), nodes // _TEAMS * _WORKERS, borrowLimit=0) for n in range(_TEAMS)]
     with cluster(nodes, teams=[*teams, gangs.team(gangs.TEAM, nodes)]) as rig:
-        rig.submit(_running(n) for n in range(nodes))
+        submit(rig, (_running(n) for n in range(nodes)))
         rig.bound("running", nodes * (_WORKERS + 1))
-        rig.submit(_waiting(f"waiting-{n}", n, args=f"--trial {n}") for n in range(waiting))
+        submit(rig, (_waiting(f"waiting-{n}", n, args=f"--trial {n}") for n in range(waiting)))
         _await_reasons(rig, nodes, waiting)
-        yield from _idle(rig, max(5, options.sized(AUDIT_SECONDS)))
-        peak = rig.operator_megabytes(peak=True)
-        yield from _restart(rig)
-        yield from _churn(rig, options.sized(20_000 // _WAVES))
-        size = f"{nodes:,} nodes, {nodes * (_WORKERS + 1):,} pods, {waiting:,} waiting"
-        yield Figure(f"Peak memory: {size}", max(peak, rig.operator_megabytes(peak=True)), "MB", at_most=500)
+        yield rig, f"{nodes:,} nodes, {nodes * (_WORKERS + 1):,} pods, {waiting:,} waiting"
 
 
 def _team(number: int) -> str:
@@ -77,13 +86,13 @@ def _idle(rig: Rig, seconds: int) -> Iterator[Figure]:
     yield Figure("Idle: writes other than a lease", count, at_most=0)
 
 
-def _restart(rig: Rig) -> Iterator[Figure]:
+def restart(rig: Rig, at_most: float | None = None) -> Iterator[Figure]:
     rig.kill_operator()
     started = time.monotonic()
     rig.start_operator()
     rig.run_gangs("newcomer", 1, 2, plain=False)
     yield Figure(
-        "From kill -9 to a new job's pods bound", rig.bound("newcomer", 2) - started, "s", at_most=30
+        "From kill -9 to a new job's pods bound", rig.bound("newcomer", 2) - started, "s", at_most=at_most
     )
     yield Figure("The operator's CPU in that time", rig.operator_cpu(), "s")
     rig.settle(_QUIET)

@@ -5,6 +5,7 @@ import yaml
 
 from tests.controller.yard import job, manifest
 from tests.scenarios.stage import GUARANTEED, PRODUCT, flavor, nodes, task, team
+from tests.scenarios.ties import ZONE, among, bind, labelled, mounting, shunning, zoned, zones_of
 from tests.support.promises import promises_hold
 
 
@@ -63,6 +64,18 @@ def test_r_each_step_is_foreseen(stage, plan):
     assert stage.where("a1") == rows[1]["to"]
     stage.remove("b1")
     assert comes_true(stage, plan, a2) == {"a1": "move", "a2": "start"}
+
+
+def test_volumes_and_rules_between_pods_are_foreseen(stage, plan, gpuyard):
+    stage.configure(zoned(2), flavor(), team("a", 16), team("b"))
+    bind(stage.cluster, "data", among(ZONE, "b"), mode="ReadWriteMany")
+    guest = job("guest", labelled(task(pod_spec=mounting("data")), app="guest"), team="b")
+    assert comes_true(stage, plan, guest) == {"guest": "start"}
+    owner = job("owner", task(pod_spec=mounting("data") | shunning(ZONE, app="guest")), team="a")
+    assert comes_true(stage, plan, owner) == {"guest": "evict", "owner": "start"}
+    assert zones_of(stage, stage.where("owner")) == ["b"]
+    stage.waits("guest", "WaitingForQuota", "the claim data rules out 2 nodes")
+    assert "with job default/owner" in " ".join(gpuyard("why", "guest").out.split())
 
 
 def test_a_quota_that_changes_hands_is_foreseen(stage, plan):

@@ -93,6 +93,7 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
             "hasQuota": True,
         },
         "evictions": 1,
+        "unbindable": True,
         "disruptedAt": "1970-01-01T00:00:13Z",
     }
     judged = read_record({"status": {"phase": "Pending", "scheduler": notes}})

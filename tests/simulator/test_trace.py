@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuyard.api.units import millis
 from gpuyard.simulator import InputError
 from gpuyard.simulator.trace import parse_trace
 
@@ -28,8 +29,23 @@ def test_a_trace_reads_the_same_however_it_was_saved(data):
 
 
 @pytest.mark.parametrize(
+    ("text", "cpu", "memory"),
+    [
+        ("team,submit_s,gpus,duration_s,cpu,memory\na,0,1,9,500m,64Gi", 0.5, 64 << 30),
+        ("Team;Submit (s);GPUs;Duration (s);CPU;Memory\na;0;1;9;2,5;1,5 Gi", 2.5, 3 << 29),
+        ("team,submit_s,gpus,duration_s,cpu,memory\na,0,1,9,8.0,6.4E+10", 8, 64 * 10**9),
+    ],
+)
+def test_cpu_and_memory_are_quantities(text, cpu, memory):
+    (row,) = parse_trace(text.encode()).rows
+    assert (millis(row.cpu), millis(row.memory)) == (1000 * cpu, 1000 * memory)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("memory," + HEADER + "64GB,a,0,1,1", "t.csv:2: memory '64GB' must be a Kubernetes quantity"),
+        ("cpu," + HEADER + "-1,a,0,1,1", "t.csv:2: cpu '-1' must be a Kubernetes quantity"),
         (CLEAN + "\na,0,0.5,1", "t.csv:4: gpus '0.5' must be a whole number"),
         (CLEAN + "a,0,1,nan", "t.csv:3: duration_s 'nan' must be a plain number"),
         (CLEAN + "a,-1,1,1", "t.csv:3: submit_s '-1' must not be negative"),
