@@ -248,11 +248,12 @@ def test_mig_single_and_mixed_time_slices_and_another_vendor_side_by_side(cluste
 
 
 def test_the_operator_runs_where_it_cannot_read_dra_or_policies(cluster, stage):
-    groups = ["", "gpuyard.io", "coordination.k8s.io", "batch", "events.k8s.io"]
+    groups = ["", "gpuyard.io", "coordination.k8s.io", "batch", "events.k8s.io", "policy"]
+    groups += ["storage.k8s.io", "scheduling.k8s.io", "node.k8s.io"]
     meta = {"metadata": {"name": "no-dra"}}
-    cluster.create(
-        meta | {"kind": "ClusterRole", "rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]}
-    )
+    hooks = {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations"]}
+    rules = [rule | {"verbs": ["*"]} for rule in ({"apiGroups": groups, "resources": ["*"]}, hooks)]
+    cluster.create(meta | {"kind": "ClusterRole", "rules": rules})
     cluster.kubectl("create", "clusterrolebinding", "no-dra", "--clusterrole=no-dra", "--user=no-dra")
     stage.operator.use(*stage.operator.flags, kubeconfig=cluster.sandbox.user_kubeconfig("no-dra"))
     stage.configure(*hardware("Count"), slices("Count"), lab_team())

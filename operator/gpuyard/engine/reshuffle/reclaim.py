@@ -134,9 +134,9 @@ def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
         made, miss = make_room(state, reclaim), reclaim.miss
     if made is False and priorities.outranked(unit):
         hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
-        if priorities.within_reach(state, unit, hosts):
-            return make_room(state, Takeover(state, unit, miss)), miss
-        if hosts != -1 and priorities.within_reach(state, unit):
+        if priorities.within_reach(state, unit):
+            if hosts == -1 or priorities.within_reach(state, unit, hosts):
+                return make_room(state, Takeover(state, unit, miss)), miss
             miss.tied = miss.by_labels = True
         if (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
             miss.ending = max(miss.ending, nextafter(hold.start, inf))
