@@ -37,7 +37,7 @@ def missed_promotions(snapshot: Snapshot) -> Iterator[Violation]:
     accounts: dict[str, Account] = {}
     for seat in _lone_borrowers(snapshot):
         quota, pool = snapshot.quota.get((seat.team, seat.flavor)), snapshot.hardware.pools[seat.flavor]
-        if quota is None or not quota.gpus or not snapshot.may_own(seat):
+        if quota is None or not quota.gpus or not snapshot.may_own(seat.job):
             continue
         if seat.flavor not in accounts:
             accounts[seat.flavor] = Account(snapshot, pool, snapshot.seats)

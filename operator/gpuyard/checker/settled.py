@@ -169,7 +169,7 @@ class _Search:
         evicts = not (record.unbindable or (ties and (ties.seeks or ties.spreads)))
         owed = (
             evicts
-            and spec.scheduling_class is not SchedulingClass.OPPORTUNISTIC
+            and self.snapshot.may_own(spec)
             and record.entitlement is not Entitlement.BORROWED
             and len({(task.requests, task.affinity, task.tolerations, task.flavors) for task, _ in wanted})
             == 1
@@ -292,7 +292,7 @@ class _Search:
 
         def would_take_it(seat: Seat) -> bool:
             outranks = seat.team == team.name and seat.job.standing > spec.standing
-            return snapshot.may_own(seat) and outranks and team.within_team is not WithinTeam.NEVER
+            return snapshot.may_own(seat.job) and outranks and team.within_team is not WithinTeam.NEVER
 
         quota, need = snapshot.quota[team.name, ask.flavor], ask.gpus * ask.count
         kept = [seat for seat in self.seats_of[team.name] if seat.flavor == ask.flavor and stays(seat)]

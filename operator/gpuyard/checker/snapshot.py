@@ -173,11 +173,11 @@ class Snapshot:
             seats.append(Seat(spec, record.team, run, spot, requests, gpus, in_quota, flavor))
         return seats
 
-    def may_own(self, seat: Seat) -> bool:
+    def may_own(self, job: JobSpec) -> bool:
         """A service that has had its time borrows from then on."""
-        job, gang = seat.job, self.job[seat.job.uid][1].runs[0]
-        overstays = job.in_quota_for is not None and self.now >= gang.since + job.in_quota_for
-        return job.may_own and not (overstays and gang.stage is not Stage.CLAIMED)
+        record, limit = self.job[job.uid][1], job.in_quota_for
+        overstays = record.entitlement and limit is not None and self.now >= record.runs[0].since + limit
+        return job.may_own and not overstays
 
     @cached_property
     def guarded(self) -> set[str]:

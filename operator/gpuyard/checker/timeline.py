@@ -30,7 +30,7 @@ def standing(snapshot: Snapshot) -> Iterator[Violation]:
             if snapshot.now >= min(ends, default=inf):
                 yield Violation(3, "overtime", f"{spec.name} runs past its time limit")
     for seat in snapshot.seats:
-        if seat.in_quota and seat.job.in_quota_for is not None and not snapshot.may_own(seat):
+        if seat.in_quota and seat.job.in_quota_for is not None and not snapshot.may_own(seat.job):
             yield Violation(3, "overtime", f"{seat.job.name} keeps its quota past its time limit")
     if snapshot.reservations and snapshot.windows is not None:
         yield from _verdicts(snapshot, snapshot.windows)
