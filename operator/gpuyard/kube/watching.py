@@ -33,6 +33,7 @@ async def watch(
     on_contact: Callable[[], None] | None = None,
     on_break: Callable[[str], None] = lambda version: None,
     renew_seconds: int = 60,
+    keep: Callable[[Object], Object] = lambda obj: obj,
 ) -> AsyncGenerator[Listing | Change, None]:
     """Yield a Listing, then each Change.
 
@@ -40,7 +41,7 @@ async def watch(
     lacks was deleted. Only a lasting refusal of the first list (403, 404, a bad selector) is raised;
     everything else is logged and retried. `on_contact` is called whenever the server proves that the
     watch is alive, which is at least every `renew_seconds`. `on_break` gets the last version seen whenever
-    it fails or ends early.
+    it fails or ends early. `keep` cuts down the items of a listing.
     """
     path = resource.path(None, namespace)
     accept = metadata_accept("PartialObjectMetadata") if metadata_only else "application/json"
@@ -60,7 +61,7 @@ async def watch(
         try:
             if version is None:
                 listing = await client.listing(
-                    resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only
+                    resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, keep=keep
                 )
                 version, listed = listing.resource_version, True
                 contact()

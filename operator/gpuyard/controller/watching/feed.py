@@ -5,12 +5,16 @@ object, by resourceVersion, and keeps nothing of it but that number.
 """
 
 import asyncio
+import zlib
 from collections.abc import Callable
 
 import structlog
+from pydantic_core import to_json
 
 from gpuyard.kube import KubeError, Listing, Object, Resource
+from gpuyard.kube.decoding import decode
 
+_PACKED = "packed"
 _log = structlog.get_logger()
 
 
@@ -25,6 +29,18 @@ def key_of(obj: Object) -> str:
 
 def version_of(obj: Object) -> int:
     return int(obj["metadata"]["resourceVersion"])
+
+
+def name_only(obj: Object) -> Object:
+    """A large cluster's whole metadata would raise the memory for good."""
+    meta = obj["metadata"]
+    return {"metadata": {key: meta.get(key) for key in ("name", "namespace", "resourceVersion")}}
+
+
+def packed(obj: Object) -> Object:
+    """An item of a listing, as it waits for `Feed.replace`. As dicts, 58,000 pods would take 400 MB."""
+    obj["metadata"].pop("managedFields", None)
+    return name_only(obj) | {_PACKED: zlib.compress(to_json(obj), 1)}
 
 
 class Feed:
@@ -73,7 +89,7 @@ class Feed:
         version = int(listing.resource_version)
         self.check(listing)
         for obj in sorted(listing.items, key=version_of):
-            self.observe(obj)
+            self.observe(decode(zlib.decompress(obj.pop(_PACKED))) if _PACKED in obj else obj)
         for key in self._missing_from(listing):
             self._drop(key, version)
         self._complete_to(version)

@@ -14,7 +14,7 @@ import aiohttp
 import kopf
 import structlog
 
-from gpuyard.controller.watching.feed import Feed, key_of, version_of
+from gpuyard.controller.watching.feed import Feed, key_of, name_only, packed, version_of
 from gpuyard.kube import ApiError, Client, KubeError, Listing, Object, watch
 from gpuyard.kube.decoding import prune
 
@@ -39,6 +39,7 @@ async def follow(kube: Client, feed: Feed, doubt: Callable[[], None] = lambda: N
         on_contact=feed.beat,
         on_break=broken,
         renew_seconds=RENEW_SECONDS,
+        keep=packed,
     )
     async with aclosing(stream) as events:
         async for event in events:
@@ -61,7 +62,7 @@ async def audit(kube: Client, feed: Feed) -> None:
         try:
             if not await _agrees(kube, feed):
                 _log.warning("the watch missed changes; listing again", kind=feed.resource.kind)
-                feed.replace(await kube.listing(feed.resource, labels=feed.labels))
+                feed.replace(await kube.listing(feed.resource, labels=feed.labels, keep=packed))
         except ApiError as error:
             feed.doubted.set()  # an API server that has just started even refuses what it should allow
             if not error.transient:
@@ -81,14 +82,8 @@ async def _agrees(kube: Client, feed: Feed) -> bool:
 
 async def _names(kube: Client, feed: Feed) -> Listing:
     return await kube.listing(
-        feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=_name
+        feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=name_only
     )
-
-
-def _name(obj: Object) -> Object:
-    """A large cluster's whole metadata would raise the memory for good."""
-    meta = obj["metadata"]
-    return {"metadata": {key: meta.get(key) for key in ("name", "namespace", "resourceVersion")}}
 
 
 class KopfWatch:
