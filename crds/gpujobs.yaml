@@ -82,6 +82,8 @@ spec:
               rule: 'has(self.user) ? has(oldSelf.user) && self.user == oldSelf.user : !has(oldSelf.user)'
             - message: adopted can't be changed
               rule: 'has(self.adopted) ? has(oldSelf.adopted) && self.adopted == oldSelf.adopted : !has(oldSelf.adopted)'
+            - message: array.indexes can't be changed; submit a new job
+              rule: 'has(self.array) ? has(oldSelf.array) && self.array.indexes == oldSelf.array.indexes : !has(oldSelf.array)'
             - message: successTasks must name tasks of this job
               rule: '!has(self.successTasks) || self.successTasks.all(n, self.tasks.exists(t, t.name == n))'
             - message: priority -1 is short for Opportunistic, so it can't go with schedulingClass Guaranteed
@@ -177,6 +179,54 @@ spec:
                 maximum: 1000000
                 minimum: 0
                 type: integer
+              onTimeLimit:
+                description: Requeue sends it to the back of its priority at its time limit, and spends no retry.
+                  Otherwise Fail.
+                enum:
+                - Fail
+                - Requeue
+                type: string
+              array:
+                description: Runs the tasks once for each index, as a job of its own. It can't be added or removed.
+                required:
+                - indexes
+                type: object
+                properties:
+                  indexes:
+                    description: Such as `0-199` or `1,3,10-20:2`, where 2 is a step. It can't be changed.
+                    maxLength: 65536
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be like 0-199 or 1,3,10-20:2
+                      rule: self.matches('^[0-9]+(-[0-9]+(:[0-9]+)?)?(,[0-9]+(-[0-9]+(:[0-9]+)?)?)*$')
+                  maxParallel:
+                    description: How many indexes may run at once; otherwise as many as fit.
+                    maximum: 50000
+                    minimum: 1
+                    type: integer
+              after:
+                description: It joins the queue when all these hold.
+                maxItems: 256
+                type: array
+                items:
+                  required:
+                  - job
+                  type: object
+                  properties:
+                    job:
+                      description: A GpuJob of this namespace, which may be an array. One that doesn't exist yet
+                        is waited for.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    condition:
+                      default: Succeeded
+                      description: How it must end. If it ends otherwise, this job fails with DependencyFailed.
+                      enum:
+                      - Succeeded
+                      - Failed
+                      - Finished
+                      type: string
               suspend:
                 default: false
                 description: True stops its pods and takes it out of the queue.
@@ -361,6 +411,58 @@ spec:
                     type: string
                   by:
                     description: What took its place.
+                    type: string
+              attempts:
+                description: The last ten that have ended.
+                type: array
+                items:
+                  required:
+                  - attempt
+                  - start
+                  - end
+                  - reason
+                  type: object
+                  properties:
+                    attempt:
+                      description: Its number.
+                      type: integer
+                    start:
+                      description: When it was admitted.
+                      format: date-time
+                      type: string
+                    end:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    nodes:
+                      description: The first 16 of its gang's nodes.
+                      type: array
+                      items:
+                        type: string
+                    reason:
+                      description: Why it ended, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    by:
+                      description: What took its place.
+                      type: string
+              array:
+                description: How far an array has come. It ends Failed if any index has.
+                type: object
+                properties:
+                  succeeded:
+                    description: The indexes that have succeeded, such as `0-15,17`.
+                    type: string
+                  failed:
+                    description: Those that have failed, were deactivated, or whose job was deleted.
+                    type: string
+                  running:
+                    description: How many are admitted.
+                    type: integer
+                  issued:
+                    description: The unfinished ones that have a job.
                     type: string
               finishedAt:
                 description: When it succeeded or failed.
@@ -562,6 +664,11 @@ spec:
                       anyCells:
                         description: Any cells will do, so other teams are not kept from these.
                         type: boolean
+                  met:
+                    description: The entries of `after` that were seen to hold, as `job:condition`.
+                    type: array
+                    items:
+                      type: string
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string
@@ -605,4 +712,10 @@ spec:
           message: can't change while the job is admitted (set spec.suspend, then edit it) or after it has finished
             (submit a new job)
           fieldPath: .spec.successTasks
+          reason: FieldValueForbidden
+        - rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.finishedAt)) || (has(self.spec.after)
+            ? has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))'
+          message: can't change while the job is admitted (set spec.suspend, then edit it) or after it has finished
+            (submit a new job)
+          fieldPath: .spec.after
           reason: FieldValueForbidden

@@ -316,6 +316,20 @@ spec:
                         maximum: 1000
                         minimum: 0
                         type: integer
+                  perGpu:
+                    description: What goes with a GPU, in a GpuJob's pods.
+                    type: object
+                    properties:
+                      cpu:
+                        description: The CPU request, for each of its GPUs, of a container that states none.
+                        minimum: 0
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: The same for memory.
+                        minimum: 0
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
               people:
                 description: Limits, priorities and defaults for each person. Jobs must then give spec.user.
                 type: object

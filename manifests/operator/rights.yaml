@@ -16,10 +16,11 @@ rules:
 - apiGroups: [gpuyard.io]
   resources: [gpujobs/status, reservations/status, resourceflavors/status, virtualclusters/status]
   verbs: [update]
-# The GpuJobs that stand for adopted Jobs and pods, in their users' names; and deletion after a TTL.
+# The GpuJobs that stand for adopted Jobs and pods, and for the indexes of arrays, in their users' names;
+# and deletion after a TTL.
 - apiGroups: [gpuyard.io]
   resources: [gpujobs]
-  verbs: [create, patch, delete, submit-as]
+  verbs: [create, update, patch, delete, submit-as]
 # For blockOwnerDeletion on a job's pods, where the API server checks that.
 - apiGroups: [gpuyard.io]
   resources: [gpujobs/finalizers]
@@ -68,6 +69,10 @@ rules:
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [get, create]
+# Only ever as a dry run, which tells whether one exists without the right to read it.
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [create]
 # A pod's Events say why it doesn't start.
 - apiGroups: [""]
   resources: [events]

@@ -192,3 +192,16 @@ def test_a_mapping_that_is_dropped_or_null_loses_what_others_set_too(stage, plan
     stage.running("train")
     assert any(promise["new"] for promise in predict_and_apply(node(labels=None))["promises"])
     assert PRODUCT not in stage.cluster.get("Node", "k80-1")["metadata"].get("labels", {})
+
+
+def test_an_array_and_a_dependency_are_foreseen(stage, plan):
+    stage.configure(nodes(1), flavor(), team("a", 4), team("b"))
+    stage.run("guest", task(1, 2), team="b")
+    sweep = job("sweep", task(), array={"indexes": "0-999", "maxParallel": 3})
+    rows = plan([sweep, job("sum", task(), after=[{"job": "sweep"}])], "-o", "json").json["jobs"]
+    assert [row["effect"] for row in rows] == ["evict", "start", "start", "start", "wait"]
+    assert rows[-1]["why"] == "WaitingForJob: it waits for sweep to succeed"
+    stage.cluster.create(sweep)
+    stage.until("sweep", saying="3 running")
+    sweep["spec"]["suspend"] = True
+    assert [row["effect"] for row in plan([sweep], "-o", "json").json["jobs"]] == ["stop"] * 3 + ["start"]

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tests.engine.directed import DIRECTED
 from tests.engine.machine import MACHINES
+from tests.engine.repeating import REPEATING
 from tests.engine.tied import TIED
 
 STEPS = 30
-FIRST_DIRECTED, FIRST_TIED = 10**9, 2 * 10**9
+FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING = 10**9, 2 * 10**9, 3 * 10**9
 
 
 def steps_of(seed):
@@ -22,7 +23,7 @@ def steps_of(seed):
 
 
 def machine_of(seed):
-    kinds = TIED if seed >= FIRST_TIED else DIRECTED if seed >= FIRST_DIRECTED else MACHINES
+    kinds = (MACHINES, DIRECTED, TIED, REPEATING)[seed // FIRST_DIRECTED]
     return kinds[seed % len(kinds)](seed)
 
 
@@ -79,11 +80,14 @@ def main():
     parser.add_argument("--first", type=int, default=random.randrange(10**6, 10**9), help="by default, fresh")
     parser.add_argument("--directed", action="store_true", help="on small clusters with short queues")
     parser.add_argument("--tied", action="store_true", help="with volumes, affinity, budgets and services")
+    parser.add_argument("--repeating", action="store_true", help="with jobs that are requeued and retried")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # a tenth faster
-    first = options.first + (FIRST_TIED if options.tied else FIRST_DIRECTED * options.directed)
+    first = options.first + max(
+        FIRST_DIRECTED * options.directed, FIRST_TIED * options.tied, FIRST_REPEATING * options.repeating
+    )
     seeds, found = range(first, first + options.count), []
     if options.show is not None:
         play(options.show, shortest(options.show), _tell)

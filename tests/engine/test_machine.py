@@ -4,11 +4,12 @@ import pytest
 
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
-from tests.engine.histories import FIRST_TIED, play
+from tests.engine.histories import FIRST_REPEATING, FIRST_TIED, play
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
 TIED = range(FIRST_TIED, FIRST_TIED + 60)
+REPEATING = range(FIRST_REPEATING, FIRST_REPEATING + 18)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -23,7 +24,7 @@ ONCE_BROKEN = """
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    for seed in [*SEEDS[first::6], *TIED[first::6]]:
+    for seed in [*SEEDS[first::6], *TIED[first::6], *REPEATING[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
 

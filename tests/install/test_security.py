@@ -226,7 +226,7 @@ def test_the_operator_has_no_right_that_it_does_not_need(cluster):
 
 
 def test_a_write_that_the_operator_may_not_make_is_noticed(cluster):
-    assert "forbidden" in User(cluster, ACCOUNT).create({"kind": "ConfigMap", "metadata": {"name": "x"}})
+    assert "forbidden" in User(cluster, ACCOUNT).create({"kind": "LimitRange", "metadata": {"name": "x"}})
     [missing] = cluster.wait(lambda: missing_rights(cluster.sandbox, cluster.writes("gpuyard")))
-    assert missing.startswith("create /api/v1/namespaces/default/configmaps")
+    assert missing.startswith("create /api/v1/namespaces/default/limitranges")
     cluster._audit_start = cluster.sandbox.audit_position()  # or this test would fail for it, as others do

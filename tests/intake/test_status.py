@@ -94,9 +94,16 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
         },
         "evictions": 1,
         "unbindable": True,
+        "met": ["prep:Succeeded"],
         "disruptedAt": "1970-01-01T00:00:13Z",
     }
-    judged = read_record({"status": {"phase": "Pending", "scheduler": notes}})
+    ended = {"attempt": 1, "start": "1970-01-01T00:00:02Z", "end": "1970-01-01T00:00:03Z", "nodes": ["n1"]}
+    told = {
+        "attempts": [ended | {"reason": "Preempted", "message": "why", "by": "x/y"}],
+        "array": {"succeeded": "0-15,17", "failed": "16", "issued": "18-25", "running": 8},
+    }
+    judged = read_record({"status": {"phase": "Pending", "scheduler": notes, **told}})
+    assert job_status(judged, JOB, 0).items() >= told.items()
     assert job_status(judged, JOB, 0)["scheduler"].items() >= notes.items()
     unread = [
         f.name for f in fields(Record) if getattr(record, f.name) == getattr(judged, f.name) == f.default

@@ -5,6 +5,7 @@ import time
 from gpuyard.checker import Snapshot, check_settled, check_state
 from gpuyard.engine.model import Settings
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
+from gpuyard.intake.arrays import is_array
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reservations import stored_nodes
 from gpuyard.intake.status import read_record
@@ -28,7 +29,8 @@ def snapshot(cluster, settings=None):
     pods = [(obj, pod) for obj in found["Pod"] if (pod := read_pod(obj))]
     for obj, pod in pods:
         catalog.ties.note_pod(pod.name, obj, pod)
-    for job in found["GpuJob"]:  # each one's rules mark the others
+    jobs = [job for job in found["GpuJob"] if not is_array(job)]
+    for job in jobs:  # each one's rules mark the others
         _job(catalog, job)
     return Snapshot(
         now=time.time(),
@@ -38,7 +40,7 @@ def snapshot(cluster, settings=None):
         teams=list(state.teams.values()),
         reservations=list(state.reservations.values()),
         verdicts={name: _verdict(booked[name]) for name in state.reservations},
-        jobs=[_job(mirror.catalog, job) for job in found["GpuJob"]],
+        jobs=[_job(mirror.catalog, job) for job in jobs],
         pods=[*(catalog.charged(catalog.ties.tie_pod(pod)) for _, pod in pods), *claims],
         budgets=dict(state.budgets),
     )
@@ -78,6 +80,7 @@ def _verdict(obj):
 def _job(catalog, obj):
     status = _status(obj)
     # Only the operator knows what a dry run said.
-    refused = status.get("message", "") if status.get("reason") in ("InvalidSpec", "WaitingForPods") else ""
+    unqueued = ("InvalidSpec", "WaitingForPods", "WaitingForJob")
+    refused = status.get("message", "") if status.get("reason") in unqueued else ""
     spec, record = catalog.read_job(obj, invalid=refused), read_record(obj)
     return spec if record.phase.finished else catalog.tied(spec, obj), record

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import AfterValidator, Field, WithJsonSchema
 
-from gpuyard.api.fields import DNS_LABEL, PRESERVE, Count, Model, Name, Rule, ShortName, distinct
-from gpuyard.api.names import MAX_PODS, MAX_PRIORITY, MAX_TASK_NAME, MAX_TASKS
+from gpuyard.api.fields import DNS_LABEL, PRESERVE, Count, Model, Name, Rule, ShortName, distinct, matches
+from gpuyard.api.indexes import INDEXES, INDEXES_FORM, spans
+from gpuyard.api.names import MAX_DEPENDENCIES, MAX_INDEXES, MAX_PODS, MAX_PRIORITY, MAX_TASK_NAME, MAX_TASKS
 from gpuyard.api.people import User
 from gpuyard.api.policy import JobPolicy
 
@@ -46,6 +47,27 @@ CheckedTask = Annotated[
 ]
 
 
+def _indexes(text: str) -> str:
+    spans(text)
+    return text
+
+
+class Array(Model):
+    indexes: Annotated[
+        str, Field(max_length=65_536), matches(INDEXES, INDEXES_FORM), AfterValidator(_indexes)
+    ]
+    """Such as `0-199` or `1,3,10-20:2`, where 2 is a step. It can't be changed."""
+    max_parallel: Annotated[int, Field(ge=1, le=MAX_INDEXES)] | None = None
+    """How many indexes may run at once; otherwise as many as fit."""
+
+
+class Dependency(Model):
+    job: Name
+    """A GpuJob of this namespace, which may be an array. One that doesn't exist yet is waited for."""
+    condition: Literal["Succeeded", "Failed", "Finished"] = "Succeeded"
+    """How it must end. If it ends otherwise, this job fails with DependencyFailed."""
+
+
 class JobSpec(JobPolicy):
     virtual_cluster: Name | None = None
     """The team that is charged. It may be left out where only one serves the namespace."""
@@ -56,6 +78,12 @@ class JobSpec(JobPolicy):
     max_retries: Count = 0
     """Restarts after its own failure: of the gang or, under restartPolicy OnFailure, of containers in place.
     Evictions, moves and lost nodes spend none."""
+    on_time_limit: Literal["Fail", "Requeue"] | None = None
+    """Requeue sends it to the back of its priority at its time limit, and spends no retry. Otherwise Fail."""
+    array: Array | None = None
+    """Runs the tasks once for each index, as a job of its own. It can't be added or removed."""
+    after: Annotated[list[Dependency], Field(max_length=MAX_DEPENDENCIES)] = Field(default_factory=list)
+    """It joins the queue when all these hold."""
     suspend: bool = False
     """True stops its pods and takes it out of the queue."""
     topology: Topology | None = None
@@ -95,6 +123,12 @@ CheckedJobSpec = Annotated[
         lambda _: True,
     ),
     Rule(
+        "array.indexes can't be changed; submit a new job",
+        "has(self.array) ? has(oldSelf.array) && self.array.indexes == oldSelf.array.indexes"
+        " : !has(oldSelf.array)",
+        lambda _: True,
+    ),
+    Rule(
         "successTasks must name tasks of this job",
         "!has(self.successTasks) || self.successTasks.all(n, self.tasks.exists(t, t.name == n))",
         lambda spec: set(spec.success_tasks) <= {task.name for task in spec.tasks},
@@ -107,5 +141,13 @@ CheckedJobSpec = Annotated[
     ),
 ]
 
-FIXED_ONCE_PLACED = ("tasks", "virtualCluster", "schedulingClass", "topology", "framework", "successTasks")
+FIXED_ONCE_PLACED = (
+    "tasks",
+    "virtualCluster",
+    "schedulingClass",
+    "topology",
+    "framework",
+    "successTasks",
+    "after",
+)
 """The fields that can't change while the job holds a placement, or after it has finished."""

@@ -56,6 +56,34 @@ class Stop(Model):
     """What took its place."""
 
 
+class Attempt(Model):
+    attempt: int
+    """Its number."""
+    start: Time
+    """When it was admitted."""
+    end: Time
+    """When it ended."""
+    nodes: list[str] = Field(default_factory=list)
+    """The first 16 of its gang's nodes."""
+    reason: str
+    """Why it ended, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    by: str = ""
+    """What took its place."""
+
+
+class ArrayStatus(Model):
+    succeeded: str = ""
+    """The indexes that have succeeded, such as `0-15,17`."""
+    failed: str = ""
+    """Those that have failed, were deactivated, or whose job was deleted."""
+    running: int = 0
+    """How many are admitted."""
+    issued: str = ""
+    """The unfinished ones that have a job."""
+
+
 class Failure(Model):
     run: int
     """The gang's run."""
@@ -122,6 +150,8 @@ class Bookkeeping(Model):
     """When the scheduler reckons that it can start."""
     held: HeldRoom | None = None
     """While it waits: the room that is held for it."""
+    met: list[str] = Field(default_factory=list)
+    """The entries of `after` that were seen to hold, as `job:condition`."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 
@@ -151,6 +181,10 @@ class JobStatus(Model):
     """Its backoff."""
     last_stop: Stop | None = None
     """Why the gang last lost its pods."""
+    attempts: list[Attempt] = Field(default_factory=list)
+    """The last ten that have ended."""
+    array: ArrayStatus | None = None
+    """How far an array has come. It ends Failed if any index has."""
     finished_at: Time | None = None
     """When it succeeded or failed."""
     conditions: Conditions = Field(default_factory=list)

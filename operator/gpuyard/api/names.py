@@ -15,10 +15,20 @@ TASK_LABEL = f"{GROUP}/task"
 REPLICA_LABEL = f"{GROUP}/replica"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 RUN_LABEL = f"{GROUP}/run"
+ARRAY_LABEL = f"{GROUP}/array"
+INDEX_LABEL = f"{GROUP}/index"
+LOG_LABEL = f"{GROUP}/log-of"
+"""In place of the job's label, on a pod that was stopped and is kept for its log."""
 TRIAL_LABEL = f"{GROUP}/trial"
 """The label and the scheduling gate of a pod that is created only to see whether it can be."""
 
 RETRY_ANNOTATION = f"{GROUP}/retry"
+ROUND_ANNOTATION = f"{GROUP}/array-retry"
+"""On an index's job: the retry token of its array when it was last told to run."""
+KEEP_ALIVE_ANNOTATION = f"{GROUP}/keep-alive"
+"""On a job: `<seconds>/<anything>`. The job is deleted when that has not changed for so long."""
+GONE_BY_ANNOTATION = f"{GROUP}/stopped-by"
+"""On a pod that is being stopped and kept: when its grace period ends."""
 USER_ANNOTATION = f"{GROUP}/user"
 DEVICES_ANNOTATION = f"{GROUP}/devices"
 """On a node: its inventory."""
@@ -60,12 +70,17 @@ JOB_ENV = "GPUYARD_JOB"
 TASK_ENV = "GPUYARD_TASK"
 REPLICA_ENV = "GPUYARD_REPLICA"
 ATTEMPT_ENV = "GPUYARD_ATTEMPT"
+INDEX_ENV = "GPUYARD_INDEX"
+DEADLINE_ENV = "GPUYARD_DEADLINE"
 SERVICE_ENV = "GPUYARD_SERVICE"
 VISIBLE_DEVICES_ENV = "NVIDIA_VISIBLE_DEVICES"
 
 MAX_TASKS = 32
 MAX_PODS = 5000
 """Of one job, over all its tasks."""
+MAX_INDEXES = 50_000
+MAX_INDEX = 999_999_999
+MAX_DEPENDENCIES = 256
 MAX_NAME = 63
 """Of a job, team, flavor or reservation, so that it fits in a label."""
 MAX_TASK_NAME = 50

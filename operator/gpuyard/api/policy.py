@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpuyard.api.fields import Model, Timeout
+from gpuyard.api.fields import Model, Quantity, Timeout
 
 _Seconds = Annotated[int, Field(ge=1, le=31_536_000)]
 
@@ -36,3 +36,15 @@ class JobPolicy(Model):
     TimeLimit. Unless the job or its team says otherwise, the team's maxTimeLimit, or none."""
     wait_for_pods_ready: WaitForPodsReady | None = None
     """What happens to a gang whose pods don't all become Ready. Each field is inherited on its own."""
+
+
+class PerGpu(Model):
+    cpu: Quantity | None = None
+    """The CPU request, for each of its GPUs, of a container that states none."""
+    memory: Quantity | None = None
+    """The same for memory."""
+
+
+class JobDefaults(JobPolicy):
+    per_gpu: PerGpu | None = None
+    """What goes with a GPU, in a GpuJob's pods."""

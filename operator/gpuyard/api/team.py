@@ -21,7 +21,7 @@ from gpuyard.api.fields import (
 )
 from gpuyard.api.names import MAX_PRIORITY
 from gpuyard.api.people import CheckedPeople
-from gpuyard.api.policy import JobPolicy
+from gpuyard.api.policy import JobDefaults
 
 _RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|(?!requests\.|limits\.|count/)\S+/\S+"
@@ -121,7 +121,7 @@ class TeamSpec(Model):
     """How long its first job in line waits before it holds the earliest quota and nodes that it can get."""
     preemption: Preemption = Preemption()
     """How its jobs make room for each other."""
-    job_defaults: JobPolicy | None = None
+    job_defaults: JobDefaults | None = None
     """Settings for the jobs that leave them out."""
     people: CheckedPeople | None = None
     """Limits, priorities and defaults for each person. Jobs must then give spec.user."""

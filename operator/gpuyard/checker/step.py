@@ -74,6 +74,7 @@ def _reruns(before: Snapshot, after: Snapshot) -> Iterator[Violation]:
         if (
             record.phase.finished
             and spec.uid in after.job
+            and (record.phase is Phase.SUCCEEDED or spec.retry_token in ("", record.retry_token))
             and after.job[spec.uid][1].phase is not record.phase
         ):
             yield Violation(8, "rerun", f"{spec.name} was {record.phase} and no longer is")

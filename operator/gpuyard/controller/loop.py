@@ -27,8 +27,10 @@ from gpuyard.controller.watching.liveness import Vitals
 from gpuyard.controller.watching.watches import KopfWatch, audit, follow
 from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.applier import Applier
+from gpuyard.controller.writing.arrays import Arrays
 from gpuyard.controller.writing.events import Events
 from gpuyard.controller.writing.hurry import Hurry
+from gpuyard.controller.writing.keep_alive import KeepAlive
 from gpuyard.controller.writing.orphans import Orphans
 from gpuyard.controller.writing.reports import Reports
 from gpuyard.controller.writing.statuses import Store
@@ -64,13 +66,16 @@ class Loop:
         self._events = Events(kube)
         context = Context(kube, self.state, catalog, self._jobs, self._pods, self._events, wake)
         stand_ins = self._stand_ins = StandIns(context)
-        self._jobs.on_change, self._pods.on_change = stand_ins.see_gpu_job, self._see_pod
+        self._jobs.on_change, self._pods.on_change = self._see_job, self._see_pod
+        self._keep_alive = KeepAlive(context)
         self._orphans = Orphans(context)
         self._observer = Observer(context) if settings.observe_only else None
         admission = Admission(context)
         self._configuration.on_resource_quota = admission.see_quota
         handing_over = partial(hand_over, context, stand_ins.feeds, admission)
-        self._applier = Applier(context, Store(context, hooks), admission, handing_over)
+        store = Store(context, hooks)
+        self._applier = Applier(context, store, admission, handing_over)
+        self._arrays = Arrays(context, store, self._applier.attend)
         self._vetting = Vetting(context, admission, self._on_vetted)
         self._reports = Reports(context, self._configuration)
         self._causes = Causes(kube, self._pods, self._jobs.namespace_of)
@@ -87,6 +92,7 @@ class Loop:
         if not self._observer:
             workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
             queues += [self._orphans.queue, self._applier.starts, self._applier.words]
+            queues += [self._arrays.queue, self._keep_alive.queue]
             queues += [worker.queue for worker in workers]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
@@ -111,6 +117,7 @@ class Loop:
                 tasks.create_task(self._observer.run(self._unexplained))
             else:
                 self._stand_ins.begin()
+                self._arrays.begin()
                 tasks.create_task(self._explain())
             try:
                 await self._schedule(tasks)
@@ -238,6 +245,10 @@ class Loop:
             if self.state.unexplained:
                 self._unexplained.set()
             await asyncio.sleep(3 * (time.monotonic() - started))
+
+    def _see_job(self, key: str, obj: Object | None) -> None:
+        self._stand_ins.see_gpu_job(key, obj)
+        self._keep_alive.see(key, obj)
 
     def _see_pod(self, key: str, pod: Object | None) -> None:
         self._stand_ins.see_pod(key, pod)

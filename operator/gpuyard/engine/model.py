@@ -313,6 +313,8 @@ class JobSpec:
     time_limit: float | None = None
     inherits_time_limit: bool = False
     """Then a shorter limit binds only later attempts: an edit of its team must not end a running job."""
+    requeues: bool = False
+    """At its time limit it is queued again."""
     grace: float = 30
     """The longest grace period of its pods."""
     max_retries: int = 0
@@ -324,15 +326,21 @@ class JobSpec:
     """Its replicas train together, so one that has not started when the others succeed is not needed."""
     readiness: Readiness = Readiness()
     retry_token: str = ""
-    """A new value reactivates a deactivated job."""
+    """A new value reactivates a deactivated job, and restarts a failed one."""
     user: str = ""
     user_limits: Amounts = ()
     """Its person's limits on `gpus`, `cpu` and `memory`."""
     reject_at_limit: bool = False
     invalid: str = ""
     """Why it can't be admitted as written. If it already runs, it runs on."""
-    lacks: Literal["", "Pods", "Volume"] = ""
+    lacks: Literal["", "Pods", "Volume", "Job"] = ""
     """It is `invalid` only for want of this, which may yet come."""
+    lacks_until: float | None = None
+    """By when the jobs that it waits for will have ended, if that is known."""
+    met: tuple[str, ...] = ()
+    """Its dependencies that hold. They are kept in its record, since those jobs may be deleted."""
+    doomed: str = ""
+    """Why a dependency can no longer hold."""
     service: bool = False
     """Its pods are replaced and never finish."""
     in_quota_for: float | None = None

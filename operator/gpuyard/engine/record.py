@@ -24,6 +24,8 @@ class Reason(StrEnum):
     WAITING_FOR_VICTIMS = "WaitingForVictims"
     WAITING_FOR_PODS = "WaitingForPods"
     WAITING_FOR_VOLUME = "WaitingForVolume"
+    WAITING_FOR_JOB = "WaitingForJob"
+    DEPENDENCY_FAILED = "DependencyFailed"
     NEVER_FITS = "NeverFits"
     USER_AT_LIMIT = "UserAtLimit"
     RESERVED = "Reserved"
@@ -96,6 +98,27 @@ class Stop:
     at: float
     by: str = ""
     """The job or reservation that took its place."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One that has ended."""
+
+    number: int
+    start: float
+    nodes: tuple[str, ...]
+    end: Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Of an array, whose indexes are given as ranges. The engine sees only their jobs."""
+
+    succeeded: str = ""
+    failed: str = ""
+    issued: str = ""
+    """Unfinished, and known to have had a job."""
+    running: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +196,10 @@ class Record:
     stop: Stop | None = None
     finished_at: float | None = None
     retry_token: str = ""
+    attempts: tuple[Attempt, ...] = ()
+    met: tuple[str, ...] = ()
+    """See `JobSpec.met`."""
+    array: Progress | None = None
 
     @property
     def entitlement(self) -> Entitlement | None:

@@ -14,7 +14,9 @@ from gpuyard.api.units import seconds
 from gpuyard.engine.matching import selects
 from gpuyard.engine.model import NODE, Flavor, JobSpec, Pod, Settings, Task, Team
 from gpuyard.intake import people, policy, templates
+from gpuyard.intake.arrays import index_of
 from gpuyard.intake.lenient import Json, labels, mapping, mappings, number, salvage, text, time
+from gpuyard.intake.per_gpu import with_shares
 from gpuyard.intake.pods import holds_devices
 from gpuyard.intake.selection import count_rules, label_selector
 from gpuyard.intake.shares import flavor_of, name_of, parse_spec, team_of
@@ -86,13 +88,9 @@ class Catalog:
 
     def person(self, obj: Json) -> people.Person:
         """Whose job it is, with what the job's team grants them."""
-        spec = mapping(obj, "spec")
-        user = text(spec.get("user"))
-        if self._rosters:
-            namespace = text(mapping(obj, "metadata").get("namespace"))
-            team, _ = self._team_for(text(spec.get("virtualCluster")) or None, namespace)
-            if team in self._rosters:
-                return self._rosters[team].person(user)
+        user = text(mapping(obj, "spec").get("user"))
+        if self._rosters and (team := self._team_of(obj)) in self._rosters:
+            return self._rosters[team].person(user)
         return people.Person(user)
 
     def payer(self, namespace: str) -> str:
@@ -107,11 +105,24 @@ class Catalog:
         """Each task's effective pod template. It shares its parts with `obj`, so copy before changing."""
         tasks = mappings(mapping(obj, "spec").get("tasks"))
         # Pods that another controller makes can't be given a person's defaults or workspace.
-        person = people.Person() if mapping(obj, "spec").get("adopted") else self.person(obj)
+        adopted = mapping(obj, "spec").get("adopted")
+        person = people.Person() if adopted else self.person(obj)
+        team = None if adopted else self._teams.get(self._team_of(obj))
+        per_gpu = team.job_defaults.per_gpu if team and team.job_defaults else None
+        shares = {name: value for name, value in per_gpu or () if value and name not in person.pod_defaults}
         return {
-            text(task.get("name")): people.personalised(templates.effective(task.get("template")), person)
+            text(task.get("name")): people.personalised(
+                with_shares(templates.effective(task.get("template")), shares, self._gpu_resources), person
+            )
             for task in tasks
         }
+
+    def _team_of(self, obj: Json) -> str:
+        named, namespace = (
+            mapping(obj, "spec").get("virtualCluster"),
+            mapping(obj, "metadata").get("namespace"),
+        )
+        return self._team_for(text(named) or None, text(namespace))[0]
 
     def tied(self, spec: JobSpec, obj: Json, defaulted: Mapping[str, Json] | None = None) -> JobSpec:
         """What `read_job` gave, with its ties. From now on its rules mark others, until `ties.forget_job`."""
@@ -122,6 +133,12 @@ class Catalog:
         workspace = None
         if person.workspace and not spec.adopted:
             workspace = people.workspace_name(person.user), read_claim(people.workspace_claim(person))
+        if index := index_of(obj):
+            added = {names.ARRAY_LABEL: index.array, names.INDEX_LABEL: str(index.number)}
+            templates = {
+                name: one | {"metadata": {"labels": mapping(one, "metadata", "labels") | added}}
+                for name, one in templates.items()
+            }
         own = {name: Template(one, (defaulted or {}).get(name), workspace) for name, one in templates.items()}
         return self.ties.tie_job(
             spec, own, {flavor.devices.device_class_name for flavor in self._flavors.values()}
@@ -182,6 +199,7 @@ class Catalog:
             in_quota_for=time_limit if service else None,
             service=service,
             inherits_time_limit=spec.time_limit is None,
+            requeues=spec.on_time_limit == "Requeue",
             grace=longest_grace(pod_specs),
             max_retries=spec.max_retries,
             suspend=spec.suspend,
@@ -194,7 +212,7 @@ class Catalog:
             adopted=spec.adopted is not None,
             user=person.user,
             user_limits=person.limits,
-            reject_at_limit=person.reject_at_limit,
+            reject_at_limit=person.reject_at_limit and not index_of(obj),
             invalid=spec_fault or team_fault or next(self._faults(spec, tasks, team_name, person), invalid),
         )
 

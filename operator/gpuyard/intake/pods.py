@@ -42,6 +42,7 @@ def read_pod(obj: Json) -> Pod | None:
     if owner is None:
         return Pod(name, node, requests, phase=phase, deleted_by=deleted_by)
 
+    deleted_by = min(filter(None, (deleted_by, kept_until(obj))), default=None)
     resource, _, uuids = text(mapping(metadata, "annotations").get(names.ASSIGNED_ANNOTATION)).partition("=")
     devices = tuple(uuids.split(",")) if uuids else ()
     if devices:
@@ -57,6 +58,12 @@ def read_pod(obj: Json) -> Pod | None:
         since = time(status.get("startTime"), metadata.get("creationTimestamp")) or 0
         return replace(pod, refused_since=since, problem=one_line(because(status)))
     return _with_its_life(pod, obj) if status.keys() - _BEFORE_A_KUBELET or _targeted(status) else pod
+
+
+def kept_until(obj: Json) -> float | None:
+    """For a pod that gpuyard halted in place of deleting it, the end of its grace period."""
+    halted = mapping(obj, "spec").get("activeDeadlineSeconds") == HALTED
+    return time(mapping(obj, "metadata", "annotations").get(names.GONE_BY_ANNOTATION)) if halted else None
 
 
 def _targeted(status: Json) -> bool:

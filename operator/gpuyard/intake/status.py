@@ -6,9 +6,9 @@ from math import ceil
 
 from gpuyard.api import job_status as api
 from gpuyard.api.job_status import HeldRoom
-from gpuyard.api.names import MAX_PODS
+from gpuyard.api.names import MAX_PODS, RETRY_ANNOTATION
 from gpuyard.api.units import format_time
-from gpuyard.engine.record import Failure, Held, Phase, Reason, Record, Spot, Stop
+from gpuyard.engine.record import Attempt, Failure, Held, Phase, Progress, Reason, Record, Spot, Stop
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, conditions, mapping, salvage, time
 from gpuyard.intake.placement import read_placement, read_ranges, write_placement, write_ranges
@@ -33,6 +33,7 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
         unreadySince=_time(record.unready_since),
         plannedStart=_time(record.expected_start),
         held=record.held and _write_held(record.held),
+        met=list(record.met),
         retryToken=record.retry_token,
     )
     if record.time_limit is not None:
@@ -52,6 +53,8 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
             expectedStart=record.expected_start and _time(ceil(record.expected_start)),
             lastStop=stop
             and _stated(reason=stop.reason.value, message=stop.message, at=_time(stop.at), by=stop.by),
+            attempts=[_write_attempt(one) for one in record.attempts],
+            array=record.array and _write_progress(record.array),
             finishedAt=_time(record.finished_at),
             placement=write_placement(record.runs),
         ),
@@ -71,7 +74,7 @@ def read_record(obj: Json) -> Record | None:
     created = mapping(obj, "metadata").get("creationTimestamp")
     finished = conditions(stored).get("Finished", {})
     runs = read_placement(stored.get("placement"))
-    phase = _phase(stored, status, finished, bool(runs))
+    phase = _phase(stored, status, finished, bool(runs or status.array))
     ended = time(status.finished_at, finished.get("lastTransitionTime"), created) or 0
     last_run = notes.last_run if "last_run" in notes.model_fields_set else status.attempt
     failure = None if runs or phase.finished else notes.failure
@@ -103,7 +106,36 @@ def read_record(obj: Json) -> Record | None:
         stop=_stop(status.last_stop),
         finished_at=ended if phase.finished else None,
         retry_token=notes.retry_token,
+        attempts=tuple(_read_attempt(one) for one in status.attempts[-10:] if one.reason in _REASONS),
+        met=tuple(notes.met),
+        array=Progress(**status.array.model_dump()) if status.array else None,
     )
+
+
+def retry_pending(obj: Json, record: Record) -> bool:
+    """Whether it has a retry token that it has yet to act on."""
+    token = mapping(obj, "metadata", "annotations").get(RETRY_ANNOTATION)
+    heeds = record.phase is not Phase.SUCCEEDED and not mapping(obj, "spec").get("adopted")
+    return heeds and token not in (None, "", record.retry_token)
+
+
+def is_over(obj: Json, record: Record | None) -> bool:
+    return record is not None and record.phase.finished and not retry_pending(obj, record)
+
+
+def _write_progress(progress: Progress) -> Json:
+    lists = _stated(succeeded=progress.succeeded, failed=progress.failed, issued=progress.issued)
+    return lists | {"running": progress.running}
+
+
+def _write_attempt(one: Attempt) -> Json:
+    told = _stated(nodes=list(one.nodes), reason=one.end.reason.value, message=one.end.message, by=one.end.by)
+    return {"attempt": one.number, "start": _time(one.start), "end": _time(one.end.at)} | told
+
+
+def _read_attempt(one: api.Attempt) -> Attempt:
+    end = Stop(_REASONS[one.reason], one.message, time(one.end) or 0, one.by)
+    return Attempt(_counter(one.attempt), time(one.start) or 0, tuple(one.nodes), end)
 
 
 def _write_held(held: Held) -> Json:
@@ -139,7 +171,7 @@ def _time(moment: float | None) -> str | None:
 
 def _facts(record: Record) -> tuple[Fact, ...]:
     finished, stop = record.phase.finished, record.stop
-    admitted = record.entitlement is not None and not finished
+    admitted = bool(record.entitlement or (record.array and record.array.running)) and not finished
     ready = record.phase is Phase.RUNNING and record.unready_since is None
     why_not = record.reason or record.phase
     evicted = Fact("Evicted", False, "NotEvicted")

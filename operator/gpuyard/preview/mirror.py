@@ -7,18 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuyard.api import names
-from gpuyard.engine.model import Owner, Pod, PodPhase, Settings
+from gpuyard.engine.model import JobSpec, Owner, Pod, PodPhase, Settings
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.record import Record, Stage
 from gpuyard.engine.scheduler import Scheduler, Solver
+from gpuyard.intake.arrays import following, index_job, index_of, is_array, tally
 from gpuyard.intake.catalog import Catalog
+from gpuyard.intake.dependencies import Known, judged
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reports import stored_suspicions
 from gpuyard.intake.shares import in_force
-from gpuyard.intake.status import read_record
+from gpuyard.intake.status import is_over, read_record
 from gpuyard.intake.surroundings import Surroundings
 from gpuyard.preview.live import DEVICES, TIES, Live
 
@@ -33,6 +35,11 @@ SURROUNDINGS = (
 _HORIZON = 3.0
 """For how many seconds the engine's own short pauses are waited out."""
 _MOST_ROUNDS = 1000
+_INDEXES_SHOWN = 100
+
+
+def _key(job: Json) -> tuple[str, str]:
+    return job["metadata"]["namespace"], job["metadata"]["name"]
 
 
 def _solve(problem: Problem) -> Solution | None:
@@ -47,6 +54,7 @@ class Mirror:
         self.catalog = Catalog(settings)
         self.now = now
         self.jobs: dict[str, Json] = {}
+        self._named: dict[tuple[str, str], Json] = {}
         self._solver = solver
         self._refused: dict[str, str] = {}
         self._limit_ranges: dict[str, list[Json]] = {}
@@ -69,6 +77,7 @@ class Mirror:
         for limits in live["LimitRange"]:
             items = (item for item in mappings(limits["spec"].get("limits")) if item["type"] == "Container")
             self._limit_ranges.setdefault(limits["metadata"]["namespace"], []).extend(items)
+        self._named = {_key(job): job for job in live[names.JOB_KIND]}
         for job in live[names.JOB_KIND]:
             status = mapping(job, "status")
             if status.get("reason") == "InvalidSpec" and not self.catalog.read_job(job).invalid:
@@ -90,6 +99,8 @@ class Mirror:
     def remove(self, kind: str, obj: Json) -> None:
         name = obj["metadata"]["name"]
         if kind == names.JOB_KIND:
+            for index in self._indexes(obj).values():
+                self.remove(kind, index)
             self.jobs.pop(obj["metadata"]["uid"], None)
             self.catalog.ties.forget_job(obj["metadata"]["uid"])
             self.state.remove_job(obj["metadata"]["uid"])
@@ -101,6 +112,11 @@ class Mirror:
 
     def put_job(self, obj: Json, record: Record | None = None) -> None:
         uid = obj["metadata"]["uid"]
+        self._named[_key(obj)] = obj
+        if is_array(obj):
+            if record is None:
+                self._put_array(obj)
+            return
         if uid in self.jobs and self.jobs[uid]["spec"] != obj["spec"]:
             self._refused.pop(uid, None)
         self.jobs[uid] = obj
@@ -108,9 +124,36 @@ class Mirror:
         if mapping(obj, "status").get("reason") == "WaitingForPods":  # an adopted gang, still short of pods
             spec = replace(spec, invalid=obj["status"].get("message") or "pods are missing", lacks="Pods")
         known = record or (self.state.record(uid) if uid in self.state.jobs else None)
-        if not (known and known.phase.finished):
+        if not is_over(obj, known):
             spec = self.catalog.tied(spec, obj)
-        self.state.set_job(spec, record)
+        self.state.set_job(self._judged(spec, obj, known), record)
+
+    def _judged(self, spec: JobSpec, obj: Json, record: Record | None) -> JobSpec:
+        def find(name: str) -> Known | None:
+            other = self._named.get((obj["metadata"]["namespace"], name))
+            return Known(other, read_record(other)) if other else None
+
+        return judged(spec, Known(obj, record), find, "", self.now)
+
+    def _indexes(self, array: Json) -> dict[int, Json]:
+        found = ((index_of(job), job) for job in self.jobs.values()) if is_array(array) else ()
+        return {its.number: job for its, job in found if its and its.array_uid == array["metadata"]["uid"]}
+
+    def _put_array(self, array: Json) -> None:
+        """A proposed one. Its jobs follow it, and the first of its other indexes get theirs."""
+        own, record, meta = self._indexes(array), read_record(array) or Record(), array["metadata"]
+        spec = self._judged(self.catalog.read_job(array), array, record)
+        counts = tally(array, record, {n: Known(job, read_record(job)) for n, job in own.items()})
+        for index in (*counts.running, *counts.waiting):
+            self.put_job(own[index] | {"spec": following(array, own[index])})
+        for index in counts.due(_INDEXES_SHOWN if not (spec.invalid or spec.doomed) else 1):
+            job = own.get(index) or index_job(array, index, counts.token)
+            stamp = {"uid": f"{meta['uid']}/{index:09}", "creationTimestamp": meta["creationTimestamp"]}
+            after = {"after": array["spec"].get("after")} if spec.lacks or spec.doomed else {}
+            stamp["resourceVersion"] = meta["resourceVersion"]
+            self.put_job(
+                job | {"metadata": job["metadata"] | stamp, "spec": job["spec"] | after, "status": {}}
+            )
 
     def _tie_again(self) -> None:
         ties = self.catalog.ties

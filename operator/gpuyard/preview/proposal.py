@@ -142,5 +142,7 @@ def _frozen_fields(old: Json, new: Json) -> Iterator[str]:
     status = mapping(old, "status")
     placed = status.get("placement") or status.get("finishedAt")
     before, after = _spec(names.JOB_KIND, old), _spec(names.JOB_KIND, new)
+    if mapping(before, "array").get("indexes") != mapping(after, "array").get("indexes"):
+        return iter(["array.indexes"])
     fields = ("user", *(_OURS[names.JOB_KIND].fixed if placed else ()))
     return (field for field in fields if before.get(field) != after.get(field))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpuyard.engine.model import Task
+from gpuyard.engine.record import Record
 from gpuyard.intake.catalog import Catalog
 from gpuyard.kube import Object
 from gpuyard.workloads.gpujob import GpuJobWorkload
@@ -11,7 +12,13 @@ from gpuyard.workloads.refusal import Refused
 __all__ = ["GpuJobWorkload", "Refused", "workload_of"]
 
 
-def workload_of(job: Object, catalog: Catalog, tasks: Iterable[Task] = ()) -> GpuJobWorkload:
+def workload_of(
+    job: Object, catalog: Catalog, tasks: Iterable[Task] = (), record: Record | None = None
+) -> GpuJobWorkload:
+    deadline = (
+        record.runs[0].since + record.time_limit if record and record.runs and record.time_limit else None
+    )
+    templates, person = catalog.templates(job), catalog.person(job)
     return GpuJobWorkload(
-        job, catalog.templates(job), catalog.flavor_tolerations, catalog.flavors, catalog.person(job), tasks
+        job, templates, catalog.flavor_tolerations, catalog.flavors, person, tasks, deadline
     )

@@ -6,12 +6,14 @@ Templates are shared and never changed; each pod copies only the parts in which 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from math import ceil
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
-from gpuyard.api.units import millis
+from gpuyard.api.units import format_time, millis
 from gpuyard.engine.model import Task
 from gpuyard.engine.record import Run, Spot
+from gpuyard.intake.arrays import index_of
 from gpuyard.intake.containers import main_containers
 from gpuyard.intake.people import Person, workspace_claim
 from gpuyard.intake.pods import HALTED
@@ -52,6 +54,7 @@ class GpuJobWorkload:
         flavors: Mapping[str, FlavorSpec] | None = None,
         person: Person | None = None,
         tasks: Iterable[Task] = (),
+        deadline: float | None = None,
     ) -> None:
         self._name, self._namespace, self._uid = (
             job["metadata"][key] for key in ("name", "namespace", "uid")
@@ -61,7 +64,7 @@ class GpuJobWorkload:
             Role(task["name"], task.get("replicas", 1), task.get("minReplicas", task.get("replicas", 1)))
             for task in job["spec"]["tasks"]
         ]
-        self._job = job
+        self._job, self._deadline, self._index = job, deadline, index_of(job)
         self._templates = templates
         self._tolerations = tolerations
         self._flavors = flavors or {}
@@ -98,6 +101,8 @@ class GpuJobWorkload:
             offered = {flavor.resource_name for flavor in self._flavors.values()}
             main = {names.MAIN_ANNOTATION: ",".join(main_containers(pod["spec"], offered))}
             meta["annotations"] = (meta.get("annotations") or {}) | main
+            if user := self._job["spec"].get("user"):
+                meta["annotations"][names.USER_ANNOTATION] = user
             meta["annotations"][ORIGIN] = f"{self._origin}/{run.entitlement}"
             pod["spec"] = pinned(pod["spec"], spot.node, tolerations)
         return pod
@@ -167,6 +172,17 @@ class GpuJobWorkload:
         patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": HALTED}}
         return await kube.patch(resources.PODS, name, patch, self._namespace)
 
+    async def keep(self, kube: Client, name: str, uid: str, version: str | None, gone_by: float) -> Object:
+        """Halt a pod that still works. However it then exits, that counts as if it had been deleted."""
+        notes = {names.GONE_BY_ANNOTATION: format_time(ceil(gone_by))}
+        meta = {"uid": uid, "annotations": notes} | ({"resourceVersion": version} if version else {})
+        patch = {"metadata": meta, "spec": {"activeDeadlineSeconds": HALTED}}
+        return await kube.patch(resources.PODS, name, patch, self._namespace)
+
+    async def shelve(self, kube: Client, name: str) -> None:
+        """Take a kept pod out of the job's pods."""
+        await self._relabel(kube, name, {names.JOB_LABEL: None, names.LOG_LABEL: self._name})
+
     async def own(self, kube: Client, meta: Object) -> Object:
         """Make an ownerless pod the job's, unless it has changed since `meta`."""
         change = self._owned(meta["name"]) | {"resourceVersion": meta["resourceVersion"]}
@@ -176,10 +192,11 @@ class GpuJobWorkload:
 
     async def unname(self, kube: Client, name: str) -> None:
         """Take a pod out of the job's DNS names."""
+        await self._relabel(kube, name, {names.ADDRESS_LABEL: None})
+
+    async def _relabel(self, kube: Client, name: str, labels: Mapping[str, str | None]) -> None:
         try:
-            await kube.patch(
-                resources.PODS, name, {"metadata": {"labels": {names.ADDRESS_LABEL: None}}}, self._namespace
-            )
+            await kube.patch(resources.PODS, name, {"metadata": {"labels": labels}}, self._namespace)
         except ApiError as error:
             if passing(error):
                 raise
@@ -260,6 +277,11 @@ class GpuJobWorkload:
         )
         labels = {label: value for label, _, value in identity}
         env = {variable: value for _, variable, value in identity}
+        if self._index:
+            env[names.INDEX_ENV] = labels[names.INDEX_LABEL] = str(self._index.number)
+            labels[names.ARRAY_LABEL] = self._index.array
+        if self._deadline:
+            env[names.DEADLINE_ENV] = str(int(self._deadline))
         pod = _from_template(self._templates[task], self._owned(name), labels)
         spec = pod["spec"]
         spec["hostname"] = naming.hostname(task, replica)

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
+from typing import Any
 
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -17,6 +19,12 @@ def pod_name(job: str, uid: str, round_: str, task: str, replica: int) -> str:
 
 def pod_prefix(job: str, uid: str) -> str:
     return f"{job}-{_digest(uid)}-"
+
+
+def lead_task(job: Mapping[str, Any]) -> str:
+    """Its first replica's log is the job's."""
+    tasks = [str(task["name"]) for task in job["spec"]["tasks"]]
+    return "master" if "master" in tasks else tasks[0]
 
 
 def hostname(task: str, replica: int) -> str:

@@ -11,6 +11,7 @@ from gpuyard.adoption.kinds import Workloads, is_stand_in
 from gpuyard.api.job import FIXED_ONCE_PLACED
 from gpuyard.controller.reading.dryrun import DryRuns
 from gpuyard.controller.reading.quarantine import Quarantine
+from gpuyard.controller.reading.relations import Relations
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.model import JobSpec
@@ -18,7 +19,7 @@ from gpuyard.engine.record import Reason, Record
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import mapping
-from gpuyard.intake.status import read_record
+from gpuyard.intake.status import is_over, read_record
 from gpuyard.kube import Client, Object, resources
 from gpuyard.workloads import GpuJobWorkload, workload_of
 
@@ -55,6 +56,8 @@ class Jobs:
         self._deleted_stand_ins: dict[str, str] = {}
         self.on_change: Callable[[str, Object | None], None] = lambda key, obj: None
         self.holds: Callable[[Job], bool] = lambda job: False
+        self.on_array: Callable[[Job], None] = lambda job: None
+        self.relations = Relations(self.named, self.show_again)
         self.dry_runs = DryRuns(kube, self.show_again)
         self.feed = Feed(resources.GPU_JOBS, self._receive)
 
@@ -63,8 +66,8 @@ class Jobs:
         if job.deleted:
             return None
         record = self._state.record(job.uid) if job.spec else job.aside
-        if record and job.trouble:
-            return replace(record, message=f"{record.message}; {job.trouble}")
+        if record and (added := [text for text in (job.trouble, job.blocks) if text not in record.message]):
+            return replace(record, message="; ".join((record.message, *added)))
         return record
 
     def namespace_of(self, uid: str) -> str:
@@ -78,12 +81,12 @@ class Jobs:
         return self.by_uid.get(self._uid_of.get(key, ""))
 
     def workload(self, job: Job) -> GpuJobWorkload:
-        return workload_of(job.obj, self._catalog, job.spec.tasks if job.spec else ())
+        return workload_of(job.obj, self._catalog, job.spec.tasks if job.spec else (), job.stored)
 
     def reread(self, namespace: str | None = None) -> None:
         """What jobs inherit from flavors, teams or a namespace has changed."""
         for uid, job in self.by_uid.items():
-            if namespace in (None, job.namespace) and not (job.stored and job.stored.phase.finished):
+            if namespace in (None, job.namespace) and not job.over:
                 self.unread[uid] = None
         self._wake()
 
@@ -101,12 +104,13 @@ class Jobs:
     def refresh(self) -> list[str]:
         """Give the engine what has changed. Returns the jobs whose status or pods may no longer be right."""
         self.request_prices()
+        self.relations.find_cycles()
         repriced, self._repriced = self._repriced, {}
         for uid in repriced:
             job = self.by_uid.get(uid)
             if job and job.deleted:
                 self._withdraw(job)
-            elif job and (job.spec or job.aside or (job.stored and job.stored.runs)):
+            elif job and (job.spec or job.aside or job.array or (job.stored and job.stored.runs)):
                 self._show(job)
         for uid in sorted(repriced.keys() & self._overdue.keys(), key=self._overdue.__getitem__):
             if self.dry_runs.answered(uid):
@@ -147,11 +151,14 @@ class Jobs:
                 job.obj = obj
             self._end_arrival(former)
             self._repriced[former] = None
+            self.relations.see(job)
         if obj and uid:
             meta.pop("managedFields", None)
             meta.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
         if not (obj and uid) or self._update(self.by_uid.get(uid), key, obj):
             self._wake()
+        if uid:
+            self.relations.see(self.by_uid[uid])
         self.on_change(key, obj)
 
     def _update(self, job: Job | None, key: str, obj: Object) -> bool:
@@ -166,20 +173,25 @@ class Jobs:
             self._arriving[uid] = time.monotonic()
             self.unread[uid] = None
             return True
-        old, job.obj = job.obj, obj
+        old, was_over, job.obj = job.obj, job.over, obj
         if _written_by_users(old) != _written_by_users(obj):
             self.unread[uid], job.accepted = None, False
         if job.sent and obj.get("status") == job.sent[0]:
             job.stored, job.sent = job.sent[1], None
         elif obj.get("status") != old.get("status"):
             self._take_foreign_status(job)
-        if (job.spec or job.aside) and uid in self.unread and _fixed_fields(old) != _fixed_fields(obj):
+        revived = was_over and not job.over  # so it has no price
+        if (
+            (job.spec or job.aside)
+            and uid in self.unread
+            and (revived or _fixed_fields(old) != _fixed_fields(obj))
+        ):
             self._start_over(job)
         return uid in self.unread
 
     def _start_over(self, job: Job) -> None:
         """It asks for something else now, so its price and any placement that isn't stored yet are void."""
-        if not (job.stored and job.stored.runs):
+        if not (job.array or (job.stored and job.stored.runs)):
             self._state.remove_job(job.uid)
             self._overruled.pop(job.uid, None)
             self._end_arrival(job.uid)
@@ -202,7 +214,7 @@ class Jobs:
         self._wake()
 
     def _request_price(self, job: Job) -> None:
-        if job.deleted or (job.stored and job.stored.phase.finished):
+        if job.deleted or job.over or job.array:
             self.dry_runs.release(job.uid)
             return
         try:
@@ -219,6 +231,10 @@ class Jobs:
 
     def _show(self, job: Job) -> None:
         uid = job.uid
+        if job.array:
+            self._end_arrival(uid)
+            self.on_array(job)
+            return
         if self.holds(job):
             self._start_over(job)
             self._state.set_aside(uid)  # so that its pods keep their room
@@ -236,13 +252,16 @@ class Jobs:
                 spec = replace(spec, invalid=f"its pods have yet to pass a dry run: {delay}", lacks="Pods")
             if job.over_quota and not spec.invalid:
                 spec = replace(spec, invalid=job.over_quota)
-            if not ((known := self.record(job) or job.stored) and known.phase.finished):
+            if not is_over(job.obj, known := self.record(job) or job.stored):
                 spec = self._catalog.tied(spec, job.obj, self.dry_runs.verdict(uid).defaulted)
+            spec = self.relations.applied(job, spec, known)
             record = self._overruled.pop(uid, None) if job.spec else self._first_record(job, spec)
             self._state.set_job(spec, record)
         except Exception:
             _log.exception("cannot schedule a job", job=job.key)
             return
+        if not job.spec or job.spec.time_limit != spec.time_limit:
+            self.relations.wake_waiters(job)
         job.spec = spec
         self._touched[uid] = None
 

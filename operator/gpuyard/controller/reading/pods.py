@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from gpuyard.adoption.kinds import workload_key
 from gpuyard.adoption.members import controller_of
@@ -14,7 +15,7 @@ from gpuyard.engine.model import Pod
 from gpuyard.engine.scheduler import Scheduler
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pod_events import Cause
-from gpuyard.intake.pods import HALTED, holds_devices, read_pod, seat_of
+from gpuyard.intake.pods import HALTED, holds_devices, kept_until, read_pod, seat_of
 from gpuyard.kube import Object, resources
 from gpuyard.workloads.gpujob import trial_owner
 
@@ -31,7 +32,7 @@ class Pods:
     def __init__(
         self, state: Scheduler, catalog: Catalog, wake: Callable[[], None], on_new: Callable[[str], None]
     ) -> None:
-        """`on_new` gets the UID of a job when one of its pods is first seen."""
+        """`on_new` gets the UID of a job when one of its pods is first seen, or a kept one has ended."""
         self._state = state
         self._catalog = catalog
         self._wake = wake
@@ -134,7 +135,7 @@ class Pods:
             own = self._by_job.setdefault(uid, {})
             own[key] = _own(obj, pod if owner else None, own.get(key))
             self._job_of[key] = uid
-            if former != uid:
+            if former != uid or (own[key].gone_by is not None and own[key].ended and own[key].listed):
                 self._on_new(uid)
 
     def _explained(self, key: str, obj: Object | None, pod: Pod | None) -> Pod | None:
@@ -175,8 +176,18 @@ def _place(pod: Pod) -> tuple[str, int]:
 def _own(obj: Object, pod: Pod | None, before: OwnPod | None) -> OwnPod:
     meta, spec = obj["metadata"], obj["spec"]
     ended = obj.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    over = ended or "deletionTimestamp" in meta
+    deleted, kept = "deletionTimestamp" in meta, kept_until(obj)
+    over = ended or deleted or kept is not None
     own = OwnPod(meta["name"], meta["uid"], meta["resourceVersion"], pod.owner if pod else None, over)
+    own.ended, own.deleted, own.gone_by = ended, deleted, kept
+    own.listed = names.JOB_LABEL in meta.get("labels", ())
+    statuses = (
+        obj.get("status", {}).get("containerStatuses", ()),
+        obj.get("status", {}).get("initContainerStatuses", ()),
+    )
+    own.started = any(
+        "waiting" not in one.get("state", ()) or one.get("restartCount") for one in chain(*statuses)
+    )
     own.worth_keeping = bool(pod and (pod.outcome or pod.crashes))
     own.grace = spec.get("terminationGracePeriodSeconds", own.grace)
     own.addressed = not ended and names.ADDRESS_LABEL in meta.get("labels", ())

@@ -7,6 +7,8 @@ from gpuyard.adoption.kinds import is_stand_in
 from gpuyard.engine.model import JobSpec, Owner
 from gpuyard.engine.record import Record
 from gpuyard.hooks import Decided
+from gpuyard.intake.arrays import is_array
+from gpuyard.intake.status import is_over
 from gpuyard.kube import Object
 
 
@@ -18,7 +20,7 @@ class OwnPod:
     owner: Owner | None
     """None for the pod of a trial, which belongs to no run."""
     over: bool
-    """It has finished or is being deleted, so there is nothing to stop."""
+    """It has finished or is being stopped, so there is nothing to stop."""
     worth_keeping: bool = False
     """A main container has ended, and deleting the pod would delete its log."""
     halted_at: float | None = None
@@ -26,6 +28,13 @@ class OwnPod:
     grace: int = 30
     addressed: bool = False
     """Its job's Service gives it a name."""
+    started: bool = False
+    ended: bool = False
+    deleted: bool = False
+    gone_by: float | None = None
+    """If it was halted so as to keep its log: the end of its grace period."""
+    listed: bool = True
+    """It has its job's label."""
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +53,7 @@ class Job:
     spec: JobSpec | None = None
     """As last given to the engine; None until then."""
     aside: Record | None = None
-    """What it shows while it is kept from the engine, which fails on it."""
+    """What it shows while it is kept from the engine, which fails on it; or, of an array, the sum."""
     deleted: bool = False
     withdrawn: bool = False
     """It is deleted, and the engine has been told."""
@@ -61,6 +70,8 @@ class Job:
     """Its stored record, while that has runs whose pods are to be created."""
     trouble: str = ""
     """Why requests for it hang or fail, which is added to its message."""
+    blocks: str = ""
+    """Which reservation it is in the way of, which is added too."""
     over_quota: str = ""
     """What its gang would exceed of a ResourceQuota. It stays out of the queue until that has room."""
     held_since: float | None = None
@@ -75,3 +86,12 @@ class Job:
     def adopted(self) -> bool:
         """It stands in for a Job or pods that another controller runs."""
         return is_stand_in(self.obj)
+
+    @property
+    def array(self) -> bool:
+        return is_array(self.obj)
+
+    @property
+    def over(self) -> bool:
+        """Its status says that it has finished, and nobody has asked for a retry."""
+        return is_over(self.obj, self.stored)

@@ -12,19 +12,19 @@ from gpuyard.controller.reading.tracked import Job, OwnPod
 from gpuyard.controller.workqueue import TURN, URGENT, WorkQueue, each
 from gpuyard.controller.writing.admission import Admission
 from gpuyard.controller.writing.statuses import Lag, Store, lag
+from gpuyard.controller.writing.stopping import Stopping
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod
 from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
 from gpuyard.hooks import Decided
-from gpuyard.kube import ApiError, resources
+from gpuyard.intake.status import is_over
+from gpuyard.kube import ApiError
 from gpuyard.workloads import GpuJobWorkload, Refused
-from gpuyard.workloads.refusal import of_a_webhook, passing, refusal
+from gpuyard.workloads.refusal import of_a_webhook, refusal
 
 _JOBS_AT_ONCE = 16
 _WEBHOOK_PATIENCE = 5.0
 """Seconds for which a run keeps its GPUs while a webhook fails its pods."""
-_HALTED_IN = 10.0
-"""Seconds after its grace period by which a halted pod has ended, or else is deleted."""
 _MESSAGE_AGE = 3.0
 """Seconds for which a status stands before a newer message, under the same reason, replaces it."""
 _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
@@ -47,6 +47,7 @@ class Applier(Writer):
         self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE, lanes, self._tell)
         # Creating pods is what hangs most, and must hold up neither statuses nor evictions.
         self.starts = WorkQueue("start", self._start_pods, _JOBS_AT_ONCE, lanes, self._tell)
+        self._stopping = Stopping(context, lambda uid, seconds: self.queue.add_later(uid, seconds, rank=1))
         self.words = WorkQueue("explain", self._write_words, 1, lanes)
 
     @property
@@ -107,7 +108,7 @@ class Applier(Writer):
                 if again := await self._hand_over(job, record):
                     self.queue.add_later(uid, again - time.time(), rank=1)
             else:
-                await self._stop_pods(job, record)
+                await self._stopping.stop_pods(job, record)
                 job.to_start = record if any(run.stage is Stage.STARTING for run in record.runs) else None
                 if job.to_start:
                     self.starts.add(uid)
@@ -119,63 +120,13 @@ class Applier(Writer):
         job.unpublished = tuple(_last_words(job))
         self._store.publish(job, len(job.unpublished))
         if "orphan" not in job.obj["metadata"].get("finalizers", ()):
-            await self._stop_pods(job, Record())
+            await self._stopping.stop_pods(job, Record())
+            await each(self._unfinished_indexes(job), self._delete_job)
         self.queue.cancel_timer(job.uid)
         del self._jobs.by_uid[job.uid]
 
-    async def _stop_pods(self, job: Job, record: Record) -> None:
-        serials = {run.serial for run in record.runs if run.stage is not Stage.CLAIMED}
-
-        def unwanted(owner: Owner | None) -> bool:
-            if owner is None:
-                return not job.on_trial
-            return owner.serial not in serials or (owner.task, owner.replica) in record.succeeded
-
-        doomed = [pod for pod in self._pods.of(job.uid).values() if not pod.over and unwanted(pod.owner)]
-        if not doomed:
-            return
-        workload = self._jobs.workload(job)
-        reason = record.reason if record.phase.finished or not record.stop else record.stop.reason
-        ended_itself = reason in (Reason.POD_FAILED, Reason.COMPLETED)
-
-        async def stop(pod: OwnPod) -> None:
-            done = pod.owner and (pod.owner.task, pod.owner.replica) in record.succeeded
-            # With no grace at all, it would be gone without a word from its kubelet, dead or alive.
-            grace = 1 if pod.grace == 0 else None
-            async with self._requests:
-                if pod.worth_keeping and (done or ended_itself) and await self._halt(job, workload, pod):
-                    return
-                try:
-                    # It may just have succeeded, or been orphaned, which only its version would tell.
-                    await workload.stop(self._kube, pod.name, pod.uid, pod.version, grace)
-                except ApiError as error:
-                    if error.status != 409 or job.deleted:
-                        raise
-                    if not await self._has_succeeded(job, pod):
-                        await workload.stop(self._kube, pod.name, pod.uid, None, grace)
-            pod.over = True
-
-        await each(doomed, stop)
-
-    async def _halt(self, job: Job, workload: GpuJobWorkload, pod: OwnPod) -> bool:
-        """Have its kubelet stop it, which keeps its logs. False if that can't be done, or wasn't in time."""
-        if pod.halted_at is None:
-            try:
-                self._pods.feed.observe(await workload.halt(self._kube, pod.name, pod.uid))
-            except ApiError as error:
-                if passing(error):
-                    raise
-                return False
-        left = (pod.halted_at or time.monotonic()) + pod.grace + _HALTED_IN - time.monotonic()
-        if left > 0:
-            self.queue.add_later(job.uid, left, rank=1)
-        return left > 0
-
-    async def _has_succeeded(self, job: Job, pod: OwnPod) -> bool:
-        current = await self._kube.find(resources.PODS, pod.name, job.namespace)
-        if current:
-            self._pods.feed.observe(current)
-        return bool(current and current.get("status", {}).get("phase") == "Succeeded")
+    def _unfinished_indexes(self, array: Job) -> list[Job]:
+        return [job for job in self._jobs.relations.indexes_of(array).values() if not job.over]
 
     async def _start_pods(self, uid: str) -> None:
         job = self._jobs.by_uid.get(uid)
@@ -247,15 +198,15 @@ class Applier(Writer):
         return bool(record and any(r.serial == run.serial and r.stage is Stage.STARTING for r in record.runs))
 
     async def _expire(self, job: Job, record: Record) -> None:
-        if not record.phase.finished:
+        if not is_over(job.obj, record):
             return
         self._jobs.dry_runs.release(job.uid)
         self._catalog.ties.forget_job(job.uid)
         ttl = job.obj["spec"].get("ttlSecondsAfterFinished")
         if ttl is None or record.finished_at is None:
             return
-        if (left := record.finished_at + ttl - time.time()) > 0:
-            self.queue.add_later(job.uid, left, rank=2)
+        if (left := record.finished_at + ttl - time.time()) > 0 or self._jobs.relations.awaited(job):
+            self.queue.add_later(job.uid, max(left, 0.2), rank=2)
             return
         try:
             await self._delete_job(job)

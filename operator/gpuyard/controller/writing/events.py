@@ -51,6 +51,10 @@ class Events:
     def warn(self, workload: Workload, reason: str, message: str) -> None:
         self.tell(workload, reason, message, warning=True)
 
+    def warn_job(self, job: Job, reason: str, message: str) -> None:
+        subject = reference(names.API_VERSION, names.JOB_KIND, job.obj["metadata"])
+        self._post_once(subject, job.namespace, message, Notice(reason, message), warning=True)
+
     def accuse(self, suspicion: Suspicion) -> None:
         """A node has no namespace, and like its kubelet's Events this one takes its name for its UID."""
         node = suspicion.node

@@ -9,6 +9,7 @@ import time
 
 from gpuyard.controller.workqueue import WorkQueue, namespace_in
 from gpuyard.controller.writing.writer import Context, Writer
+from gpuyard.intake.lenient import time as read_time
 from gpuyard.intake.pods import read_pod
 from gpuyard.kube import resources
 
@@ -32,7 +33,8 @@ class Hurry(Writer):
             if obj and current and current.owner == pod.owner:
                 # The API server counts a shortened grace period from the first deletion, a kubelet from now.
                 meta = obj["metadata"]
-                began = (current.deleted_by or 0) - meta.get("deletionGracePeriodSeconds", 0)
+                until = read_time(meta.get("deletionTimestamp")) or time.time()
+                began = until - meta.get("deletionGracePeriodSeconds", 0)
                 grace = max(math.floor(cut_at - began), 1) if left > 0 else 1
                 await self._kube.delete(resources.PODS, name, namespace, uid=meta["uid"], grace=grace)
         if left > 0:

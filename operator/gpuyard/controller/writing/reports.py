@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpuyard.api import names
 from gpuyard.controller.reading.configuration import Configuration
 from gpuyard.controller.workqueue import WorkQueue
+from gpuyard.controller.writing.blockers import Blockers
 from gpuyard.controller.writing.statuses import write_status
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.plan import ReservationReport
@@ -25,6 +26,7 @@ class Reports(Writer):
         super().__init__(context)
         self._configuration = configuration
         self._verdicts: dict[str, ReservationReport] = {}
+        self._blockers = Blockers(context)
         self.queue = WorkQueue("report", self._report, workers=2)
 
     def refresh_soon(self) -> None:
@@ -38,6 +40,7 @@ class Reports(Writer):
 
     async def _report(self, key: str) -> None:
         if key == _ALL:
+            self._blockers.forget_the_deleted()
             for one in self._configuration.settings:
                 self.queue.add(one)
         # After a change a cycle is about to run, and asks for all reports again.
@@ -58,7 +61,9 @@ class Reports(Writer):
         if kind == names.TEAM_KIND:
             return team_status(self._state.team_report(name), obj, now, self._configuration.identity.doubt)
         if kind == names.RESERVATION_KIND:
-            return reservation_status(self._state.reservation_report(name), obj, now)
+            verdict = self._state.reservation_report(name)
+            self._blockers.tell(name, verdict.blockers)
+            return reservation_status(verdict, obj, now)
         report = self._state.flavor_report(name)
         problems = (*self._configuration.hardware.problems(name), *report.problems)
         return flavor_status(replace(report, problems=problems), obj, now)

@@ -19,6 +19,7 @@ from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import JobSpec
 from gpuyard.kube import ApiError, Object, resources
 from gpuyard.workloads import GpuJobWorkload, Refused
+from gpuyard.workloads.references import must_exist
 from gpuyard.workloads.refusal import of_a_webhook, refusal, refusals
 
 _DEADLINE, _DEADLINE_PER_POD = 40, 0.1
@@ -87,6 +88,8 @@ class Vetting(Writer):
             if size := task.min_replicas:
                 gang.append((await workload.rehearse(self._kube, attempt, task.name, size - 1), size))
                 TURN.get().progress()
+        for probe in workload.probes().values():
+            await must_exist(self._kube, job.namespace, probe["spec"])
         if problem := await self._shortfall(job, gang):
             raise Refused(problem)
         if trial:
@@ -99,6 +102,7 @@ class Vetting(Writer):
         if workload is None or workload.missing:
             raise Refused(workload.missing if workload else "its pods are gone")
         for probe in self._jobs.workloads.probes(job.obj).values():
+            await must_exist(self._kube, job.namespace, probe["spec"])
             with refusals("its Job"):
                 pod = await self._kube.create(resources.PODS, probe, job.namespace, dry_run=True)
             # Pods of its own that are still leaving count against the ResourceQuotas, and will be refunded.

@@ -24,6 +24,7 @@ from gpuyard.engine.timeline import holds
 from gpuyard.engine.wording import amount, count, quantity, quota_text
 
 _REWORDED = 32
+_RETOLD = (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST, Reason.TIME_LIMIT)
 _REASONS = {
     Cause.INVALID: Reason.INVALID_SPEC,
     Cause.NEVER: Reason.NEVER_FITS,
@@ -82,12 +83,12 @@ def _restate(state: State, job: Job) -> bool:
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
         why = Reason(f"WaitingFor{job.spec.lacks}") if job.spec.lacks else Reason.INVALID_SPEC
-        fields |= {"reason": why, "message": message, "expected_start": None}
+        fields |= {"reason": why, "message": message, "expected_start": job.spec.lacks_until}
     elif text := (unit.line not in state.words.retried and unit.line.text) or _line_text(state, unit.line):
         reason, message = unit.line.text = text
         message = _with_its_volumes(message, unit, unit.line.head)
         message += ahead.text(unit)
-        if record.stop and record.stop.reason in (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST):
+        if record.stop and record.stop.reason in _RETOLD:
             message += f". Attempt {record.attempt} ended: {record.stop.message}"
         fields |= {"reason": reason, "message": message, "expected_start": _expected_start(state, unit)}
     if all(getattr(record, name) == value for name, value in fields.items()):

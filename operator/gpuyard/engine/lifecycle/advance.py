@@ -74,6 +74,9 @@ def _advance(state: State, job: Job) -> None:
         blame.judge(state, job, pods)
     job.created.clear()
     job.spare.clear()
+    retried = job.spec.retry_token not in ("", job.record.retry_token)
+    if retried and job.record.phase is Phase.FAILED and not job.spec.adopted:
+        transitions.forgive(state, job)
     if job.record.phase.finished:
         job.wake_at = inf
         return
@@ -81,7 +84,11 @@ def _advance(state: State, job: Job) -> None:
         transitions.refused_by_api(state, job, refusal)
     if job.spec.retry_token not in ("", job.record.retry_token):
         transitions.forgive(state, job)
-    if job.record.phase is Phase.DEACTIVATED:
+    if job.spec.met != job.record.met:
+        runs.save(state, job, met=job.spec.met)
+    if job.spec.doomed and not job.gang.started:
+        transitions.end(state, job, transitions.DOOMED, job.spec.doomed)
+    if job.record.phase in (Phase.DEACTIVATED, Phase.FAILED):
         return
     if job.spec.suspend:
         if job.record.phase is not Phase.SUSPENDED:
@@ -189,6 +196,7 @@ def _outran_eviction(job: Job, pods: health.Pods) -> bool:
     """Whether a gang that was to be evicted or moved did all its work before it was told to stop."""
     spec, stop = job.spec, job.record.stop
     evicted = stop and stop.reason in (Reason.PREEMPTED, Reason.MOVED)
+    evicted = evicted or (stop and stop.reason is Reason.TIME_LIMIT and spec.requeues)
     if not evicted or spec.adopted or job.record.phase.finished:
         return False
     current = job.gang.run.serial if job.gang.run else inf

@@ -12,8 +12,9 @@ from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.model import Owner
 from gpuyard.engine.plan import Action, Decision
-from gpuyard.engine.record import Entitlement, Phase, Reason, Run, Spot, Stage, Stop
+from gpuyard.engine.record import Attempt, Entitlement, Phase, Reason, Run, Spot, Stage, Stop
 
+_ATTEMPTS_NOTED, _NODES_NOTED = 10, 16
 _NO_RUN = {"unready_since": None, "succeeded": frozenset[object](), "time_limit": None}
 
 
@@ -124,6 +125,10 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
 def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "") -> None:
     """End a run at no cost to the job, which keeps its place in the queue. `transitions` has the rest."""
     job, had_pods, borrowed = unit.job, unit.started, set[int]()
+    if had_pods and unit.run and not unit.extra:
+        nodes = tuple(dict.fromkeys(spot.node for spot in unit.run.spots))[:_NODES_NOTED]
+        ended = Attempt(job.record.attempt, unit.run.since, nodes, cause)
+        job.update(attempts=(*job.record.attempts, ended)[-_ATTEMPTS_NOTED:])
     serial = unit.run.serial if unit.run else 0
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)

@@ -76,7 +76,9 @@ def _expire(state: State, job: Job) -> bool:
         return False
     refused = "".join(f"; {note}" for note in (job.notes.get("limit"), job.spec.invalid) if note)
     message = f"it reached its time limit of {duration(job.record.time_limit or 0)}{refused}"
-    transitions.end(state, job, transitions.OUT_OF_TIME, message)
+    transitions.end(
+        state, job, transitions.SLICE_OVER if job.spec.requeues else transitions.OUT_OF_TIME, message
+    )
     return True
 
 

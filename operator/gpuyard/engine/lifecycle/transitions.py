@@ -1,6 +1,6 @@
 """Every way in which an attempt ends, and what each costs the job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuyard.engine.cluster.jobs import Job
@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import Readiness
 from gpuyard.engine.plan import Action
-from gpuyard.engine.record import Phase, Reason, Stage, Stop
+from gpuyard.engine.record import Phase, Reason, Record, Stage, Stop
 from gpuyard.engine.wording import duration
 
 AVOIDED = 16
@@ -40,6 +40,8 @@ class Transition:
 COMPLETED       = Transition(Reason.COMPLETED, Phase.SUCCEEDED)
 FAILED          = Transition(Reason.POD_FAILED, Phase.FAILED)
 OUT_OF_TIME     = Transition(Reason.TIME_LIMIT, Phase.FAILED)
+SLICE_OVER      = Transition(Reason.TIME_LIMIT, to_back=True)
+DOOMED          = Transition(Reason.DEPENDENCY_FAILED, Phase.FAILED)
 REJECTED        = Transition(Reason.USER_AT_LIMIT, Phase.FAILED)
 SUSPENDED       = Transition(Reason.SUSPENDED, Phase.SUSPENDED, judged=False)
 SENT_BACK       = Transition(Reason.SUSPENDED, to_back=True, judged=False)
@@ -75,6 +77,9 @@ def end(state: State, job: Job, how: Transition, message: str, node: str = "") -
         message += f"; {noun} {n} of {most}" + (f" comes after {duration(pause)}" if pause else "")
     cause = Stop(how.reason, message, now)
     runs.stop(state, job.gang, cause, how.action)
+    if old.attempts and old.attempts[-1].end == old.stop and _is_verdict(old, how):
+        last = old.attempts[-1]
+        job.update(attempts=(*old.attempts[:-1], replace(last, end=replace(cause, at=last.end.at))))
     job.update(phase=phase, **({how.counter: n} if how.counter else {}))
     if phase.finished:
         job.update(stop=old.stop, succeeded=old.succeeded, failure=None, finished_at=now)
@@ -92,6 +97,12 @@ def end(state: State, job: Job, how: Transition, message: str, node: str = "") -
         job.update(failures=max(old.failures - (old.restarts or 0), 0), restarts=None)
         if job.spec.counts_failures and how is not REFUSED_BY_NODE:
             job.update(disrupted_at=now)
+
+
+def _is_verdict(old: Record, how: Transition) -> bool:
+    """Whether it says how the last attempt really ended, which was stopped before that was known."""
+    late = how is COMPLETED or (old.stop is not None and old.stop.reason is Reason.POD_FAILED)
+    return late and how.judged and how not in (DOOMED, REJECTED) and not old.entitlement
 
 
 def _backoff(policy: Readiness, n: int) -> float:
@@ -121,8 +132,11 @@ def forget(state: State, job: Job) -> None:
 
 
 def forgive(state: State, job: Job) -> None:
-    """A new retry token ends a deactivation or a backoff."""
+    """A new retry token ends a failure, a deactivation or a backoff."""
     runs.save(state, job, retry_token=job.spec.retry_token, unbindable=False)
+    if job.record.phase is Phase.FAILED:
+        job.update(finished_at=None, succeeded=frozenset(), failures=0, refusals=0, restarts=None)
+        job.update(phase=Phase.DEACTIVATED, reason=None, message="")
     if job.record.phase is Phase.DEACTIVATED or job.record.requeue_at is not None:
         queued = (state.now, job.record.queued[1])
         runs.save(state, job, phase=Phase.PENDING, timeouts=0, evictions=0, requeue_at=None, queued=queued)
