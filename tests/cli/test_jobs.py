@@ -65,7 +65,9 @@ def test_every_flag_of_submit_reaches_the_stored_job(gpuyard, cluster, member):
         "command": ["python", "-n", "1"],
         "env": [{"name": "A", "value": "b=c"}],
         "resources": {"limits": {"amd.com/gpu": 2, "cpu": "500m", "memory": "1Gi"}},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
+    pod = {"containers": [container], "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]}
     worker = {"name": "worker", "replicas": 4, "minReplicas": 2, "flavors": ["x", "y"], "reservation": "r"}
     assert (
         printed["spec"]
@@ -82,7 +84,7 @@ def test_every_flag_of_submit_reaches_the_stored_job(gpuyard, cluster, member):
             "topology": {"required": "rack", "preferred": "node"},
             "ttlSecondsAfterFinished": 3600,
             "suspend": True,
-            "tasks": [worker | {"template": {"spec": {"containers": [container]}}}],
+            "tasks": [worker | {"template": {"spec": pod}}],
         }
     )
     assert "exists" in gpuyard(*args, code=1).err
@@ -201,7 +203,7 @@ def test_logs_picks_the_task_replica_and_attempt(stage, gpuyard, kubelet_logs):
     assert prefixes == ["[master-0]", "[worker-0]", "[worker-1]"]
     assert "it has worker, master" in gpuyard("logs", "train", "--task", "ps", code=1).err
     assert "numbered 0 to 1" in gpuyard("logs", "train", "-r", 2, code=1).err
-    assert "take their logs" in gpuyard("logs", "train", "--task", "worker", "--attempt", 1, code=1).err
+    assert "last three attempts" in gpuyard("logs", "train", "--task", "worker", "--attempt", 1, code=1).err
 
     stage.submit("slow", task(start_delay="2s"))
     assert "--follow waits" in gpuyard("logs", "slow", code=1).err

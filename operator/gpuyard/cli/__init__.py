@@ -15,7 +15,14 @@ COMMANDS = {
     "detach": ("gpuyard.cli.detach:detach", "Hand all work back to Kubernetes, to uninstall."),
     "submit": ("gpuyard.cli.submit:submit", "Submit a job."),
     "list": ("gpuyard.cli.jobs:list_jobs", "List jobs."),
-    "delete": ("gpuyard.cli.jobs:delete", "Delete jobs."),
+    "wait": ("gpuyard.cli.control:wait", "Wait until jobs have ended."),
+    "retry": ("gpuyard.cli.control:retry", "Run a failed job, or an array's failed indexes, again."),
+    "suspend": ("gpuyard.cli.control:suspend", "Stop jobs, and keep them out of the queue."),
+    "resume": ("gpuyard.cli.control:resume", "Put suspended jobs back in the queue."),
+    "delete": ("gpuyard.cli.control:delete", "Delete jobs."),
+    "shell": ("gpuyard.cli.interactive:shell", "Open a terminal on new GPUs."),
+    "exec": ("gpuyard.cli.interactive:exec_", "Open a terminal in a running job."),
+    "forward": ("gpuyard.cli.interactive:forward", "Reach a job's port on this machine."),
     "logs": ("gpuyard.cli.jobs:logs", "Print or follow a job's log."),
     "why": ("gpuyard.cli.jobs:why", "Say why a job waits, and when it will start."),
     "status": ("gpuyard.cli.status:status", "Show the cluster by team, node and person."),
@@ -33,6 +40,8 @@ COMMANDS = {
     "inventory": ("gpuyard.cli.inventory:inventory", "Print a node's device annotation from nvidia-smi -L."),
     "simulate": ("gpuyard.cli.simulate:simulate", "Replay a trace of jobs in virtual time."),
 }
+AFTER_DASHES = "after dashes"
+"""In a context's `meta`: how many words follow `--`, which the parser doesn't tell."""
 _CLUSTER_FLAGS = ("--kubeconfig", "--context", "--namespace", "-n")
 
 
@@ -67,6 +76,7 @@ class _LazyGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in COMMANDS:
             return super().resolve_command(ctx, args)
+        ctx.meta[AFTER_DASHES] = len(args) - args.index("--") - 1 if "--" in args else 0
         module, _, attribute = COMMANDS[args[0]][0].partition(":")
         return args[0], _command(args[0], getattr(importlib.import_module(module), attribute)), args[1:]
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gpuyard.cli import CommandError
-from gpuyard.cli.output import Format, print_json, print_rows, printable
+from gpuyard.cli.output import Format, note, print_json, print_rows, printable
 from gpuyard.ledger.location import LedgerError, locate
 from gpuyard.ledger.terms import BadQuestion
 
@@ -80,7 +80,7 @@ def ask(
             return asyncio.run(ask_operator(operator_url, question, params))
         return asyncio.run(ask_leader(kubeconfig, context, question, params))
     except (LedgerError, BadQuestion) as error:
-        raise CommandError(printable(str(error))) from None
+        raise CommandError(printable(str(error))) from error
 
 
 def _read(url: str, question: str, params: Mapping[str, str]) -> dict[str, Any]:
@@ -107,7 +107,3 @@ def show(
         note(f"gap: {gap['since']} to {gap['until']} ({gap['seconds']:.0f} s): {gap['cause']}")
     if len(gaps) > _GAPS_SHOWN:
         note(f"gap: {len(gaps) - _GAPS_SHOWN} shorter ones too, which -o json lists")
-
-
-def note(text: str) -> None:
-    typer.echo(printable(text), err=True)

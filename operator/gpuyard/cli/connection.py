@@ -68,6 +68,19 @@ OnlyNamespace = Annotated[
 ]
 JobName = Annotated[str, typer.Argument(metavar="JOB", autocompletion=_job_names, callback=_usable)]
 JobNames = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=_job_names, callback=_usable)]
+SomeJobs = Annotated[
+    list[str] | None, typer.Argument(metavar="[JOB...]", autocompletion=_job_names, callback=_usable)
+]
+ArrayIndex = Annotated[int | None, typer.Option("--index", min=0, help="Of an array.")]
+
+
+def duration(flag: str, text: str | None) -> float | None:
+    from gpuyard.api.units import seconds
+
+    try:
+        return None if text is None else seconds(text)
+    except ValueError as error:
+        raise CommandError(f"{flag} {text!r} {error}") from None
 
 
 def talk(

@@ -1,4 +1,4 @@
-"""`gpuyard list`, `delete`, `logs` and `why`: they need rights only in the job's namespace."""
+"""`gpuyard list`, `logs` and `why`: they need rights only in the job's namespace."""
 
 import sys
 import time
@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuyard.cli import CommandError
-from gpuyard.cli.connection import Context, JobName, JobNames, Kubeconfig, Namespace, engine_settings, talk
-from gpuyard.cli.output import Format, OutputOption, print_json, print_rows, printable
+from gpuyard.cli.connection import (
+    ArrayIndex,
+    Context,
+    JobName,
+    Kubeconfig,
+    Namespace,
+    engine_settings,
+    talk,
+)
+from gpuyard.cli.output import Format, OutputOption, note, print_json, print_rows, printable
 from gpuyard.cli.sections import Form, FormOption
 
 if TYPE_CHECKING:
@@ -29,18 +36,21 @@ def list_jobs(
     context: Context = None,
     namespace: Namespace = None,
 ) -> None:
-    """List jobs, oldest first."""
+    """List jobs, oldest first. An array is one line."""
+    from gpuyard.intake.arrays import index_of
     from gpuyard.kube import resources
     from gpuyard.preview import live
     from gpuyard.views.jobs import job_row
 
     async def show(kube: "Client", where: str) -> None:
         people = {user, await live.who_am_i(kube) if mine else None} - {None}
-        rows = map(job_row, await live.listed(kube, resources.GPU_JOBS, None if everywhere else where))
+        jobs = await live.listed(kube, resources.GPU_JOBS, None if everywhere else where)
+        rows = [job_row(job) for job in jobs if not index_of(job)]
+        counts = ["indexes"] if any(row["indexes"] for row in rows) else []
         wanted = (row for row in rows if team in (None, row["team"]) and people <= {row["user"]})
         print_rows(
             sorted(wanted, key=lambda row: row["created"]),
-            [*(["namespace"] if everywhere else []), *_COLUMNS, *_WIDE],
+            [*(["namespace"] if everywhere else []), *_COLUMNS, *counts, *_WIDE],
             output,
             empty="No jobs." if everywhere else f"No jobs in the namespace {where}.",
             wide=() if wide else _WIDE,
@@ -49,36 +59,9 @@ def list_jobs(
     talk(kubeconfig, context, namespace, show)
 
 
-def delete(
-    jobs: JobNames, kubeconfig: Kubeconfig = None, context: Context = None, namespace: Namespace = None
-) -> None:
-    """Delete jobs. Their pods get their grace period."""
-    from gpuyard.kube import resources
-    from gpuyard.preview.live import no_such_job
-    from gpuyard.views.jobs import adopted_from
-
-    async def remove(kube: "Client", where: str) -> None:
-        problems = []
-        for name in dict.fromkeys(jobs):
-            job = await kube.find(resources.GPU_JOBS, name, where)
-            if job is None:
-                problems.append(str(no_such_job(name, where)))
-            elif owner := adopted_from(job):
-                problems.append(
-                    f"{name} stands for another workload; run `kubectl delete -n {where} {owner}`, "
-                    f"or `kubectl delete -n {where} gpujob {name}` to only evict it"
-                )
-            else:
-                await kube.delete(resources.GPU_JOBS, name, where, uid=job["metadata"]["uid"])
-                typer.echo(f"{where}/{name} deleted")
-        if problems:
-            raise CommandError("; ".join(problems))
-
-    talk(kubeconfig, context, namespace, remove)
-
-
 def logs(
     job: JobName,
+    index: ArrayIndex = None,
     task: Annotated[str | None, typer.Option(help="Otherwise master, or the first.")] = None,
     replica: Annotated[
         int | None, typer.Option("--replica", "-r", min=0, help="Otherwise the first.")
@@ -96,6 +79,7 @@ def logs(
     namespace: Namespace = None,
 ) -> None:
     """Print the log of one of a job's pods."""
+    from gpuyard.views import lookup
     from gpuyard.views.logs import Choice, Printer, find_pods
 
     def write(line: bytes) -> None:
@@ -103,23 +87,24 @@ def logs(
         if follow:
             sys.stdout.buffer.flush()
 
-    def tell(remark: str) -> None:
-        typer.echo(printable(remark), err=True)
-
     def waiting(state: str) -> None:
-        tell(f"Waiting for the pod. {state}")
+        note(f"Waiting for the pod. {state}")
 
     async def show(kube: "Client", where: str) -> None:
         choice = Choice(task, replica, attempt, container, every, previous)
-        pods = await find_pods(kube, job, where, choice, waiting if follow else None)
+        found = await lookup.with_pods(kube, job, where, index, "Running" if follow else "Failed")
+        if (name := found["metadata"]["name"]) != job and index is None:
+            note(f"this is the log of {name}")
+        pods = await find_pods(kube, name, where, choice, waiting if follow else None)
         params = {"follow": "true" if follow else None, "tailLines": tail}
-        await Printer(kube, choice, params, write, tell).print(pods)
+        await Printer(kube, choice, params, write, note).print(pods)
 
     talk(kubeconfig, context, namespace, show)
 
 
 def why(
     job: JobName,
+    index: ArrayIndex = None,
     output: FormOption = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -129,7 +114,7 @@ def why(
     from gpuyard.views.why import answer, sentences
 
     told = talk(
-        kubeconfig, context, namespace, lambda kube, where: answer(kube, job, where, engine_settings())
+        kubeconfig, context, namespace, lambda kube, where: answer(kube, job, where, engine_settings(), index)
     )
     if output is Form.JSON:
         print_json(told)

@@ -88,3 +88,7 @@ def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
             padding = " " * (width - cell_len(cell))
             cells.append(padding + cell if right else cell + padding)
         typer.secho("  ".join(cells).rstrip(), bold=True if number == 0 else None)
+
+
+def note(text: str) -> None:
+    typer.echo(printable(text), err=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuyard.cli import asking
-from gpuyard.cli.output import Format, OutputOption
+from gpuyard.cli.output import Format, OutputOption, note
 from gpuyard.ledger.terms import FIGURES, GROUPS
 
 _USUAL_SECONDS = 30 * 86400
@@ -46,11 +46,11 @@ def report(
     reply = asking.ask("report", params, database_url, operator_url, kubeconfig, context)
     rows, began = reply["rows"], reply["ledger_began"]
     if output is Format.TABLE:
-        asking.note(f"GPU-hours from {reply['since']} to {reply['until']}")
+        note(f"GPU-hours from {reply['since']} to {reply['until']}")
         if len(rows) > 1:
             rows.append(
                 {reply["by"][0]: "(total)"} | {name: sum(row[name] for row in rows) for name in FIGURES}
             )
     asking.show(reply, [*reply["by"], *FIGURES], output)
     if began and began > reply["since"]:
-        asking.note(f"The ledger began at {began}, and lacks whatever had ended by then.")
+        note(f"The ledger began at {began}, and lacks whatever had ended by then.")

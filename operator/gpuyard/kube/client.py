@@ -25,7 +25,7 @@ from gpuyard.kube.renewal import Renewal
 from gpuyard.kube.resources import Resource
 
 Object = dict[str, Any]
-Params = Mapping[str, str | int | None]
+Params = Mapping[str, str | int | list[str] | None]
 
 _JSON = "application/json"
 _PATCH_TYPES = {
@@ -256,13 +256,13 @@ class Client:
 
     @asynccontextmanager
     async def websocket(
-        self, path: str, params: Params, protocol: str
+        self, path: str, params: Params, protocol: str, ping: float | None = None
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """For `portforward` and its kin."""
 
         async def shake_hands(_: object) -> aiohttp.ClientWebSocketResponse:
             session = await sessions.enter_async_context(self.session(_accepted))
-            return await session.ws_connect(self._url(path, params), protocols=[protocol])
+            return await session.ws_connect(self._url(path, params), protocols=[protocol], heartbeat=ping)
 
         async with AsyncExitStack() as sessions:
             with self._naming_failures():
@@ -284,7 +284,7 @@ class Client:
         }
 
     def _url(self, path: str, params: Params | None) -> str:
-        query = urlencode({key: value for key, value in (params or {}).items() if value is not None})
+        query = urlencode({key: value for key, value in (params or {}).items() if value is not None}, True)
         return f"{self.config.server}{path}{query and '?'}{query}"
 
     async def _send(self, call: Callable[[Any], Awaitable[Any]]) -> Any:

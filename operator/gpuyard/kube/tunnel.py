@@ -35,14 +35,17 @@ class Tunnel:
         self._kube = kube
         self._own: set[tuple[str, int]] = set()
         self._carrying: set[asyncio.Task[None]] = set()
+        self._to_all = False
         self.target: PodPort | None = None
         self.url = ""
         self.trouble: KubeError | None = None
         """Why the newest connection was dropped, which its user sees only as a disconnection."""
 
     @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
-        server = await asyncio.start_server(self._accept, _LOOPBACK, 0)
+    async def open(self, port: int = 0, *, to_all: bool = False) -> AsyncIterator[None]:
+        """With `to_all`, any program on this machine may connect."""
+        self._to_all = to_all
+        server = await asyncio.start_server(self._accept, _LOOPBACK, port)
         self.url = f"http://{_LOOPBACK}:{server.sockets[0].getsockname()[1]}"
         try:
             yield
@@ -63,19 +66,30 @@ class Tunnel:
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("peername")
-        if peer not in self._own or not self.target:  # the machine's other users don't get this one's rights
+        stranger = peer not in self._own  # the machine's other users don't get this one's rights
+        if (stranger and not self._to_all) or not self.target:
             writer.close()
             return
-        self._own.remove(peer)
+        self._own.discard(peer)
         task = asyncio.create_task(self._carry(self.target, reader, writer))
         self._carrying.add(task)
         task.add_done_callback(self._carrying.remove)
 
-    async def _carry(self, to: PodPort, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def _channels(
+        self, to: PodPort
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]:
         path = resources.PODS.path(to.pod, to.namespace, "portforward")
+        return self._kube.websocket(path, {"ports": to.port}, "v4.channel.k8s.io")
+
+    async def try_the_way(self, to: PodPort) -> None:
+        """Raises what the API server would answer to a connection."""
+        async with self._channels(to):
+            pass
+
+    async def _carry(self, to: PodPort, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.trouble = None
         try:
-            async with self._kube.websocket(path, {"ports": to.port}, "v4.channel.k8s.io") as channels:
+            async with self._channels(to) as channels:
                 sending = asyncio.create_task(_send(reader, channels))
                 try:
                     await _receive(channels, writer)

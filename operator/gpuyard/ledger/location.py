@@ -16,6 +16,10 @@ class LedgerError(Exception):
     """The ledger can't be used. The text is one line, with no password."""
 
 
+class NotAllowed(LedgerError):
+    """The caller lacks the right to ask the operator."""
+
+
 @dataclass(frozen=True, slots=True)
 class Location:
     name: str

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from gpuyard.kube import connect
-from gpuyard.ledger.location import LedgerError
+from gpuyard.ledger.location import LedgerError, NotAllowed
 from gpuyard.web.reaching import PATIENCE, Denied, Unreached, Way, explained, to_leader, to_url
 
 
@@ -28,7 +28,7 @@ async def _ask(way: Way, question: str, params: Mapping[str, str]) -> dict[str, 
         with explained():
             answer = await way.get(f"/api/{question}?{urlencode(params, errors='replace')}")
     except Denied as error:
-        raise LedgerError(str(error)) from None
+        raise NotAllowed(f"you may not read the ledger: {error}") from None
     except Unreached as error:
         raise LedgerError(f"{error}; give --operator-url or --database-url") from None
     try:

@@ -2,6 +2,7 @@
 
 import time
 
+from gpuyard.intake.arrays import is_array, numbers, progress_text
 from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 from gpuyard.intake.lenient import time as read_time
@@ -27,6 +28,12 @@ def adopted_from(job: Json) -> str:
     return " ".join(f"{owner['kind'].lower()}/{owner['name']}" for owner in owners)
 
 
+def counts_of(array: Json) -> str:
+    stored = mapping(array, "status", "array")
+    done, failed = (len(numbers(text(stored.get(result)))) for result in ("succeeded", "failed"))
+    return progress_text(array, done, failed, stored.get("running", 0))
+
+
 def job_row(job: Json) -> Json:
     meta, spec, status = job["metadata"], mapping(job, "spec"), mapping(job, "status")
     tasks = mappings(spec.get("tasks"))
@@ -43,6 +50,8 @@ def job_row(job: Json) -> Json:
         "priority": spec.get("priority"),
         "reason": status.get("reason"),
         "message": status.get("message", ""),
+        "array": status.get("array"),
+        "indexes": counts_of(job) if is_array(job) else None,
         "attempt": status.get("attempt", 0),
         "nodes": list(dict.fromkeys(place["node"] for place in places if "node" in place)),
         "expectedStart": status.get("expectedStart"),

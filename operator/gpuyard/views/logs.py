@@ -77,11 +77,17 @@ def _belongs(pod: Json, job: Json) -> bool:
     return names.TRIAL_LABEL not in meta["labels"] and owners <= {job["metadata"]["uid"]}
 
 
-async def _pods_of(kube: Client, job: Json) -> list[Json]:
-    """Adopted pods lack gpuyard's labels, so those of the newest run are given them from their seats."""
+async def pods_of(kube: Client, job: Json, *, kept: bool) -> list[Json]:
+    """With `kept`, also those that were stopped and are kept for their logs.
+
+    Adopted pods lack gpuyard's labels, so those of the newest run are given them from their seats.
+    """
     meta = job["metadata"]
     if not job["spec"].get("adopted"):
-        return await kube.list(resources.PODS, meta["namespace"], labels=f"{names.JOB_LABEL}={meta['name']}")
+        pods = []
+        for label in (names.JOB_LABEL, names.LOG_LABEL) if kept else (names.JOB_LABEL,):
+            pods += await kube.list(resources.PODS, meta["namespace"], labels=f"{label}={meta['name']}")
+        return pods
     pods = await kube.list(resources.PODS, meta["namespace"])
     pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
     seated = [(seat, pod) for pod in pods if (seat := seat_of(pod)) and seat.job == meta["uid"]]
@@ -107,8 +113,8 @@ async def find_pods(
         job = await get_job(kube, name, namespace)
         _check(job, choice)
         status = mapping(job, "status")
-        pods = chosen(job, await _pods_of(kube, job), choice)
         attempt, over = status.get("attempt", 0), status.get("phase") in _OVER
+        pods = chosen(job, await pods_of(kube, job, kept=bool(over or choice.attempt or not wait)), choice)
         silent = [pod for pod in pods if not choice.source(pod)]
         final = over or not wait or choice.previous
         if len(silent) < len(pods) and (final or all(map(_has_ended, silent))):
@@ -116,7 +122,7 @@ async def find_pods(
         if not pods and (over or (choice.attempt or attempt) < attempt):
             raise KubeError(
                 f"{name} has no such pod in attempt {choice.attempt or attempt}; "
-                "pods that finish are kept, but those that are stopped take their logs with them"
+                "of the pods that were stopped, only a GpuJob's first is kept, for its last three attempts"
             )
         state = ": ".join(filter(None, (status.get("phase", "Pending"), status.get("message"))))
         if silent:

@@ -5,36 +5,47 @@ from contextlib import suppress
 
 from gpuyard.api import names
 from gpuyard.engine.model import Settings
-from gpuyard.engine.wording import count
+from gpuyard.engine.wording import count, some
+from gpuyard.intake.arrays import index_of, is_array
 from gpuyard.intake.lenient import Json, mapping, time
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.preview import live as reading
 from gpuyard.preview.live import Live
+from gpuyard.views import lookup
 from gpuyard.views.jobs import job_row, key_of, rough, team_of
 from gpuyard.views.work import catalog_of, queue_order, waits
 
 _ADVICE = re.compile(r"(?:^|; )([^;]*?(?:start now|would let it in))(?=[;.]|$)")
-_NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods", "WaitingForVolume")
+_NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods", "WaitingForVolume", "WaitingForJob")
+_BLOCKS = re.compile(r"; (it is in the way of .*)$")
 _BEHIND = re.compile(r"; (behind [^;]* in team \S+'s queue)$")
 _ENDED = re.compile(r"\. Attempt \d+ ended: .*", re.DOTALL)
 
 
-async def answer(kube: Client, name: str, namespace: str, settings: Settings) -> Json:
-    job = await reading.get_job(kube, name, namespace)
+async def answer(
+    kube: Client, name: str, namespace: str, settings: Settings, index: int | None = None
+) -> Json:
+    if index is None:
+        job = await lookup.find(kube, name, namespace, "Pending")
+    else:
+        job = await lookup.with_pods(kube, name, namespace, index, "")
     status = mapping(job, "status")
-    constraint = _ENDED.sub("", status.get("message", ""))
+    constraint = _BLOCKS.sub("", _ENDED.sub("", status.get("message", "")))
     told: Json = job_row(job) | {
         "message": _BEHIND.sub("", constraint),
         "queue": next(iter(_BEHIND.findall(constraint)), None),
         "retryAt": mapping(status, "requeue").get("at"),
         "lastStop": status.get("lastStop"),
+        "attempts": status.get("attempts", []),
+        "after": job["spec"].get("after", []),
+        "blocks": next(iter(_BLOCKS.findall(status.get("message", ""))), None),
         "ahead": None,
         "instead": _ADVICE.findall(constraint) if status.get("phase") == "Pending" else [],
         "notes": [],
     }
     if status.get("observedGeneration") != job["metadata"].get("generation"):
         told["notes"].append("the operator has not yet seen the job as it is now; if that lasts, it is down")
-    if status.get("phase") == "Pending" and status.get("reason") not in _NOT_QUEUING:
+    if status.get("phase") == "Pending" and status.get("reason") not in _NOT_QUEUING and not is_array(job):
         try:
             await _look_around(kube, job, told, settings)
         except ApiError as error:
@@ -70,12 +81,14 @@ def _ahead(job: Json, live: Live) -> list[Json]:
     rivals = (other for other in live[names.JOB_KIND] if team_of(other) == team_of(job) and waits(other))
     ranked = [(queue_order(other, catalog), other) for other in rivals if other["metadata"]["uid"] != mine]
     place = queue_order(job, catalog)
-    return [
-        {"job": key_of(other), "user": row["user"], "priority": -order[0]}
-        | {key: row[key] for key in ("gpus", "reason", "age")}
-        for order, other in sorted(ranked, key=lambda pair: pair[0])
-        if order < place and (row := job_row(other))
-    ]
+    found: dict[str, Json] = {}
+    for order, other in sorted(ranked, key=lambda pair: pair[0]):
+        if order < place:
+            row, index = job_row(other), index_of(other)
+            name = f"{row['namespace']}/{index.array}" if index else key_of(other)
+            who = {"job": name, "user": row["user"], "priority": -order[0]}
+            found.setdefault(name, who | {key: row[key] for key in ("gpus", "reason", "age")})
+    return list(found.values())
 
 
 def sentences(told: Json, now: float) -> list[tuple[str, str]]:
@@ -93,6 +106,14 @@ def sentences(told: Json, now: float) -> list[tuple[str, str]]:
     lines += [("Because" if not told["entitlement"] else "Where", told["message"])] if told["message"] else []
     if told["entitlement"] == "Borrowed":
         lines.append(("Risk", "it runs beyond its team's quota, so it is evicted when the GPUs are needed"))
+    lines += [("Blocks", told["blocks"])] if told["blocks"] else []
+    lines += [("After", f"{one['job']} has {one['condition'].lower()}") for one in told["after"][:10]]
+    if failed := mapping(told, "array").get("failed"):
+        lines.append(("Failed", f"{failed[:200]}; see `gpuyard logs {told['name']} --index N`"))
+    for one in told["attempts"]:
+        lasted, nodes = rough((time(one["end"]) or 0) - (time(one["start"]) or 0)), some(one.get("nodes", []))
+        end = f"until {when(one['end'])}, {one['reason']}: {one.get('message', '')}"
+        lines.append(("Attempt", f"{one['attempt']} ran {lasted} on {nodes} {end}"))
     if stop := told["lastStop"]:
         lines.append(("Stopped", f"{when(stop['at'])}, {stop['reason']}: {stop.get('message', '')}"))
         lines += [("Taken by", stop["by"])] if stop.get("by") else []
@@ -101,9 +122,8 @@ def sentences(told: Json, now: float) -> list[tuple[str, str]]:
         lines.append(
             ("Start", when(told["expectedStart"]) if told["expectedStart"] else _unknown_start(told))
         )
-    if told["phase"] == "Deactivated":
-        retry = f"kubectl annotate --overwrite gpujob {told['name']} {names.RETRY_ANNOTATION}={int(now)}"
-        lines.append(("To retry", f"{retry} -n {told['namespace']}"))
+    if (told["phase"] in ("Deactivated", "Failed") or failed) and not told["adopted"]:
+        lines.append(("To retry", f"gpuyard retry {told['name']} -n {told['namespace']}"))
     lines += [("Queue", told["queue"])] if told["queue"] else []
     if told["ahead"] or (told["ahead"] is not None and not told["queue"]):
         shown = [
@@ -120,6 +140,8 @@ def _unknown_start(told: Json) -> str:
         return "never, unless the job or the cluster changes"
     if told["reason"] == "WaitingForPods":
         return "it joins the queue once all the pods of its gang exist"
+    if told["reason"] == "WaitingForJob":
+        return "it joins the queue when those jobs have ended; a time needs each to have a time limit"
     if told["reason"] == "WaitingForVolume":
         return "it joins the queue once its claims can be mounted"
     if told["reason"] == "PodFailed" and not told["retryAt"]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec, Settings, Task
 from gpuyard.engine.record import Record, Run, Spot, Stage
+from gpuyard.intake.arrays import is_array
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, time
@@ -31,8 +32,8 @@ def catalog_of(live: Live) -> Catalog:
 def waits(job: Json) -> bool:
     """Whether it stands in its team's queue."""
     status = mapping(job, "status")
-    unqueued = ("InvalidSpec", "NeverFits", "WaitingForPods", "WaitingForVolume")
-    aside = status.get("reason") in unqueued or status.get("placement")
+    unqueued = ("InvalidSpec", "NeverFits", "WaitingForPods", "WaitingForVolume", "WaitingForJob")
+    aside = is_array(job) or status.get("reason") in unqueued or status.get("placement")
     return status.get("phase") == "Pending" and not aside and not mapping(status, "requeue").get("at")
 
 
@@ -87,6 +88,6 @@ def unfinished(live: Live, catalog: Catalog) -> list[Work]:
     found = []
     for job in live[names.JOB_KIND]:
         record = read_record(job) or Record()
-        if not record.phase.finished:
+        if not (record.phase.finished or is_array(job)):
             found.append(Work(catalog.read_job(job), record, team_of(job)))
     return sorted(found, key=lambda work: (work.team, -work.spec.priority, work.record.queued))
