@@ -14,6 +14,8 @@ metadata: {name: member, namespace: lab}
 rules:
 - {apiGroups: [gpuyard.io], resources: [gpujobs], verbs: [create, get, list, watch, patch, update, delete, run]}
 - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
+# For shell, exec and forward. own-pods.yaml keeps each member to their own.
+- {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

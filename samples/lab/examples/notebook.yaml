@@ -1,4 +1,5 @@
 # A student's job. It gets 4 CPUs, 8G of memory and her workspace without asking.
+# She opens it with `gpuyard forward notebook`. It listens on its loopback, so no other pod can reach it.
 apiVersion: gpuyard.io/v1alpha1
 kind: GpuJob
 metadata: {name: notebook, namespace: lab}
@@ -10,6 +11,7 @@ spec:
       spec:
         containers:
         - name: main
-          image: busybox
-          command: [sleep, infinity]
+          image: jupyter/minimal-notebook
+          command: [python, -m, jupyterlab, --ip=127.0.0.1, --no-browser, --allow-root, /workspace]
+          ports: [{containerPort: 8888}]
           resources: {limits: {nvidia.com/mig-2g.20gb: 1}}
