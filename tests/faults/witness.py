@@ -110,7 +110,8 @@ class Witness:
             story.last_pod = int(meta["resourceVersion"])
         if self._uid_by_name.setdefault(name, uid) != uid:
             self.offences.append(f"pod {name} was created twice")
-        if status.get("reason"):
+        kept = "gpuyard.io/stopped-by" in meta.get("annotations", ())
+        if status.get("reason") and not (kept and status["reason"] == "DeadlineExceeded"):
             self.offences.append(f"the kubelet refused pod {name}: {status.get('message')}")
         if status["phase"] == "Succeeded" and uid not in self._completed:
             self._completed.add(uid)

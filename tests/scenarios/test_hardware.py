@@ -24,7 +24,7 @@ def test_f12_a_job_is_planned_around_a_victim_that_never_exits(stage):
     stage.until("owed", reason="WaitingForVictims")
     stage.until("owed", phase="Running")
     assert stage.where("owed") == ["k80-2"]
-    assert any("deletionTimestamp" in pod["metadata"] for pod in stage.pods("stuck"))
+    stage.cluster.wait(lambda: any("deletionTimestamp" in pod["metadata"] for pod in stage.pods("stuck")))
 
 
 def test_f14_a_gang_on_a_silent_node_restarts_elsewhere_charged_once(cluster, stage):

@@ -77,7 +77,7 @@ def other(name, gpus=0, **more):
     return {"name": name, "image": "cuda", "resources": {"limits": {SLICE: gpus} if gpus else {}}, **more}
 
 
-def test_the_lab_works_as_its_page_says(cluster, stage, alice):
+def test_the_lab_works_as_its_page_says(cluster, stage, alice, erin):
     cluster.kubectl("apply", "-f", LAB / "examples/thesis.yaml")
     assert not alice.refusal("apply", "-f", LAB / "examples/notebook.yaml")
     stage.until("notebook", "lab", phase="Running")
@@ -87,14 +87,14 @@ def test_the_lab_works_as_its_page_says(cluster, stage, alice):
 
     assert "cannot create" in alice.tries(pod("plain"))
     for verb, resource in (
-        ("create", "pods --subresource=exec"),
-        ("get", "pods --subresource=exec"),
-        ("create", "pods --subresource=portforward"),
+        ("create", "pods --subresource=attach"),
         ("create", "deployments"),
         ("patch", "pods"),
         ("patch", "gpujobs --subresource=status"),
     ):
         assert alice.refusal("auth", "can-i", verb, *resource.split()).endswith(": no"), resource
+    hers = stage.pods("notebook")[0]["metadata"]["name"]
+    cluster.wait(lambda: "is not yours" in erin.refusal("exec", hers, "--", "true"))
     assert not alice.refusal("delete", "gpujob", "notebook", "--cascade=foreground")
     assert not stage.pods("notebook")
 

@@ -63,8 +63,9 @@ class Life:
         elif "deletionTimestamp" in pod["metadata"]:
             self._stop(pod["metadata"].get("deletionGracePeriodSeconds", 30))
         elif self._reached(self.accepted + pod["spec"].get("activeDeadlineSeconds", math.inf)):
-            self._end(self._script.stop_exit_code)
-            self.fail("DeadlineExceeded", "The pod ran for longer than its activeDeadlineSeconds")
+            self._stop(pod["spec"].get("terminationGracePeriodSeconds", 30))
+            if self.state.ended:
+                self.fail("DeadlineExceeded", "The pod ran for longer than its activeDeadlineSeconds")
         else:
             if self.state.waiting:
                 self._start(problem)
