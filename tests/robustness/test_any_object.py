@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import suppress
 from random import Random
 
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
@@ -163,11 +163,15 @@ def storable(status):
     derandomize=True,
     database=None,
     deadline=None,
-    phases=[Phase.generate],
+    phases=[Phase.explicit, Phase.generate],
     max_examples=int(os.environ.get("GPUYARD_FUZZ", 100)),
     suppress_health_check=list(HealthCheck),
 )
 @given(st.integers(0, 2**32))
+@example(12)
+@example(457)
+@example(2072)
+@example(8080)
 def test_nothing_raises_and_a_good_job_is_admitted_at_once(seed):
     Play(seed).run()
 

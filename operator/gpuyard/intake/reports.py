@@ -7,6 +7,8 @@ from gpuyard.engine.record import Reason
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, mapping, mappings, text, time
 
+_MOST = 2**53
+"""A pod that names its node may ask for any number of GPUs, and a status holds only 64 bits."""
 _NAMED = 5
 
 
@@ -20,7 +22,7 @@ def flavor_status(report: FlavorReport, obj: Json, now: float) -> Json:
         "capacity": report.capacity,
         "healthy": report.healthy,
         "promised": report.promised,
-        "used": report.used,
+        "used": min(report.used, _MOST),
         "short": report.short,
         **({"suspectNodes": listed} if listed else {}),
         **_health(report.short, report.problems, obj, now),
@@ -47,11 +49,11 @@ def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "") -> J
         {
             "flavor": q.flavor,
             "promised": q.promised,
-            "inQuota": q.in_quota,
-            "borrowed": q.borrowed,
+            "inQuota": min(q.in_quota, _MOST),
+            "borrowed": min(q.borrowed, _MOST),
             "short": q.short,
         }
-        | ({"outsideQueue": q.outside} if q.outside else {})
+        | ({"outsideQueue": min(q.outside, _MOST)} if q.outside else {})
         for q in report.quotas
     ]
     totals = {

@@ -76,7 +76,7 @@ def judge(state: State, job: Job, pods: health.Pods) -> None:
         state.judging[job] = None
         state.wake(job, until)
         message = f"{stop.message}; whether that spends a retry is decided when its other pods have stopped"
-        if job.record.phase is Phase.PENDING and job.record.message != message:
+        if job.record.phase is Phase.PENDING and (job.record.message != message or not job.record.reason):
             runs.save(state, job, reason=Reason.POD_FAILED, message=message)
         return
     state.judging.pop(job, None)

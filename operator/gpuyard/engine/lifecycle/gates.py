@@ -15,6 +15,7 @@ _BACKS_OFF_AFTER = {
     Reason.POD_EVICTED: "an eviction by a kubelet",
     Reason.POD_DELETED: "the loss of a pod",
     Reason.POD_REFUSED: "a refused pod",
+    Reason.TIME_LIMIT: "a time limit that ended before it was Ready",
 }
 
 

@@ -9,6 +9,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import caps, seating, ties
 from gpuyard.engine.placing.request import Request
+from gpuyard.engine.record import Phase
 from gpuyard.engine.wording import admitted_message, claim_text, duration
 
 
@@ -76,9 +77,8 @@ def _expire(state: State, job: Job) -> bool:
         return False
     refused = "".join(f"; {note}" for note in (job.notes.get("limit"), job.spec.invalid) if note)
     message = f"it reached its time limit of {duration(job.record.time_limit or 0)}{refused}"
-    transitions.end(
-        state, job, transitions.SLICE_OVER if job.spec.requeues else transitions.OUT_OF_TIME, message
-    )
+    again = transitions.SLICE_OVER if job.record.phase is Phase.RUNNING else transitions.SLICE_UNUSED
+    transitions.end(state, job, again if job.spec.requeues else transitions.OUT_OF_TIME, message)
     return True
 
 

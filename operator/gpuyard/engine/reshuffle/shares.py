@@ -55,6 +55,6 @@ def fair(state: State, winner: TeamState, strictly: bool) -> bool:
         elif gpus < 0:
             mine = winner.account(loser.pool)
             rise = min(share(loser), share(mine)) - min(share(loser, -gpus), share(mine, -gained[mine]))
-            if rise < (_ROUNDING if strictly else -1000 * _ROUNDING):
+            if rise < (_ROUNDING if strictly else -_ROUNDING):
                 return False
     return True

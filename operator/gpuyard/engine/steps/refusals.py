@@ -59,7 +59,8 @@ class Refusals:
             topics += [AGED, team.later]
         if miss.watches:
             topics.append(OWNED if self._in_quota and not line.head.job.record.unbindable else ROOM)
-        if not miss.by_gpus and miss.pool and miss.pool.small:
+        may_get_moves = miss.cause is Cause.CLAIM and not line.may_borrow  # once it meets the claim no more
+        if (may_get_moves or not miss.by_gpus) and miss.pool and miss.pool.small:
             topics.append(PLACED)  # A greedy search may fare better with less room, and a restart tries it.
         miss.wait = self._state.wakeups.wait(*topics)
         return miss
