@@ -71,6 +71,9 @@ JobNames = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=
 SomeJobs = Annotated[
     list[str] | None, typer.Argument(metavar="[JOB...]", autocompletion=_job_names, callback=_usable)
 ]
+Task = Annotated[str | None, typer.Option(help="Otherwise master, or the first.")]
+Replica = Annotated[int | None, typer.Option("--replica", "-r", min=0, help="Otherwise the first.")]
+ContainerName = Annotated[str | None, typer.Option("--container", "-c", help="Otherwise the one with GPUs.")]
 ArrayIndex = Annotated[int | None, typer.Option("--index", min=0, help="Of an array.")]
 
 

@@ -9,11 +9,20 @@ from gpuyard.cli.connection import Context, JobNames, Kubeconfig, Namespace, Som
 from gpuyard.cli.output import printable
 
 if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
     from gpuyard.kube import Client
+    from gpuyard.views.steering import Step
 
 
 def _tell(text: str) -> None:
     typer.echo(printable(text))
+
+
+def _for_each(jobs: list[str], step: "Step") -> "Callable[[Client, str], Awaitable[None]]":
+    from gpuyard.views.steering import each
+
+    return lambda kube, where: each(kube, where, jobs, step, _tell)
 
 
 def wait(
@@ -45,12 +54,7 @@ def retry(
     """Run a failed job again, or an array's failed indexes. It also ends a backoff or a deactivation."""
     from gpuyard.views import steering
 
-    talk(
-        kubeconfig,
-        context,
-        namespace,
-        lambda kube, where: steering.each(kube, where, jobs, steering.retry, _tell),
-    )
+    talk(kubeconfig, context, namespace, _for_each(jobs, steering.retry))
 
 
 def suspend(
@@ -59,12 +63,7 @@ def suspend(
     """Stop jobs, and keep them out of the queue. Their pods get their grace period."""
     from gpuyard.views import steering
 
-    talk(
-        kubeconfig,
-        context,
-        namespace,
-        lambda kube, where: steering.each(kube, where, jobs, steering.suspend, _tell),
-    )
+    talk(kubeconfig, context, namespace, _for_each(jobs, steering.suspend))
 
 
 def resume(
@@ -73,12 +72,7 @@ def resume(
     """Put suspended jobs back in the queue."""
     from gpuyard.views import steering
 
-    talk(
-        kubeconfig,
-        context,
-        namespace,
-        lambda kube, where: steering.each(kube, where, jobs, steering.resume, _tell),
-    )
+    talk(kubeconfig, context, namespace, _for_each(jobs, steering.resume))
 
 
 def delete(

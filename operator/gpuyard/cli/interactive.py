@@ -7,7 +7,18 @@ import typer
 
 from gpuyard.cli import CommandError
 from gpuyard.cli import submit as flags
-from gpuyard.cli.connection import ArrayIndex, Context, JobName, Kubeconfig, Namespace, duration, talk
+from gpuyard.cli.connection import (
+    ArrayIndex,
+    ContainerName,
+    Context,
+    JobName,
+    Kubeconfig,
+    Namespace,
+    Replica,
+    Task,
+    duration,
+    talk,
+)
 from gpuyard.cli.output import note
 
 if TYPE_CHECKING:
@@ -16,8 +27,6 @@ if TYPE_CHECKING:
 _GRACE, _SHORTEST_LINGER = 5, 3
 
 Command = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Otherwise a shell.")]
-Task = Annotated[str | None, typer.Option(help="Otherwise master, or the first.")]
-Replica = Annotated[int | None, typer.Option("--replica", "-r", min=0, help="Otherwise the first.")]
 
 
 def shell(
@@ -80,9 +89,7 @@ def exec_(
     index: ArrayIndex = None,
     task: Task = None,
     replica: Replica = None,
-    container: Annotated[
-        str | None, typer.Option("--container", "-c", help="Otherwise the one with GPUs.")
-    ] = None,
+    container: ContainerName = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,

@@ -8,10 +8,13 @@ import typer
 
 from gpuyard.cli.connection import (
     ArrayIndex,
+    ContainerName,
     Context,
     JobName,
     Kubeconfig,
     Namespace,
+    Replica,
+    Task,
     engine_settings,
     talk,
 )
@@ -62,14 +65,10 @@ def list_jobs(
 def logs(
     job: JobName,
     index: ArrayIndex = None,
-    task: Annotated[str | None, typer.Option(help="Otherwise master, or the first.")] = None,
-    replica: Annotated[
-        int | None, typer.Option("--replica", "-r", min=0, help="Otherwise the first.")
-    ] = None,
+    task: Task = None,
+    replica: Replica = None,
     attempt: Annotated[int | None, typer.Option(min=1, help="Otherwise the newest.")] = None,
-    container: Annotated[
-        str | None, typer.Option("--container", "-c", help="Otherwise the one with GPUs.")
-    ] = None,
+    container: ContainerName = None,
     previous: Annotated[bool, typer.Option("--previous", help="Its last run that ended.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Every pod that matches, each line prefixed.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for the pod, and stream.")] = False,

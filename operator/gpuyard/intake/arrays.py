@@ -65,13 +65,16 @@ def index_job(array: Json, index: int, token: str) -> Json:
         "annotations": {names.ROUND_ANNOTATION: token, names.RETRY_ANNOTATION: token},
         "ownerReferences": [kind | {"name": meta["name"], "uid": meta["uid"], "controller": True}],
     }
-    spec = {name: value for name, value in array["spec"].items() if name not in _OF_THE_WHOLE}
-    return kind | {"metadata": own, "spec": spec}
+    return kind | {"metadata": own, "spec": _spec_of_an_index(array)}
+
+
+def _spec_of_an_index(array: Json) -> Json:
+    return {name: value for name, value in array["spec"].items() if name not in _OF_THE_WHOLE}
 
 
 def following(array: Json, job: Json) -> Json:
     """The spec that an index's job should have: the array's, as far as it can still be changed."""
-    wanted, status = index_job(array, 0, "")["spec"], mapping(job, "status")
+    wanted, status = _spec_of_an_index(array), mapping(job, "status")
     fixed = FIXED_ONCE_PLACED if status.get("placement") or status.get("finishedAt") else ()
     kept = {name: value for name, value in job["spec"].items() if name in fixed}
     return {name: value for name, value in wanted.items() if name not in fixed} | kept
@@ -88,7 +91,7 @@ def numbers(ranges: str) -> set[int]:
 
 
 def indexes_of(array: Json) -> list[range]:
-    """None if they are not valid."""
+    """Empty if they are not valid."""
     with suppress(ValueError):
         return spans(text(mapping(array, "spec", "array").get("indexes")))
     return []

@@ -39,7 +39,6 @@ def name_only(obj: Object) -> Object:
 
 def packed(obj: Object) -> Object:
     """An item of a listing, as it waits for `Feed.replace`. As dicts, 58,000 pods would take 400 MB."""
-    obj["metadata"].pop("managedFields", None)
     return name_only(obj) | {_PACKED: zlib.compress(to_json(obj), 1)}
 
 
