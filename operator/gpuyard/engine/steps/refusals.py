@@ -48,13 +48,10 @@ class Refusals:
             topics.clear()
         if line.never or (line.may_own and not line.eligible):
             topics.append(HARDWARE)
-        if (
-            miss.watches
-            or miss.by_moves
-            or miss.by_labels
-            or (line.choosy and miss.cause is Cause.BORROW_LIMIT)
-        ):
+        if miss.watches or miss.by_moves or (line.choosy and miss.cause is Cause.BORROW_LIMIT):
             topics += [NODES, LABELS] if line.choosy else [NODES]
+        elif miss.by_labels:  # Any other change to a node of its team's cells gives the team quota back.
+            topics.append(LABELS)
         if miss.by_moves:
             topics += [AGED, team.later]
         if miss.watches:
