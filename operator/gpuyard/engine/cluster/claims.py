@@ -123,10 +123,14 @@ class Hold:
             claim.lay()
 
     def outranks(self, claim: Claim) -> bool:
-        """Of two holds that keep each other's jobs off a node, a younger one with no known start yields."""
-        rival = claim.holder
-        if claim.start > -inf or not rival or rival.job.record.queued <= self.unit.job.record.queued:
+        """Of two holds in each other's way, one with no known start yields to an older or a dated one."""
+        rival, job = claim.holder, self.unit.job
+        if claim.start > -inf or not rival or rival is self.unit:
             return False
+        if self.held.start is None and rival.job.record.queued <= job.record.queued:
+            return False
+        if job.sociable and (job.shuns(rival.job) or rival.job.shuns(job)):
+            return True
         shared = (own.shares[host] for own in self.claims for host in own.shares.keys() & claim.shares.keys())
         return any(not share.team_only for share in shared)
 

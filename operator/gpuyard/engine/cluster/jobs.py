@@ -223,6 +223,10 @@ class Job:
         """Whether pods that come or go may break a rule of its, though they keep their own."""
         return self.sociable and any(ties.seeks or ties.spreads for ties in self.ties.values())
 
+    def shuns(self, other: Job) -> bool:
+        marks = {mark for ties in other.ties.values() for mark in ties.marks}
+        return any(tie.mark in marks for ties in self.ties.values() for tie in ties.shuns)
+
     @property
     def gpuless(self) -> bool:
         return not any(shape.gpus for shape in self.shapes.values())

@@ -44,12 +44,14 @@ def _demote_service(state: State, job: Job) -> None:
     assert job.gang.run is not None
     limit = job.spec.in_quota_for
     until = inf if limit is None else job.gang.run.since + limit
-    job.overstayed = state.now >= until
+    was, job.overstayed = job.overstayed, state.now >= until
     if not job.overstayed:
         state.wake(job, until)
     elif job.gang.in_quota:
         state.journal.demote(job.gang)
         runs.enact(state, f"it reached its time limit of {duration(limit or 0)}")
+    elif not was:  # Its priority no longer keeps its teammates from its room.
+        state.wakeups.freed(job.team.topics, in_quota=True)
 
 
 def retry_extensions(state: State) -> None:

@@ -58,11 +58,18 @@ def keep(state: State, line: EqualJobs) -> bool:
         return False
     if old and (new.unit, new.held) != (old.unit, old.held):
         runs.hold_lifted(state, old)
-    elif not old and any(new.outranks(c) for own in new.claims for host in own.shares for c in host.claims):
+    elif not old and any(map(new.outranks, _beside(state, new))):
         wakeups.emit(team.topics.quota)
     _lay(state, new)
     new.planned = wakeups.count
     return True
+
+
+def _beside(state: State, hold: Hold) -> Iterator[Claim]:
+    """The claims that could be in its way."""
+    if hold.unit.job.sociable:
+        return (claim for team in state.team_states.values() if team.hold for claim in team.hold.claims)
+    return (claim for own in hold.claims for host in own.shares for claim in host.claims)
 
 
 def _rivals(state: State, line: EqualJobs) -> Iterator[TeamState]:
