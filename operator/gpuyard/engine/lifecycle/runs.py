@@ -125,10 +125,11 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
 def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE, by: str = "") -> None:
     """End a run at no cost to the job, which keeps its place in the queue. `transitions` has the rest."""
     job, had_pods, borrowed = unit.job, unit.started, set[int]()
+    fields: dict[str, object] = {"phase": Phase.PENDING, "reason": cause.reason, "message": cause.message}
     if had_pods and unit.run and not unit.extra:
         nodes = tuple(dict.fromkeys(spot.node for spot in unit.run.spots))[:_NODES_NOTED]
         ended = Attempt(job.record.attempt, unit.run.since, nodes, cause)
-        job.update(attempts=(*job.record.attempts, ended)[-_ATTEMPTS_NOTED:])
+        fields |= {"attempts": (*job.record.attempts, ended)[-_ATTEMPTS_NOTED:], "stop": cause}
     serial = unit.run.serial if unit.run else 0
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)
@@ -155,8 +156,7 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
     job.extras.clear()
     job.notes.clear()
     state.extending.pop(job, None)
-    last = cause if had_pods else job.record.stop
-    save(state, job, phase=Phase.PENDING, reason=cause.reason, message=cause.message, stop=last, **_NO_RUN)
+    save(state, job, **fields, **_NO_RUN)
     state.stale_jobs[job] = None
 
 
