@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.jobs import Seat
     from gpuyard.engine.cluster.teams import TeamState
 
+Means = list[tuple[int, int]]
+"""Lumps of quota that pods can't straddle: so many GPUs, on those hosts."""
+
 
 class Account:
     def __init__(self, team: TeamState, pool: Pool, quota: Quota | None) -> None:
@@ -51,6 +54,8 @@ class Account:
         """GPUs of its quota that active reservations take."""
         self.searched: Wait | None = None
         """Since when no room can be made for its borrowers."""
+        self.means: dict[bool, tuple[Hashable, int, Means]] = {}
+        """The last that `means.within_reach` worked out, with and without its team's hold."""
         self.put_off = PutOff(team.topics.later)
         self._on_reserved: list[set[Cell]] = [set() for _ in pool.levels]
         self.unbound = [0] * len(pool.levels)
@@ -88,12 +93,9 @@ class Account:
     ) -> Claim | None:
         """The first of these claims that would lack its quota if that much more were used from `start` on."""
         cell = self.cells.get(key)
-        seats = cell.seats if cell else ()
         for claim in claims:
             at = max(claim.start, start)
-            takes = claim.holder if self.team.spec.within_team is not WithinTeam.NEVER else None
-            kept = (seat for seat in seats if not takes or seat.unit.order.rank <= takes.order.rank)
-            if any(seat.end > at for seat in kept):  # it stays bound anyway
+            if cell and self.outlasts(cell, claim, at):
                 continue
             together = [other for other in claims if other.start <= at < other.end]
             if any(key in other.cells for other in together):  # a hold's word is not enough for those
@@ -105,6 +107,12 @@ class Account:
             if claimed and not self._frees(level, at, held, claimed + amount - self.promised[level]):
                 return claim
         return None
+
+    def outlasts(self, cell: Cell, claim: Claim, at: float) -> bool:
+        """Whether the cell is still bound then anyway, by work that the claim's owner can't take it from."""
+        takes = claim.holder if self.team.spec.within_team is not WithinTeam.NEVER else None
+        bar = takes.order.rank if takes else inf
+        return any(seat.end > at and seat.unit.order.rank <= bar for seat in cell.seats)
 
     def _frees(self, level: int, at: float, but: set[Hashable], beyond: int) -> bool:
         """Whether what is still in use then, other than those cells, leaves room for that excess."""

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
+from operator import mul
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host
@@ -98,6 +99,10 @@ class Pool:
         self.nodes_in = [*self.shapes[:-1], 1 if node else 0]
         self.size = [*(nodes * node for nodes in self.nodes_in), *subs, 1]
         self.count_level = len(self.levels) - 1
+        self._taken_by = [
+            [*(wide // (size or 1) for wide in self.size[:at]), 1] for at, size in enumerate(self.size)
+        ]
+        """By level, how many of it go into one of each wider level, and last into one of its own."""
         self.whole = [0] * len(self.levels)
         self.unbound = [0] * len(self.levels)
         self.whole_mask = [0] * (self.node_level + 1)
@@ -127,8 +132,7 @@ class Pool:
         self.mark(domain, level, intact >= self.nodes_in[level] and domain.mask & self.vacant == domain.mask)
 
     def need(self, level: int, unbound: list[int]) -> int:
-        size = self.size[level] or 1
-        return sum(unbound[wider] * (self.size[wider] // size) for wider in range(level)) + unbound[level]
+        return sum(map(mul, unbound, self._taken_by[level]))
 
     def slack(self, level: int) -> int:
         return self.whole[level] - self.need(level, self.unbound)

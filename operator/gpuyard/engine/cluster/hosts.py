@@ -111,7 +111,11 @@ class Classes(dict[int, int]):
 
     def pods(self, gpus: int, within: int) -> int:
         """How many pods of that size the hosts could take, going by GPUs alone."""
-        return sum(size // gpus * (mask & within).bit_count() for size, mask in self.items() if size >= gpus)
+        pods = 0
+        for size, mask in self.items():
+            if size >= gpus:
+                pods += size // gpus * (mask & within).bit_count()
+        return pods
 
 
 def labels_of(node: Node) -> dict[str, str]:

@@ -50,6 +50,8 @@ class Miss:
     """Other labels on the nodes might lift it."""
     tied: bool = False
     """It holds only for lines with the same `EqualJobs.ties`."""
+    rivals: frozenset[str] = frozenset()
+    """The teams whose holds keep it out of its own team's cells."""
     budget: str = ""
     """A disruption budget that kept a victim."""
     wait: Wait | None = field(default=None, compare=False)
@@ -67,6 +69,7 @@ class Miss:
         self.watches |= other.watches
         self.by_labels |= other.by_labels
         self.tied |= other.tied
+        self.rivals |= other.rivals
         self.by_gpus &= other.by_gpus
         self.any_size &= other.any_size
         self.ending = max(self.ending, other.ending)

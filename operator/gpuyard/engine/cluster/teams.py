@@ -79,7 +79,8 @@ class EqualJobs:
         self.quota_miss: Miss | None = None
         self.borrow_miss: Miss | None = None
         self.listed = Queue[EqualJobs]()
-        """Where it is in its team's `lacking`."""
+        self.lacks: tuple[Size, ...] = ()
+        """Where it is in its team's `lacking`, and under what."""
         self.surveyed: Wait | None = None
         """For how long the next four hold; they don't depend on what runs."""
         self.never: Miss | None = None
@@ -196,7 +197,7 @@ class TeamState:
         sizes = line.sizes if line.borrow_miss and line.borrow_miss.outside else ()
         if line.may_borrow:
             line.listed.drop(line)
-            line.listed = self.lacking.setdefault(sizes, Queue())
+            line.lacks, line.listed = sizes, self.lacking.setdefault(sizes, Queue())
             line.listed.add(line)
 
 

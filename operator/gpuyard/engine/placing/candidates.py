@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gpuyard.engine.cluster.cells import Domain, Pool
-from gpuyard.engine.cluster.hosts import Classes, mask_of
+from gpuyard.engine.cluster.hosts import Classes
 from gpuyard.engine.cluster.jobs import Job, Shape
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, NODES
@@ -62,7 +62,7 @@ def room_classes(request: Request, pool: Pool) -> Classes:
 
 
 def payable(request: Request, part: Part, source: int) -> int:
-    """Where the team has that kind of quota left: anywhere (-1), nowhere, or only where its claims are."""
+    """Where the team has that kind of quota left: anywhere (-1), nowhere, or where its claims leave room."""
     if source < 0 or part.pool is None:
         return -1
     account = request.unit.job.team.account(part.pool)
@@ -70,7 +70,13 @@ def payable(request: Request, part: Part, source: int) -> int:
         return -1 if request.affords(account, source, part.shape.gpus) else 0
     if request.affords(account, source, 1):
         return -1
-    return mask_of(host for claim in account.claims for host in claim.shares)
+    hosts, resource = 0, part.shape.resource
+    for claim in account.claims:
+        held = claim.holder and request.end > max(claim.start, request.start) and request.meets(claim)
+        for host, share in claim.shares.items():
+            if not held or share.amounts.get(resource, 0) + part.shape.gpus <= host.capacity[resource]:
+                hosts |= host.bit
+    return hosts
 
 
 def _reach(state: State, request: Request, part: Part, source: int) -> int:

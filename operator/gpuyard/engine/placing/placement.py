@@ -1,7 +1,6 @@
 """Finding a complete placement for one unit: which flavors, which region, and then its pods one by one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice, product
 from math import inf
 
@@ -123,13 +122,14 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
 
 def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
     job = request.unit.job
-    for mounts in (False, True) if job.ties else (True,):  # An answer without volumes serves more lines.
-        request.mounts = mounts
-        stuck = next((part for part in parts if not _roomy(state, request, part)), None)
-        by_gpus, stuck = stuck is not None, stuck or _behind_its_hold(state, request, parts)
-        if stuck:
+    ways = (False, True) if job.ties else (True,)  # A refusal without its volumes holds for more lines.
+    request.mounts = False
+    offers = [(part, _offered(state, request, part)) for part in parts]
+    for mounts in ways:
+        if stuck := _short(state, request, offers, mounts):
             break
-    request.mounts, any_size = True, stuck is not None
+    request.mounts = True
+    by_gpus = any_size = stuck is not None
     if stuck is None:
         for strategy in _strategies(request, parts):
             request.bound_only, request.wide_first = strategy
@@ -137,8 +137,13 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
                 stuck = _search(state, request, ordered, parts[0])
                 if stuck is None:
                     return None
+        request.bound_only = request.wide_first = False
+        for mounts in ways:
+            request.mounts = mounts
+            if any_size := _behind_its_hold(state, request, parts):
+                break
     assert stuck is not None
-    request.bound_only = request.wide_first = False
+    request.mounts = True
     confined = request.in_quota and _confined(state, request, stuck)
     pool, team, claim = stuck.pool, job.team, request.claim
     cells = team.account(pool).cells.values() if confined and pool else ()
@@ -148,8 +153,10 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.tied = job.sociable or (mounts and bool(job.ties))
     miss.by_labels = miss.tied or any(part.shape.task.affinity for part in parts)
-    miss.watches |= job.sociable or request.minds_a_claim
-    miss.watches |= any(one.team != team.name for one in request.in_the_way)
+    others = [one for one in request.in_the_way if one.team != team.name]
+    if cells and others and len(parts) == 1 and not state.claims:
+        miss.watches, miss.rivals = False, frozenset(one.team for one in others)
+    miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     return miss
 
@@ -164,13 +171,18 @@ def _follows(own: Ties | None) -> bool:
     return bool(own and own.seeks and own.seeks[0].mark not in own.marks)
 
 
-def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> Part | None:
-    """A lone pod whose GPUs alone find no place in its team's cells. Many lines share that answer."""
-    lone = request.in_quota and request.rule and request.rule.thorough and len(parts) == parts[0].count == 1
-    if not (lone and request.unit.job.team.hold and _confined(state, request, parts[0])):
-        return None
+def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> bool:
+    """Whether a lone pod's GPUs alone find no place in its team's cells. Many lines share that answer."""
+    rule, lead, lone = request.rule, parts[0], request.in_quota and len(parts) == parts[0].count == 1
+    if not (
+        lone and rule and rule.thorough and request.unit.job.team.hold and _confined(state, request, lead)
+    ):
+        return False
+    priced, rule.priced = rule.priced, False
     with state.journal.trial():
-        return fill(state, request, [replace(parts[0], shape=parts[0].shape.rough)], -1)
+        stuck = fill(state, request, [Part(lead.task, lead.shape.rough, 1, lead.pool)], -1)
+    rule.priced = priced
+    return stuck is not None
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:
@@ -181,14 +193,22 @@ def _confined(state: State, request: Request, part: Part) -> bool:
     return all(candidates.payable(request, part, source) != -1 for source in sources)
 
 
-def _roomy(state: State, request: Request, part: Part) -> bool:
-    """A quick count, by GPUs alone, that spares most hopeless searches."""
+def _offered(state: State, request: Request, part: Part) -> int:
     hosts = allowed(state, request, part)
-    if part.pool is None or not part.shape.gpus:
-        return bool(hosts)
-    if len(request.unit.parts) == 1:
-        hosts = candidates.usable(state, request, part, hosts)
-    return candidates.room_classes(request, part.pool).pods(part.shape.gpus, hosts) >= part.count
+    alone = part.pool and part.shape.gpus and len(request.unit.parts) == 1
+    return candidates.usable(state, request, part, hosts) if alone else hosts
+
+
+def _short(state: State, request: Request, offers: list[tuple[Part, int]], mounts: bool) -> Part | None:
+    """The part that its hosts plainly can't take. This count of GPUs spares most hopeless searches."""
+    for part, offered in offers:
+        hosts = offered & candidates.with_volumes(state, request.unit.job, part.task) if mounts else offered
+        pool, gpus = part.pool, part.shape.gpus
+        if not hosts or (
+            pool and gpus and candidates.room_classes(request, pool).pods(gpus, hosts) < part.count
+        ):
+            return part
+    return None
 
 
 def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, bool]]:

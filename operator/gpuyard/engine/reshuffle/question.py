@@ -75,6 +75,19 @@ def ask(state: State, policy: Policy, touched: int) -> bool:
     return True
 
 
+def closed_off(state: State, policy: Policy, touched: int) -> int:
+    """The hosts that the first waiting pod may use, if no work in question could leave them; else all."""
+    (unit, *_), (lead, *_) = policy.waiting[0]
+    hosts = filling.allowed(state, request_for(state, unit, policy.in_quota), lead)
+    elsewhere = lead.pool.mask & state.layout.healthy & ~hosts if lead.pool else 0
+    for host in hosts_in(state.layout.hosts, _scope(state, policy, touched) & hosts if elsewhere else 0):
+        for seat in host.seats:
+            mounted = elsewhere & candidates.with_volumes(state, seat.unit.job, seat.task)
+            if mounted and mounted & candidates.accepting(state, seat.shape, lead.pool):
+                return -1
+    return hosts
+
+
 def _scope(state: State, policy: Policy, touched: int) -> int:
     """Greedy's hosts, those cheapest to clear for the first waiting pod, and the roomiest."""
     units, parts = policy.waiting[0]

@@ -15,7 +15,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, victims
 from gpuyard.engine.placing.placement import choices, place_free, request_for
-from gpuyard.engine.reshuffle import greedy, priorities
+from gpuyard.engine.reshuffle import greedy, means, priorities
 from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.reshuffle.question import pending
 from gpuyard.engine.reshuffle.room import make_room
@@ -134,9 +134,9 @@ def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
         made, miss = make_room(state, reclaim), reclaim.miss
     if made is False and priorities.outranked(unit):
         hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
-        if priorities.within_reach(state, unit):
-            if hosts == -1 or priorities.within_reach(state, unit, hosts):
-                return make_room(state, Takeover(state, unit, miss)), miss
+        if unit.gpus and means.within_reach(state, unit, hosts):
+            return make_room(state, Takeover(state, unit, miss)), miss
+        if unit.gpus and hosts != -1 and means.within_reach(state, unit, roughly=True):
             miss.tied = miss.by_labels = True
         if (hold := unit.job.team.hold) and hold.start < unit.end(state.now):
             miss.ending = max(miss.ending, nextafter(hold.start, inf))

@@ -7,11 +7,11 @@ from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import NODES, PLACED, ROOM
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.placing import ties, victims
+from gpuyard.engine.placing import charging, ties, victims
 from gpuyard.engine.placing.request import Part
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
-from gpuyard.engine.reshuffle.question import MOST_NODES, ask, plain, replay
+from gpuyard.engine.reshuffle.question import MOST_NODES, ask, closed_off, plain, replay
 
 EPSILON = 1e-6
 ASKS = 3
@@ -50,8 +50,17 @@ def _lawful(state: State, policy: Policy) -> bool:
         and state.budgets.forbid(dict.fromkeys(greedy.disturbed(state)))
     ):
         return False
-    unbindable = any(unit.job.record.unbindable for unit in _starters(state))
-    return not (ties.broken(state) or (unbindable and greedy.disturbs(state)))
+    starters = _starters(state)
+    if any(unit.job.record.unbindable for unit in starters) and greedy.disturbs(state):
+        return False
+    return not (ties.broken(state) or any(map(_beyond_its_share, starters)))
+
+
+def _beyond_its_share(unit: Unit) -> bool:
+    """Work without GPUs may have counted on the idle GPUs that its victims have taken up again."""
+    seats = unit.seats if unit.in_quota and unit.job.gpuless else ()
+    pools = {member.pool for seat in seats for member in seat.host.members.values()}
+    return any(unit.job.team.name in charging.beyond_their_share(pool, pool.without_gpus) for pool in pools)
 
 
 def _starters(state: State) -> list[Unit]:
@@ -96,26 +105,37 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
         units, parts = waiting[0]
         small = parts[0].pool is not None and parts[0].pool.small
         alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
-        hopeful = (has_plan or small) and not (alone and gain >= ceiling(state, units[0], parts) - EPSILON)
+        hopeful = (has_plan or small) and not (alone and _unbeatable(state, policy, gain, touched))
         if hopeful and ask(state, policy, touched):
             return None
     journal.redo(entries)
     return has_plan
 
 
-def ceiling(state: State, unit: Unit, parts: list[Part]) -> float:
-    """The most that starting the unit can gain, given how many GPUs must be cleared and how many stopped."""
+def _unbeatable(state: State, policy: Policy, gain: float, touched: int) -> bool:
+    (unit, *_), parts = policy.waiting[0]
+    if gain >= ceiling(state, unit, parts) - EPSILON:
+        return True
+    return gain > -inf and gain >= ceiling(state, unit, parts, closed_off(state, policy, touched)) - EPSILON
+
+
+def ceiling(state: State, unit: Unit, parts: list[Part], hosts: int = -1) -> float:
+    """The most that starting the unit can gain, given how many GPUs must be cleared and how many stopped.
+
+    Only the free GPUs of the `hosts` count.
+    """
     settings, lead = state.settings, parts[0]
     start = victims.weight(settings, unit.gpus) * settings.portability
     if lead.pool is None or not lead.shape.gpus:
         return start
-    gpus, wanted, cleared = lead.shape.gpus, lead.count - lead.pool.by_free.pods(lead.shape.gpus, -1), 0
-    for size in sorted(lead.pool.by_free, key=lambda size: -(size % gpus)):
-        pods = min(max(wanted, 0), lead.pool.by_free[size].bit_count())
+    gpus, by_free = lead.shape.gpus, lead.pool.by_free
+    wanted, cleared = lead.count - by_free.pods(gpus, hosts), 0
+    for size in sorted(by_free, key=lambda size: -(size % gpus)):
+        pods = min(max(wanted, 0), (by_free[size] & hosts).bit_count())
         cleared += pods * (gpus - size % gpus)
         wanted -= pods
     cleared += max(wanted, 0) * gpus
-    stopped = max(gpus * lead.count - lead.pool.free, 0)
+    stopped = max(gpus * lead.count - by_free.pods(1, hosts), 0)
     if settings.weight == "jobs":
         return start - (1 if stopped else 1 - state.most_portable if cleared else 0)
     return start - stopped - max(cleared - stopped, 0) * (1 - state.most_portable)

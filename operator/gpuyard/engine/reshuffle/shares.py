@@ -35,8 +35,10 @@ def ranked(pool: Pool) -> list[Account]:
 
 def lost(account: Account, units: Sequence[Unit]) -> int:
     """The GPUs that it would lose with those units."""
-    gone = {*units, *(extra for unit in units if not unit.extra for extra in unit.job.extras.values())}
-    return sum(seat.gpus for unit in gone for seat in unit.seats if seat.account is account)
+    gone = set(units)
+    for unit in units:
+        gone.update(() if unit.extra else unit.job.extras.values())
+    return sum([seat.gpus for unit in gone for seat in unit.seats if seat.account is account])
 
 
 def fair(state: State, winner: TeamState, strictly: bool) -> bool:

@@ -35,8 +35,10 @@ class Takeover(Policy):
 
 
 def _miss(state: State, unit: Unit) -> Miss | None:
-    rule = victims.borrowers(state, unit)
-    return place_free(state, unit, in_quota=True) and greedy.displace(state, unit, True, rule)
+    idle = sum(pool.free for pool in state.layout.pools.values())
+    if idle >= unit.gpus and place_free(state, unit, in_quota=True) is None:
+        return None
+    return greedy.displace(state, unit, True, victims.borrowers(state, unit))
 
 
 def _settle(state: State, unit: Unit) -> None:

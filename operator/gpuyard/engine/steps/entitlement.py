@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from math import inf
 
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
@@ -49,6 +50,7 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
     old, team.refused, since = team.refused, None, state.wakeups.count
     stand, news, team.has_untried = not over(old), team.has_untried, False
     topics = {team.topics.quota, *(old.topics if old and stand else ())}
+    current, outdone = old and not over(Wait(old.since)), _Outdone(state, team).refuses
     first: Unit | None = None
     last, pause_at = None, journal.work + state.settings.slice // 8
     for line in team.queue.walk():
@@ -58,7 +60,7 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
         miss = line.quota_miss
         if stand and first and not (news or team.has_untried):
             break
-        if stand and first and miss:
+        if first and miss and (stand or (current and outdone(line, miss))):
             continue
         if miss is None or over(miss.wait):
             miss = _serve(state, line, refusals)
@@ -85,6 +87,24 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
     team.refused = Wait(since, (*topics, HARDWARE) if first else tuple(topics))
 
 
+class _Outdone:
+    """Quota that comes back is mostly gone again before the queue's tail is reached."""
+
+    def __init__(self, state: State, team: TeamState) -> None:
+        self._wakeups, self._team, self._topics = state.wakeups, team, (team.topics.quota,)
+        self._count, self._unused, self._lowest = -1, 0, inf
+
+    def refuses(self, line: EqualJobs, miss: Miss) -> bool:
+        """Whether the line lacked nothing but quota, and plainly lacks it still."""
+        if self._count != self._wakeups.count:
+            self._count, team = self._wakeups.count, self._team
+            self._unused = sum(max(account.total - account.in_quota, 0) for account in team.accounts.values())
+            self._lowest = inf if team.reserves else priorities.lowest_owner(team)
+        if line.gpus <= self._unused or line.order.rank < self._lowest:
+            return False
+        return miss.cause is Cause.QUOTA and miss.wait is not None and miss.wait.topics == self._topics
+
+
 def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
     """Admit the line's head in quota, or turn it away for good, or say why it has to wait."""
     survey(state, line)
@@ -100,10 +120,11 @@ def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
     if known := refusals.known(line):
         return known
     unused = sum(account.total - account.in_quota for account in map(job.team.account, line.pools))
-    if line.gpus > unused and not (job.team.reserves or priorities.outranked(unit)):  # the commonest case
-        return refusals.learn(line, Miss(Cause.QUOTA, line.pools[0], by_gpus=True))
-    miss = place_free(state, unit, in_quota=True)
-    if miss is None:
+    if line.gpus > unused and not job.team.reserves:
+        miss = Miss(Cause.QUOTA, line.pools[0], by_gpus=True)
+        if not priorities.outranked(unit):  # the commonest case
+            return refusals.learn(line, miss)
+    elif (miss := place_free(state, unit, in_quota=True)) is None:
         runs.enact(state)
         return None
     miss = reclaim.make_way(state, unit, miss)

@@ -58,19 +58,25 @@ def lend(state: State) -> None:
 class _Lender:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._fits: dict[Size, bool] = {}
+        self._fits: dict[tuple[Size, int], bool] = {}
         self.paused = contested(state)
         self.idle = {pool for pool in state.layout.pools.values() if pool.free}
 
-    def fits(self, size: Size) -> bool:
+    def fits(self, size: Size, hosts: int = -1) -> bool:
         """By GPUs alone."""
-        fits, (pool, shape, pods) = self._fits.get(size), size
+        fits, (pool, shape, pods) = self._fits.get((size, hosts)), size
         if fits is None:
-            fits = self._fits[size] = pool is None or (
+            fits = self._fits[size, hosts] = pool is None or (
                 pool.free >= shape.gpus * pods
-                and pool.by_free.pods(shape.gpus, candidates.accepting(self._state, shape, pool)) >= pods
+                and pool.by_free.pods(shape.gpus, hosts & candidates.accepting(self._state, shape, pool))
+                >= pods
             )
         return fits
+
+    def _still_lacks(self, line: EqualJobs) -> bool:
+        """Whether what has room for its size can't mount its volumes, or has been taken since."""
+        hosts = candidates.with_volumes(self._state, line.head.job, line.head.parts[0][0])
+        return not any(self.fits(size, hosts) for size in line.lacks)
 
     def turns(self, team: TeamState, pool: Pool | None) -> Iterator[bool]:
         """Yields after each admission of a line that would borrow that flavor first; with none, of any."""
@@ -81,16 +87,21 @@ class _Lender:
         lines = Queue(sorted(chain(*hopeful), key=attrgetter("order")))
         while lines:
             line = lines.pop(0)
-            if (miss := line.borrow_miss) and not over(miss.wait):
+            if line.borrow_miss and not over(line.borrow_miss.wait):
                 continue
             survey(state, line)
             first = next((other for other in line.pools if other in self.idle), None)
             if pool not in (None, first) or not self.paused.isdisjoint(line.pools):
                 continue
+            if line.lacks and line.lacks == line.sizes and self._still_lacks(line):
+                continue
             if miss := self._try(line, refusals):
                 refusals.note(line, miss)
             else:
                 self._fits.clear()
+                if filled := {size for size in team.lacks if size not in full and not self.fits(size)}:
+                    full |= filled
+                    lines = Queue(one for one in lines if not (one.lacks and full.issuperset(one.lacks)))
                 if line.units:
                     lines.add(line)
             if miss is None or state.spent:

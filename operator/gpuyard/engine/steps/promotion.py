@@ -13,7 +13,7 @@ from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Part, Request
-from gpuyard.engine.reshuffle import priorities
+from gpuyard.engine.reshuffle import means, priorities
 
 
 class Promotions:
@@ -44,6 +44,9 @@ def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]
     for unit in list(team.borrowers) if team.exists else ():
         seat = next(iter(unit.seats), None)
         if seat is None:
+            continue
+        if not wakeups.over(unit.unpromoted):
+            yield unit  # Its turn may come only after its wait has ended.
             continue
         account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
         booked = team.reserves and any(one.host.claims or one.shape.task.reservation for one in unit.seats)
@@ -83,16 +86,36 @@ def promote(state: State, unit: Unit) -> bool:
     uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
     if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):
         return False
-    covers = partial(_covers, state, unit)
-    if covers() or (priorities.within_reach(state, unit) and priorities.take_quota(state, unit, covers)):
+    covers, request = partial(_covers, state, unit), request_for(state, unit, True)
+    shut_out = any(_shut_out(request, seat) for seat in unit.seats if seat.host.claims)
+    hopeful = shut_out or team.reserves or means.within_reach(state, unit)
+    if (
+        hopeful
+        and not shut_out
+        and (covers() or (_may_take(state, unit) and priorities.take_quota(state, unit, covers)))
+    ):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
         return True
-    others = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
-    if others and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
-        others.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
+    others = []
+    if any(map(_depends_on_others, unit.seats)):
+        others = [OWNED, NODES] if hopeful else []
+        if not hopeful or priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats):
+            others.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
     unit.unpromoted = state.wakeups.wait(team.topics.quota, *others)
     return False
+
+
+def _may_take(state: State, unit: Unit) -> bool:
+    return bool(unit.gpus) and priorities.outranked(unit) and means.within_reach(state, unit)
+
+
+def _shut_out(request: Request, seat: Seat) -> bool:
+    """Whether another team's hold leaves it no room there, whoever else leaves."""
+    host, name, team = seat.host, seat.shape.resource, seat.unit.job.team.name
+    room = host.base[name] - seat.gpus
+    holds = ((c, s) for c, s in host.claims.items() if c.holder and c.team != team and not s.team_only)
+    return any(request.meets(c) for c, s in holds if s.exclusive or s.idle(name) > room)
 
 
 def _depends_on_others(seat: Seat) -> bool:

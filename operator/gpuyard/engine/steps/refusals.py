@@ -8,7 +8,17 @@ from operator import ge
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
-from gpuyard.engine.cluster.wakeups import AGED, HARDWARE, LABELS, NODES, OWNED, PLACED, ROOM, Wait
+from gpuyard.engine.cluster.wakeups import (
+    AGED,
+    HARDWARE,
+    LABELS,
+    NODES,
+    OWNED,
+    PLACED,
+    ROOM,
+    TeamTopics,
+    Wait,
+)
 
 
 class Refusals:
@@ -52,6 +62,7 @@ class Refusals:
             topics += [NODES, LABELS] if line.choosy else [NODES]
         elif miss.by_labels:  # Any other change to a node of its team's cells gives the team quota back.
             topics.append(LABELS)
+        topics += [TeamTopics.of(name).quota for name in sorted(miss.rivals)]
         if miss.by_moves:
             topics += [AGED, team.later]
         if miss.watches:

@@ -18,7 +18,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import place
 from gpuyard.engine.placing.request import Request
-from gpuyard.engine.reshuffle import greedy, priorities
+from gpuyard.engine.reshuffle import greedy, means, priorities
 
 Forecast = tuple[float, list[Seat]]
 """When a unit can start, and its seats then."""
@@ -130,9 +130,8 @@ def _limited(state: State, unit: Unit, at: float) -> bool:
 
 def _payable(state: State, unit: Unit, steps: list[Step]) -> bool:
     """False if those steps plainly leave its team too little quota."""
-    seats = [seat for step in steps if step.unit and not step.foreign for seat in step.unit.seats]
-    request = Request(unit, True, state.now, inf, ignore_holds=True)
-    return unit.job.team.reserves or not unit.gpus or priorities.payable(state, request, seats)
+    seats = {seat for step in steps if step.unit and not step.foreign for seat in step.unit.seats}
+    return unit.job.team.reserves or not unit.gpus or means.payable(state, unit, seats)
 
 
 def _first(low: int, most: int, holds: Callable[[int], bool]) -> int:
