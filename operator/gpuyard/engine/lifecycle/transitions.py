@@ -5,6 +5,7 @@ from typing import Literal
 
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import Readiness
 from gpuyard.engine.plan import Action
@@ -129,6 +130,8 @@ def pause_extras(state: State, job: Job, why: str) -> None:
 
 def forget(state: State, job: Job) -> None:
     """The job has shown that it can run. Evictions for its own use stay counted, as they may take hours."""
+    if job.record.avoid and job.extras:
+        state.wakeups.emit(PLACED)  # A greedy search for its other replicas may now take another way.
     runs.save(state, job, timeouts=0, refusals=0, avoid=())
 
 
