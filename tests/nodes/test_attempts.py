@@ -123,3 +123,31 @@ def test_a_pod_that_its_kubelet_evicts_for_its_memory_backs_off_and_its_peer_is_
     yard.submit("greedy", *tasks, waitForPodsReady={"backoffLimitCount": 0})
     status = yard.until("greedy", phase="Deactivated", saying="has larger consumption of memory", timeout=60)
     assert (status["reason"], status.get("failures")) == ("PodEvicted", None)
+
+
+def test_a_sweep_repeats_only_its_failed_index_and_the_job_after_it_reads_the_results(cluster, yard):
+    defaults = {"jobDefaults": {"perGpu": {"cpu": "100m", "memory": "64Mi"}}}
+    cluster.patch("VirtualCluster", "a", {"spec": defaults})
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    cluster.create(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "out"}, "spec": spec}
+    )
+
+    def mounting(script):
+        main = container(script, 1, volumeMounts=[{"name": "out", "mountPath": "/out"}])
+        return task(main, volumes=[{"name": "out", "persistentVolumeClaim": {"claimName": "out"}}])
+
+    fails_once = "echo $GPUYARD_INDEX >> /out/ran; [ $GPUYARD_INDEX != 1 ] || ! mkdir /out/once"
+    yard.submit("sweep", mounting(fails_once), array={"indexes": "0-2"}, maxRetries=0)
+    yard.submit("report", mounting("sort /out/ran | xargs"), after=[{"job": "sweep"}])
+    counts = yard.until("sweep", phase="Failed")["array"]
+    assert (counts["succeeded"], counts["failed"]) == ("0,2", "1")
+    yard.until("report", reason="DependencyFailed")
+
+    cluster.gpuyard("retry", "sweep", "report")
+    yard.until("report", phase="Succeeded")
+    assert cluster.gpuyard("logs", "report") == "0 1 1 2\n"
+    (pod,) = yard.pods("report")
+    requests = pod["spec"]["containers"][0]["resources"]["requests"]
+    assert (requests["cpu"], requests["memory"]) == ("100m", str(64 << 20))
+    cluster.patch("VirtualCluster", "a", {"spec": {"jobDefaults": None}})
