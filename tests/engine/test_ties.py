@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuyard.engine.model import ANYWHERE
 from gpuyard.engine.record import Entitlement, Reason
 from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, node, nodes, task, team, ties
 from tests.support.world import Behaviour, BrokenPromise, World
@@ -102,3 +103,39 @@ def test_a_pod_goes_where_it_strands_no_gpus():
     for index, cpu in enumerate([8, 2] * 8):
         w.submit(f"j{index}", "a", task(cpu=cpu), **OPPORTUNISTIC)
     assert len(w.running) == 16
+
+
+def test_a_service_past_its_time_keeps_no_teammate_from_its_room():
+    w = World(nodes(2, 4), team("a", gpus=4))
+    w.submit("top", "a", task(gpus=2, on="n1"), priority=2)
+    w.submit("service", "a", task(gpus=3, on="n0"), service=True, priority=1, in_quota_for=60)
+    w.submit("training", "a", task(gpus=2, on="n0"), **GUARANTEED)
+    assert w.running == {"top", "service"}
+    w.advance(61)
+    assert w.running == {"top", "training"}
+
+
+def test_a_hold_with_no_start_does_not_take_the_start_of_one_that_it_shuns():
+    w = World(nodes(2, 4), [team(name, gpus=2, hold_after=after) for name, after in (("a", 0), ("b", 15))])
+    disk = ties("disk", shuns="disk", by=ANYWHERE)
+    w.submit("first", "a", task(gpus=0, ties=disk), time_limit=20)
+    w.submit("long", "a", time_limit=150)
+    w.submit("unsure", "b", task(gpus=0, cpu=4, ties=disk), time_limit=20, **GUARANTEED)
+    w.submit("dated", "a", task(ties=disk), time_limit=60, **GUARANTEED)
+    start = w["dated"].expected_start
+    w.advance(16)
+    assert w["unsure"].held.start is None
+    w.advance(start - w.now)
+    assert w.running == {"long", "dated"}
+
+
+@pytest.mark.parametrize(("victims_zone", "asked"), [({"zone": "near"}, False), (None, True)])
+def test_the_solver_is_asked_about_free_gpus_only_if_a_victim_could_reach_them(victims_zone, asked):
+    questions = []
+    hardware = [node("n0", 4, zone="near"), node("n1", 4, zone="far")]
+    w = World(hardware, team("a", gpus=4), team("b"), solver=questions.append)
+    w.submit("stays", "b", task(gpus=3, on="n1"))
+    w.submit("victim", "b", task(gpus=4, ties=ties(volume=victims_zone)))
+    w.submit("owner", "a", task(gpus=4, ties=ties(volume={"zone": "near"})))
+    assert w.running == {"stays", "owner"}
+    assert bool(questions) == asked
