@@ -283,3 +283,13 @@ def test_gpus_under_maintenance_are_not_called_free():
     w.submit("running", "a", task(2, 4))
     w.submit("large", "b", task(3, 4))
     assert "all 8 are in use: wait for a job to end; reservation r keeps 2 nodes" in w["large"].message
+
+
+def test_its_owners_borrowers_leave_the_rest_of_a_node_to_other_borrowers():
+    w = World(nodes(1, 4), team("a", gpus=4), team("b"), reservation("r", "a", cards=(("n0", ("1",)),)))
+    w.submit("inside", "a", task(reservation="r"), **OPPORTUNISTIC)
+    w.submit("rest", "b", task(gpus=3))
+    assert w.running == {"inside", "rest"}
+    w.finish("inside")
+    w.submit("more", "b", task())
+    assert w.running == {"rest"}

@@ -149,5 +149,13 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
             room.add(() if other.cell in shut else other.requests, 1)
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim):
-            room.add(tuple((name, other_share.idle(name)) for name in other_share.amounts), -1)
+            room.add(tuple((name, _unused(other_claim, new, name)) for name in other_share.amounts), -1)
     return all(room[n] >= sum(one.idle(n) for one in shut) for n, _ in new.requests if n in share.amounts)
+
+
+def _unused(claim: Claim, new: Seat, resource: str) -> int:
+    """What the claim keeps from that seat. Against a borrower, its owners use it also if they only borrow."""
+    seats = new.host.seats if claim.reservation and not new.in_quota else ()
+    guests = (s for s in seats if not s.in_quota and s.end > claim.start and s.shape.resource == resource)
+    used = sum(seat.gpus for seat in guests if claim.serves(seat.unit.job.spec, seat.shape.task.reservation))
+    return max(claim.shares[new.host].idle(resource) - used, 0)
