@@ -103,7 +103,7 @@ def retime(state: State, job: Job, end: float, check: bool, kind: type[Request] 
     journal = state.journal
     with journal.trial():
         for unit in job.units():
-            request = kind(unit, unit.in_quota, state.now, end)
+            request, unit.unpromoted = kind(unit, unit.in_quota, state.now, end), None
             for old in journal.lift(unit):
                 seat, account = replace(old, end=end), old.account
                 covered = True

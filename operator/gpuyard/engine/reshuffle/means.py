@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.placing import charging
+from gpuyard.engine.placing import candidates, charging
 from gpuyard.engine.placing.placement import pools_for, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.reshuffle.priorities import outranked
@@ -55,7 +55,8 @@ def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = Fals
 def payable(state: State, unit: Unit, gone: set[Seat]) -> bool:
     """False if even the quota of those seats plainly can't pay for it."""
     request = Request(unit, True, state.now, inf, ignore_holds=True)
-    return _enough(state, request, -1, lambda account, hold: _means(account, hold, state.now, gone))
+    hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
+    return _enough(state, request, hosts, lambda account, hold: _means(account, hold, state.now, gone))
 
 
 def _enough(

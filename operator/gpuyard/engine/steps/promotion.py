@@ -86,36 +86,38 @@ def promote(state: State, unit: Unit) -> bool:
     uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
     if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):
         return False
-    covers, request = partial(_covers, state, unit), request_for(state, unit, True)
-    shut_out = any(_shut_out(request, seat) for seat in unit.seats if seat.host.claims)
-    hopeful = shut_out or team.reserves or means.within_reach(state, unit)
-    if (
-        hopeful
-        and not shut_out
-        and (covers() or (_may_take(state, unit) and priorities.take_quota(state, unit, covers)))
-    ):
+    if rival := _shut_out_by(request_for(state, unit, True)):
+        topics = [rival.topics.quota]
+    elif not (team.reserves or means.within_reach(state, unit)):
+        # Work that is ahead of the holder may keep a cell bound, whose room the hold then can't count on.
+        topics = [team.topics.queue] if team.hold and any(one.cells for one in team.hold.claims) else []
+    elif _covers(state, unit) or _takes_quota(state, unit):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
         return True
-    others = []
-    if any(map(_depends_on_others, unit.seats)):
-        others = [OWNED, NODES] if hopeful else []
-        if not hopeful or priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats):
-            others.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
-    unit.unpromoted = state.wakeups.wait(team.topics.quota, *others)
+    else:
+        topics = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
+        if topics and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
+            topics.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
+    unit.unpromoted = state.wakeups.wait(team.topics.quota, *topics)
     return False
 
 
-def _may_take(state: State, unit: Unit) -> bool:
-    return bool(unit.gpus) and priorities.outranked(unit) and means.within_reach(state, unit)
+def _takes_quota(state: State, unit: Unit) -> bool:
+    hopeful = bool(unit.gpus) and priorities.outranked(unit) and means.within_reach(state, unit)
+    return hopeful and priorities.take_quota(state, unit, partial(_covers, state, unit))
 
 
-def _shut_out(request: Request, seat: Seat) -> bool:
-    """Whether another team's hold leaves it no room there, whoever else leaves."""
-    host, name, team = seat.host, seat.shape.resource, seat.unit.job.team.name
-    room = host.base[name] - seat.gpus
-    holds = ((c, s) for c, s in host.claims.items() if c.holder and c.team != team and not s.team_only)
-    return any(request.meets(c) for c, s in holds if s.exclusive or s.idle(name) > room)
+def _shut_out_by(request: Request) -> TeamState | None:
+    """Another team whose hold leaves it no room where it runs, whoever else leaves."""
+    for seat in request.unit.seats:
+        name = seat.shape.resource
+        for claim, share in seat.host.claims.items():
+            foreign = claim.team != seat.unit.job.team.name and not share.team_only
+            full = share.exclusive or share.idle(name) > seat.host.base[name] - seat.gpus
+            if claim.holder and foreign and full and request.meets(claim):
+                return claim.holder.job.team
+    return None
 
 
 def _depends_on_others(seat: Seat) -> bool:
