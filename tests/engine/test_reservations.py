@@ -293,3 +293,14 @@ def test_its_owners_borrowers_leave_the_rest_of_a_node_to_other_borrowers():
     w.finish("inside")
     w.submit("more", "b", task())
     assert w.running == {"rest"}
+
+
+def test_borrowers_leave_in_time_although_the_rest_of_the_node_is_still_in_an_earlier_reservation():
+    earlier = reservation("earlier", "a", "n0", end=START + 990, lend_idle=True)
+    later = reservation("later", "a", cards=(("n0", ("1",)),), **WINDOW)
+    w = World(nodes(1, 4), team("a", gpus=4), team("b"), earlier, later)
+    w.submit("owner", "a", task(gpus=3, reservation="earlier"))
+    w.submit("borrower", "b", grace=30)
+    assert w.running == {"owner", "borrower"}
+    w.advance(970)
+    assert w.running == {"owner"}

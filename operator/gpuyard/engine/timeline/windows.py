@@ -68,6 +68,7 @@ def intruders(claim: Claim) -> list[Unit]:
 def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
     staying = [seat for seat in host.seats if seat.claim is not claim and seat.end > claim.start]
     seats = [seat for seat in staying if not claim.serves(seat.unit.job.spec, seat.shape.task.reservation)]
+    left_over = [seat for seat in seats if seat.claim and seat.claim.end <= claim.start]
     seats = [seat for seat in seats if not seat.claim and (seat.in_quota or not claim.lends)]
     if share.whole or share.devices:
         return [seat.unit for seat in seats if share.whole or not share.devices.isdisjoint(seat.devices)]
@@ -78,6 +79,9 @@ def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
         there.sort(key=_first_to_go)
         for seat in there[:]:
             used = sum(one.gpus for one in there if one.in_quota or not seat.in_quota)
+            used += (
+                0 if seat.in_quota else sum(one.gpus for one in left_over if one.shape.resource == resource)
+            )
             if used + gpus + sum(_kept_from(seat, other, resource) for other in others) > host.base[resource]:
                 found.append(seat.unit)
                 there.remove(seat)
