@@ -123,11 +123,15 @@ class Hold:
             claim.lay()
 
     def outranks(self, claim: Claim) -> bool:
-        """Of two holds in each other's way, one with no known start yields to an older or a dated one."""
+        """Of two holds in each other's way, one with no known start yields to an older one.
+
+        If its start can never be sure, it may have been planned to follow a dated one, and yields to that.
+        """
         rival, job = claim.holder, self.unit.job
         if claim.start > -inf or not rival or rival is self.unit:
             return False
-        if self.held.start is None and rival.job.record.queued <= job.record.queued:
+        follows = self.held.start is not None and (rival.job.at_others_mercy or rival.job.gpuless)
+        if not follows and rival.job.record.queued <= job.record.queued:
             return False
         if job.sociable and (job.shuns(rival.job) or rival.job.shuns(job)):
             return True

@@ -66,11 +66,9 @@ class _Lender:
         """By GPUs alone."""
         fits, (pool, shape, pods) = self._fits.get((size, hosts)), size
         if fits is None:
-            fits = self._fits[size, hosts] = pool is None or (
-                pool.free >= shape.gpus * pods
-                and pool.by_free.pods(shape.gpus, hosts & candidates.accepting(self._state, shape, pool))
-                >= pods
-            )
+            enough = pool and pool.free >= shape.gpus * pods
+            usable = hosts & candidates.accepting(self._state, shape, pool) if enough else 0
+            fits = self._fits[size, hosts] = pool is None or pool.by_free.pods(shape.gpus, usable) >= pods
         return fits
 
     def _still_lacks(self, line: EqualJobs) -> bool:

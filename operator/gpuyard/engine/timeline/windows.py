@@ -77,11 +77,10 @@ def _intruders(claim: Claim, host: Host, share: ClaimOnNode) -> list[Unit]:
     for resource, gpus in share.amounts.items():
         there = [seat for seat in seats if seat.shape.resource == resource]
         there.sort(key=_first_to_go)
+        lingering = sum(seat.gpus for seat in left_over if seat.shape.resource == resource)
         for seat in there[:]:
             used = sum(one.gpus for one in there if one.in_quota or not seat.in_quota)
-            used += (
-                0 if seat.in_quota else sum(one.gpus for one in left_over if one.shape.resource == resource)
-            )
+            used += 0 if seat.in_quota else lingering
             if used + gpus + sum(_kept_from(seat, other, resource) for other in others) > host.base[resource]:
                 found.append(seat.unit)
                 there.remove(seat)
