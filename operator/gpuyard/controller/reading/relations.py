@@ -91,7 +91,8 @@ class Relations:
         index = self._index.get(job)
         if index and (array := find(index.array)) and array.obj["metadata"]["uid"] == index.array_uid:
             since = read_time(mapping(array.obj, "status", "scheduler").get("queuedAt"))
-            spec = replace(spec, created=since or spec.created)
+            made = read_time(array.obj["metadata"].get("creationTimestamp"))  # Its status may come later.
+            spec = replace(spec, created=since or made or spec.created)
         if not job.obj["spec"].get("after"):
             return spec
         cycle = self._cycles.get(job.namespace, {}).get(job.name, "")
