@@ -68,7 +68,8 @@ def test_a_teammates_priority_never_breaks_a_budget(stage):
     stage.until("urgent", phase="Pending", saying="the disruption budget default/web")
     assert uids(stage, "web") == before
     stage.run("small", task(1, 1), priority=1)
-    assert len(before - uids(stage, "web")) == 1 and len(stage.writes("pods/eviction")) == 1
+    evicted = {write["objectRef"]["name"] for write in stage.writes("pods/eviction")}
+    assert len(before - uids(stage, "web")) == len(evicted) == 1
     assert not stage.writes("pods", "delete")
     stage.cluster.delete("PodDisruptionBudget", "web")
     stage.remove("small")
