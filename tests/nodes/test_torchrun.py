@@ -56,12 +56,14 @@ def test_a_job_survives_a_lost_node_with_no_retry_spent_and_one_address_for_each
     training.trains(world=2, attempt=2)
     assert training.journal(event="started", attempt=2)[0]["step"] >= before["step"] - 10
 
-    assert "deletionTimestamp" in cluster.get("Pod", lost["metadata"]["name"])["metadata"]
+    assert cluster.find("Pod", lost["metadata"]["name"])
     current = cluster.list("Pod", labels="gpuyard.io/job=unlucky,gpuyard.io/attempt=2")
     assert len(current) == 2
     for member in current:
         name = f"{member['spec']['hostname']}.unlucky.default.svc.cluster.local"
         assert addresses(name) == [member["status"]["podIP"]]
+    # It was halted for its log's sake, and is deleted only when its grace period has passed in vain.
+    cluster.wait(lambda: "deletionTimestamp" in cluster.get("Pod", lost["metadata"]["name"])["metadata"])
     training.finish()
     status = yard.until("unlucky", phase="Succeeded")
     assert (status["attempt"], status.get("failures", 0)) == (2, 0)
