@@ -40,7 +40,8 @@ def test_it_ends_while_the_watch_of_pods_is_behind(yard, proxy):
 
 def test_it_ends_while_the_operator_is_down_between_storing_the_eviction_and_deleting(yard, operator, proxy):
     borrow(yard)
-    proxy.fault = lambda request: "held" if request.method == "DELETE" else None
+    stops = ("DELETE", "PATCH")  # the first replica is halted, to keep its log
+    proxy.fault = lambda request: "held" if request.method in stops and "/pods/" in request.path else None
     yard.submit("owner", task(gpus=4))
     yard.until("borrower", phase="Pending")
     with operator.down():
