@@ -56,7 +56,8 @@ class Observed:
         self._users = users
 
     def _spec(self, key: str, workload: Workload) -> JobSpec:
-        meta = {name: workload.meta[name] for name in ("name", "namespace", "creationTimestamp")}
+        kept = ("name", "namespace", "creationTimestamp", "resourceVersion")
+        meta = {name: workload.meta[name] for name in kept}
         spec = self._catalog.read_job({"metadata": meta | {"uid": key}, "spec": workload.spec})
         spec = replace(spec, reject_at_limit=spec.reject_at_limit and workload.rejectable)
         fault = workload.problem or in_its_terms(spec.invalid)
@@ -79,6 +80,8 @@ class Observed:
             spots.append(Spot(pod.name, 0, pod.node, flavors.get(resource, "")))
             owner = Owner(spec.uid, 1, pod.name, 0)
             state.set_pod(replace(pod, owner=owner, phase=PodPhase.RUNNING, ready=True))
+        if known := self._charged.get(spec.uid):
+            spec = replace(spec, sequence=known[0].sequence)
         now = (
             replace(spec, tasks=tuple(tasks), time_limit=None, invalid="", lacks="", in_quota_for=None),
             tuple(spots),
