@@ -466,3 +466,14 @@ def test_jobs_that_their_teams_hold_shuts_out_of_its_cells_share_one_search():
 
     arrival = 9
     assert work(60) - work(10) <= 50 * arrival
+
+
+def test_a_job_that_its_own_team_keeps_waiting_holds_nothing_against_a_holder_on_its_cell():
+    b, c = team("b", gpus=4, cells={"node": 1}, hold_after=0), team("c", gpus=4, hold_after=0)
+    w = World(nodes(2, 8), b, c, holds=True)
+    w.submit("endless", "b", task(1, 2, on=["n0"]), **GUARANTEED)
+    w.submit("whole", "b", task(1, 8), task(1, 0, name="chief", on=["n0"]), **GUARANTEED)
+    w.advance(1)
+    w.submit("beside", "c", task(1, 4, on=["n0"]), **GUARANTEED)
+    w.restart()
+    assert (w["whole"].held.has_quota, w["beside"].held.has_quota) == (False, True)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import victims
 from gpuyard.engine.placing.placement import place
@@ -36,6 +37,20 @@ class Step(NamedTuple):
     host: int
     unit: Unit | None
     """What is gone by then. With none, a reservation begins or ends."""
+
+
+def is_owed(state: State, unit: Unit, miss: Miss) -> bool:
+    """Whether only other teams keep it waiting, so that it may hold hardware against them.
+
+    Another team's hold does not count where its own team's cells would refuse it anyway. Its own hold would
+    outrank that one, it would then meet only its own team, and so it would lose the right that it just got.
+    """
+    if not (miss.outside and miss.claim and any(one.cells for one in unit.job.team.accounts.values())):
+        return miss.outside
+    rule = replace(victims.borrowers(state, unit), priced=False)
+    with state.journal.trial():
+        anyway = place(state, Request(unit, True, state.now, unit.end(state.now), rule, ignore_holds=True))
+    return anyway is None or anyway.outside
 
 
 def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Forecast | None:

@@ -17,7 +17,7 @@ from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PLACED, PUT_OFF
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
-from gpuyard.engine.timeline.forecast import EVER, forecast
+from gpuyard.engine.timeline.forecast import EVER, forecast, is_owed
 
 
 def keep(state: State, line: EqualJobs) -> bool:
@@ -36,17 +36,20 @@ def keep(state: State, line: EqualJobs) -> bool:
         if old and old.planned is None and not _claims(state, old.unit, old.held):
             runs.drop_hold(state, team)
         return True
-    sound = old is not None and old.unit is unit and _stands(state, old)
-    current = old and sound and (old.held.has_quota == miss.outside or state.now < old.start)
-    if old and current and not _may_improve(state, old, miss.outside):
+    sound, has_quota = (
+        old is not None and old.unit is unit and _stands(state, old),
+        is_owed(state, unit, miss),
+    )
+    current = old and sound and (old.held.has_quota == has_quota or state.now < old.start)
+    if old and current and not _may_improve(state, old, has_quota):
         return True
     if old:
         old.lift()
         team.hold = None
     kept = old.start if old and old.unit is unit and state.now < old.start else inf
-    new = _plan(state, unit, miss.outside, nextafter(kept, 0) if sound and kept < inf else kept)
+    new = _plan(state, unit, has_quota, nextafter(kept, 0) if sound and kept < inf else kept)
     if kept < inf and not (new and new.start > -inf):  # others' ends may keep its start
-        new = old if sound else _plan(state, unit, True, kept) or _plan(state, unit, miss.outside)
+        new = old if sound else _plan(state, unit, True, kept) or _plan(state, unit, has_quota)
     if new is None:
         any_work = state.claims or all(pool.small for pool in line.pools)  # may change what a search finds
         topics = (ROOM, PLACED) if any_work else (one.topics.quota for one in _rivals(state, line))
