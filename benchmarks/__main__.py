@@ -3,6 +3,7 @@
 import argparse
 import ast
 import importlib
+import subprocess
 import sys
 import traceback
 from pathlib import Path
@@ -58,12 +59,16 @@ def main() -> int:
     if unknown := [name for name in arguments.names if name not in known]:
         parser.error(f"there is no benchmark {unknown[0]}; there are {', '.join(known)}")
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 140)
-    failed = []
-    for name in arguments.names or known:
+    if len(arguments.names) == 1:
+        name = arguments.names[0]
         console.print(f"{name}: {known[name]}", style="bold")
-        if not _measure(name, Options(arguments.philly, arguments.quick, arguments.openb), console):
-            failed.append(name)
-    if failed:
+        return (
+            0 if _measure(name, Options(arguments.philly, arguments.quick, arguments.openb), console) else 1
+        )
+    # Each has a process of its own, since one's heap and collector settings would slow the next.
+    flags = [f"--{flag}={value}" for flag, value in vars(arguments).items() if value and flag != "names"]
+    command = [sys.executable, "-m", "benchmarks", *flags]
+    if failed := [name for name in arguments.names or known if subprocess.call([*command, name])]:
         console.print(f"Missed a target or broke: {', '.join(failed)}", style="bold red")
     return 1 if failed else 0
 
