@@ -113,6 +113,11 @@ class Hold:
     improves_at: float = 0
     """On a large flavor, no earlier start is looked for before then."""
     claims: list[Claim] = field(default_factory=list)
+    start: float = field(init=False)
+    """Minus infinity if unknown."""
+
+    def __post_init__(self) -> None:
+        self.start = -inf if self.held.start is None else self.held.start
 
     def lift(self) -> None:
         for claim in self.claims:
@@ -137,8 +142,3 @@ class Hold:
             return True
         shared = (own.shares[host] for own in self.claims for host in own.shares.keys() & claim.shares.keys())
         return any(not share.team_only for share in shared)
-
-    @property
-    def start(self) -> float:
-        """Minus infinity if unknown."""
-        return -inf if self.held.start is None else self.held.start

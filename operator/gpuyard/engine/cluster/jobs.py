@@ -135,6 +135,8 @@ class Unit:
         """Those that it holds or, while it waits, needs."""
         if self.seats:
             return sum(map(_GPUS, self.seats))
+        if self.line:
+            return self.line.gpus
         return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
 
     @property

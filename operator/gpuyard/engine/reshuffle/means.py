@@ -18,7 +18,7 @@ from gpuyard.engine.placing.placement import pools_for, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.reshuffle.priorities import outranked
 
-_RANK = attrgetter("order.rank")
+_RANK, _GPUS = attrgetter("order.rank"), attrgetter("gpus")
 
 
 def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = False) -> bool:
@@ -95,18 +95,19 @@ def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat]) 
     pool, held = account.pool, hold.cells if hold else {}
     unbound = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     spare = [promised - countOf(held.values(), level) for level, promised in enumerate(account.promised)]
-    roomy, in_held = [], {}
+    roomy, in_held, thinned = [], {}, {seat.cell for seat in gone}
     for cell in account.cells.values():
-        room, bound, lasts = pool.size[cell.level], False, False
-        for seat in cell.seats:
-            if seat not in gone:
-                room, bound, lasts = room - seat.gpus, True, lasts or seat.end > at
-        if not bound:
+        seats = cell.seats.keys() - gone if cell in thinned else cell.seats
+        room = pool.size[cell.level] - (sum(map(_GPUS, seats)) if cell in thinned else cell.gpus)
+        if not seats:
             unbound[cell.level] += 1
         elif held and cell.key in held:
             in_held[cell.key] = max(room, 0)
         else:
-            spare[cell.level] -= lasts
+            for seat in seats if hold else ():
+                if seat.end > at:
+                    spare[cell.level] -= 1
+                    break
             if room > 0:
                 roomy.append((room, cell))
     found = [

@@ -104,7 +104,10 @@ def promote(state: State, unit: Unit) -> bool:
 
 
 def _takes_quota(state: State, unit: Unit) -> bool:
-    hopeful = bool(unit.gpus) and priorities.outranked(unit) and means.within_reach(state, unit)
+    hopeful = bool(unit.gpus) and priorities.outranked(unit)
+    hopeful = hopeful and (
+        not unit.job.team.reserves or means.within_reach(state, unit)
+    )  # else asked already
     return hopeful and priorities.take_quota(state, unit, partial(_covers, state, unit))
 
 
