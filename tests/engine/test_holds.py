@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.engine.model import PodPhase
-from gpuyard.engine.record import Reason
+from gpuyard.engine.record import Entitlement, Reason
 from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, nodes, task, team
 from tests.support.world import START, Behaviour, World
 
@@ -477,3 +477,17 @@ def test_a_job_that_its_own_team_keeps_waiting_holds_nothing_against_a_holder_on
     w.submit("beside", "c", task(1, 4, on=["n0"]), **GUARANTEED)
     w.restart()
     assert (w["whole"].held.has_quota, w["beside"].held.has_quota) == (False, True)
+
+
+def test_a_job_that_waits_for_its_victims_cannot_delay_a_holder_by_a_longer_limit():
+    w = World(nodes(1, 8), team("a", gpus=8, hold_after=0), team("b"), holds=True)
+    w.submit("first", "a", task(1, 4), time_limit=HOUR)
+    w.submit("guest", "b", task(1, 4), pods=Behaviour(stops_in=GRACE))
+    w.submit("gang", "a", task(1, 8), **GUARANTEED)
+    w.submit("short", "a", task(1, 4), time_limit=100)
+    start = w["gang"].expected_start
+    assert (w.status("short"), start) == ("WaitingForVictims", START + HOUR + GRACE)
+    w.edit("short", time_limit=2 * HOUR)
+    w.edit("first", time_limit=HOUR - 1)
+    assert w["gang"].expected_start <= start
+    assert not w["short"].runs or w["short"].runs[0].entitlement is not Entitlement.IN_QUOTA

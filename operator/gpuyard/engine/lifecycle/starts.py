@@ -22,6 +22,12 @@ def drop_hopeless(state: State) -> None:
             _replan(state, unit)
 
 
+def drop_if_overrunning(state: State, unit: Unit) -> None:
+    """A longer time limit is judged at once, or a hold that is planned meanwhile would wait for it."""
+    if _overruns(state, unit):
+        _replan(state, unit)
+
+
 def _replan(state: State, unit: Unit) -> None:
     message = "the room held for it is no longer to be had"
     runs.stop(state, unit, Stop(Reason.WAITING_FOR_NODES, message, state.now))

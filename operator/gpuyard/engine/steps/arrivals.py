@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from itertools import islice
+from math import inf
 
 from gpuyard.engine.cluster.demand import Demand
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
-from gpuyard.engine.lifecycle import runs, time_limits
+from gpuyard.engine.lifecycle import runs, starts, time_limits
 from gpuyard.engine.model import JobSpec, Task, Ties
 from gpuyard.engine.record import Reason, Record, Stage, Stop
 
@@ -43,7 +44,7 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
     for task in spec.tasks if first_sight else ():
         if task.gpus:
             (state.demand.get(task.resource) or state.demand.setdefault(task.resource, Demand())).learn(task)
-    if job.gang.seats and _terms(spec) != _terms(old):
+    if recount := bool(job.gang.seats) and _terms(spec) != _terms(old):
         state.stale_layout = True
     elif not job.gang.started and any(seat.end > job.gang.end(state.now) for seat in job.gang.seats):
         time_limits.retime(state, job, job.gang.end(state.now), check=False)
@@ -54,6 +55,12 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
     for unit in job.units():
         if unit.run:
             runs.join_queue(state, unit)
+    if (
+        job.gang.seats
+        and not (job.gang.started or recount)
+        and (spec.time_limit or inf) > (old.time_limit or inf)
+    ):
+        starts.drop_if_overrunning(state, job.gang)
     if (spec.standing, spec.in_quota_for) != (old.standing, old.in_quota_for):
         state.wakeups.freed(job.team.topics, in_quota=True)
     if job.gang.run and (spec.portability, spec.standing) != (old.portability, old.standing):

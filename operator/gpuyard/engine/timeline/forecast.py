@@ -7,7 +7,7 @@ ends, and then, if need be, work with no known end.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from math import inf, nextafter
 from operator import itemgetter
 from typing import NamedTuple
@@ -62,7 +62,7 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     staying = (
         one for one in team.borrowers if team.limits or guarded(one) or not victims.gives_way(one, unit)
     )
-    own = _steps(state, lower, False, until, now) + _steps(state, [*higher, *staying], False, until)
+    own = _steps(state, unit, lower, until, now) + _steps(state, unit, [*higher, *staying], until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
     if not _payable(state, unit, own):
@@ -70,21 +70,30 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     if not has_quota and ((found := _forecast(state, unit, own)) or until < EVER):
         return found
     rivals = (one for one in state.team_states.values() if (one.timed or until == inf) and one is not team)
-    others = _steps(state, [one for rival in rivals for one in rival.owners], True, until)
+    others = _steps(state, unit, [one for rival in rivals for one in rival.owners], until)
     return _forecast(state, unit, sorted(own + others, key=_ORDER))
 
 
-def _steps(state: State, units: list[Unit], foreign: bool, until: float, by: float = inf) -> list[Step]:
-    """Each gives way at its end, or `by` then. One that waits for victims starts when all have gone."""
+def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: float = inf) -> list[Step]:
+    """Each gives way at its end, or `by` then."""
     state.journal.work += len(units) // 8
-    now, seats = state.now, (seat for unit in units for seat in islice(unit.seats, 1))
+    now, team, steps = state.now, waiting.job.team, []
     clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in state.leaving)])
-    ends = ((s, min(s.unit.end(clear) if s.unit in state.claimed else s.end, by)) for s in seats)
-    return [
-        Step(max(end, now), foreign, -s.member.unowned if s.member else 0, s.host.index, s.unit)
-        for s, end in ends
-        if end <= until
-    ]
+    for unit in units:
+        for seat in unit.seats:
+            end = min(_end_of_claimed(seat, clear, waiting) if unit in state.claimed else seat.end, by)
+            if end <= until:
+                fullness = -seat.member.unowned if seat.member else 0
+                steps.append(Step(max(end, now), unit.job.team is not team, fullness, seat.host.index, unit))
+            break
+    return steps
+
+
+def _end_of_claimed(seat: Seat, clear: float, waiting: Unit) -> float:
+    """It starts when all victims have gone; but if it was let in to end before a held start, only in time."""
+    unit, held, end = seat.unit, waiting.job.record.held, seat.unit.end(clear)
+    ahead = unit.job.team is waiting.job.team and unit.order < waiting.order
+    return min(end, held.start) if held and held.start and seat.end <= held.start and not ahead else end
 
 
 def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
