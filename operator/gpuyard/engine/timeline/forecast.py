@@ -47,9 +47,10 @@ def is_owed(state: State, unit: Unit, miss: Miss) -> bool:
     """
     if not (miss.outside and miss.claim and any(one.cells for one in unit.job.team.accounts.values())):
         return miss.outside
-    rule = replace(victims.borrowers(state, unit), priced=False)
+    rule, work = replace(victims.borrowers(state, unit), priced=False), state.journal.work
     with state.journal.trial():
         anyway = place(state, Request(unit, True, state.now, unit.end(state.now), rule, ignore_holds=True))
+    state.journal.work = work  # Every pass over the queue asks it again, so it must not use up the slice.
     return anyway is None or anyway.outside
 
 
