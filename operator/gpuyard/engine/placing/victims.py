@@ -29,7 +29,6 @@ class Rule:
     hosts: int = -1
     """Where any such victims are."""
     moves_owners: bool = False
-    only_borrowers: bool = False
     thorough: bool = True
     """Look at every host rather than give up after the likeliest."""
     priced: bool = True
@@ -72,8 +71,6 @@ class Rule:
             return []
         frees: dict[Unit, list[int]] = {}
         for seat in host.seats:
-            if seat.in_quota and self.only_borrowers:
-                continue
             row, more = [*map(dict(seat.requests).get, short, repeat(0))], frees.get(seat.unit)
             if more or (any(row) and self.allows(seat.unit, ())):
                 frees[seat.unit] = [*map(add, row, more)] if more else row
@@ -115,7 +112,7 @@ class Rule:
 
 def borrowers(state: State, entitled: Unit) -> Rule:
     """The rule for an entitled job."""
-    return Rule(state, lambda unit, _: gives_way(unit, entitled), only_borrowers=True)
+    return Rule(state, lambda unit, _: gives_way(unit, entitled))
 
 
 def gives_way(unit: Unit, entitled: Unit) -> bool:
