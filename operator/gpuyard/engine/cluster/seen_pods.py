@@ -184,6 +184,10 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
         places.append(team.leaving)
     for place in places:
         note(place, seen, sign)
+    if seen.role is Role.LEAVING and sign < 0 and seen.devices:
+        pools = (member.pool for member in host.members.values())
+        if any(level > pool.node_level for pool in pools for level in pool.guarded):
+            state.wakeups.freed(None, in_quota=True)  # A pod may now get other devices, and split no cell.
     if seen.role is Role.FIXED:
         host.refresh()
         gpus = any(name in host.members for name, _ in seen.requests)
