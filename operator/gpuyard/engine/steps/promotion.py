@@ -105,9 +105,8 @@ def promote(state: State, unit: Unit) -> bool:
 
 def _takes_quota(state: State, unit: Unit) -> bool:
     hopeful = bool(unit.gpus) and priorities.outranked(unit)
-    hopeful = hopeful and (
-        not unit.job.team.reserves or means.within_reach(state, unit)
-    )  # else asked already
+    if hopeful and unit.job.team.reserves:  # For other teams, `promote` has asked that.
+        hopeful = means.within_reach(state, unit)
     return hopeful and priorities.take_quota(state, unit, partial(_covers, state, unit))
 
 

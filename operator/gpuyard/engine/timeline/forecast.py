@@ -86,7 +86,7 @@ def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: flo
             if end <= until:
                 fullness = -seat.member.unowned if seat.member else 0
                 steps.append(Step(max(end, now), unit.job.team is not team, fullness, seat.host.index, unit))
-            break
+            break  # One seat stands for the unit.
     return steps
 
 

@@ -36,10 +36,8 @@ def keep(state: State, line: EqualJobs) -> bool:
         if old and old.planned is None and not _claims(state, old.unit, old.held):
             runs.drop_hold(state, team)
         return True
-    sound, has_quota = (
-        old is not None and old.unit is unit and _stands(state, old),
-        is_owed(state, unit, miss),
-    )
+    sound = old is not None and old.unit is unit and _stands(state, old)
+    has_quota = is_owed(state, unit, miss)
     current = old and sound and (old.held.has_quota == has_quota or state.now < old.start)
     if old and current and not _may_improve(state, old, has_quota):
         return True
