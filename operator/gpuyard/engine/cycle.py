@@ -63,9 +63,8 @@ def _round(state: State) -> bool:
         entitlement.grant(state)
         cpu_shares.enforce(state)
         if not (state.stale_jobs or wakeups.awake[GRANT]):
-            work = state.journal.work
-            time_limits.retry_extensions(state)
-            state.journal.work = work  # Every round repeats it, so it must not use up lending's slice.
+            with state.journal.uncounted():
+                time_limits.retry_extensions(state)
             lending.lend(state)
             if not wakeups.awake[GRANT]:
                 rebalance(state)

@@ -6,6 +6,8 @@ Every alternative is tried by really seating and unseating pods, and then kept o
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 
 from gpuyard.engine.cluster.cells import Cell
@@ -54,6 +56,13 @@ class Journal:
 
     def trial(self) -> Trial:
         return Trial(self)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For a check that every pass repeats. If it used up the slice, no pass might get beyond it."""
+        work = self.work
+        yield
+        self.work = work
 
     def undo(self, length: int = 0) -> None:
         while len(self.entries) > length:

@@ -56,10 +56,8 @@ def _achievable(state: State, unit: Unit) -> bool:
 
 
 def _still_tied(state: State, unit: Unit) -> bool:
-    """Every cycle asks it again, so it must not use up the slice."""
-    work, kept = state.journal.work, ties.kept(state, unit)
-    state.journal.work = work
-    return kept
+    with state.journal.uncounted():
+        return ties.kept(state, unit)
 
 
 def start_ready(state: State) -> None:

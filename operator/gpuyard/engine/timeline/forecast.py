@@ -7,7 +7,7 @@ ends, and then, if need be, work with no known end.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from math import inf, nextafter
 from operator import itemgetter
 from typing import NamedTuple
@@ -47,10 +47,9 @@ def is_owed(state: State, unit: Unit, miss: Miss) -> bool:
     """
     if not (miss.outside and miss.claim and any(one.cells for one in unit.job.team.accounts.values())):
         return miss.outside
-    rule, work = replace(victims.borrowers(state, unit), priced=False), state.journal.work
-    with state.journal.trial():
+    rule = replace(victims.borrowers(state, unit), priced=False)
+    with state.journal.uncounted(), state.journal.trial():
         anyway = place(state, Request(unit, True, state.now, unit.end(state.now), rule, ignore_holds=True))
-    state.journal.work = work  # Every pass over the queue asks it again, so it must not use up the slice.
     return anyway is None or anyway.outside
 
 
@@ -81,12 +80,11 @@ def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: flo
     now, team, steps = state.now, waiting.job.team, []
     clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in state.leaving)])
     for unit in units:
-        for seat in unit.seats:
+        for seat in islice(unit.seats, 1):
             end = min(_end_of_claimed(seat, clear, waiting) if unit in state.claimed else seat.end, by)
             if end <= until:
                 fullness = -seat.member.unowned if seat.member else 0
                 steps.append(Step(max(end, now), unit.job.team is not team, fullness, seat.host.index, unit))
-            break  # One seat stands for the unit.
     return steps
 
 
