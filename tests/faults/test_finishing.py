@@ -63,3 +63,15 @@ def test_a_replica_above_the_minimum_counts_too(cluster, yard, proxy):
     cluster.tell_pod(gang, duration="0s")
     yard.until("borrower", phase="Succeeded", attempt=1)
     assert len(yard.pods("borrower")) == 2
+
+
+def test_its_kubelet_reports_the_end_just_after_it_was_halted(cluster, yard):
+    yard.run("borrower", task(gpus=4, stop_delay="never"), team="b")
+    cluster.wait(lambda: phases(yard) == ["Running"])
+    yard.submit("owner", task(gpus=4))
+    (pod,) = cluster.wait(
+        lambda: [p for p in yard.pods("borrower") if p["spec"].get("activeDeadlineSeconds")]
+    )
+    cluster.patch("Pod", pod["metadata"]["name"], {"status": {"phase": "Succeeded"}}, subresource="status")
+    yard.until("owner", phase="Running")
+    yard.until("borrower", phase="Succeeded", attempt=1)

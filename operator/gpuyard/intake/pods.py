@@ -42,7 +42,8 @@ def read_pod(obj: Json) -> Pod | None:
     if owner is None:
         return Pod(name, node, requests, phase=phase, deleted_by=deleted_by)
 
-    deleted_by = min(filter(None, (deleted_by, kept_until(obj))), default=None)
+    if phase is not PodPhase.SUCCEEDED:  # A kubelet calls every pod that it halts Failed, whatever its exit.
+        deleted_by = min(filter(None, (deleted_by, kept_until(obj))), default=None)
     resource, _, uuids = text(mapping(metadata, "annotations").get(names.ASSIGNED_ANNOTATION)).partition("=")
     devices = tuple(uuids.split(",")) if uuids else ()
     if devices:

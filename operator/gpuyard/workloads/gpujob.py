@@ -173,7 +173,7 @@ class GpuJobWorkload:
         return await kube.patch(resources.PODS, name, patch, self._namespace)
 
     async def keep(self, kube: Client, name: str, uid: str, version: str | None, gone_by: float) -> Object:
-        """Halt a pod that still works. However it then exits, that counts as if it had been deleted."""
+        """Halt a pod that still works. If that ends it, it counts as deleted, however it exits."""
         notes = {names.GONE_BY_ANNOTATION: format_time(ceil(gone_by))}
         meta = {"uid": uid, "annotations": notes} | ({"resourceVersion": version} if version else {})
         patch = {"metadata": meta, "spec": {"activeDeadlineSeconds": HALTED}}
