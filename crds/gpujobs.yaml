@@ -464,6 +464,31 @@ spec:
                   issued:
                     description: The unfinished ones that have a job.
                     type: string
+              idle:
+                description: While it runs and its GPUs do nothing.
+                required:
+                - since
+                - foundAt
+                type: object
+                properties:
+                  since:
+                    description: Since when none of its GPUs has worked.
+                    format: date-time
+                    type: string
+                  foundAt:
+                    description: When that was noticed or, if later, when it was warned.
+                    format: date-time
+                    type: string
+                  action:
+                    description: What it was warned of. Absent if its team has no idle policy.
+                    enum:
+                    - Warn
+                    - Demote
+                    - Stop
+                    type: string
+                  demoted:
+                    description: It only borrows, and is the first to be evicted.
+                    type: boolean
               finishedAt:
                 description: When it succeeded or failed.
                 format: date-time
@@ -669,6 +694,10 @@ spec:
                     type: array
                     items:
                       type: string
+                  overdue:
+                    description: People with less past use have passed it so often that it now goes first in its
+                      priority.
+                    type: boolean
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string

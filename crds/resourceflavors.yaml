@@ -213,6 +213,12 @@ spec:
                   x-kubernetes-validations:
                   - message: Ready is True on a healthy node; list conditions that are True on a broken one
                     rule: self != 'Ready'
+              price:
+                default: 1
+                description: Of one GPU-hour, in any unit that all flavors and budgets share.
+                maximum: 1000000000
+                minimum: 0
+                type: number
           status:
             description: How much of it there is, and how much is promised and used.
             type: object

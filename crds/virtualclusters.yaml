@@ -46,6 +46,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Parent
+      type: string
+      jsonPath: .spec.parent
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -68,6 +72,12 @@ spec:
             description: Who may submit, and what they are promised.
             type: object
             properties:
+              parent:
+                description: The VirtualCluster that is its department. That can have a parent too, but no namespaces
+                  or cells.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               namespaces:
                 description: Namespaces that may submit jobs to this team.
                 maxItems: 1024
@@ -192,7 +202,7 @@ spec:
                 type: object
               weight:
                 default: 1
-                description: Its share of the GPUs that are lent out, relative to other teams.
+                description: Its share of the GPUs that are lent out, relative to the others with the same parent.
                 exclusiveMinimum: true
                 maximum: 1000000
                 minimum: 0
@@ -427,6 +437,35 @@ spec:
                           minimum: 0
                           pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
                           x-kubernetes-preserve-unknown-fields: true
+                        budget:
+                          description: What one person may spend in this team.
+                          required: &id001
+                          - amount
+                          type: object
+                          properties:
+                            amount:
+                              description: What may be spent in a period, in the unit of the flavors' price.
+                              maximum: 1000000000000000
+                              minimum: 0
+                              type: number
+                            period:
+                              default: Month
+                              description: In UTC. A week begins on Monday.
+                              enum: &id002
+                              - Day
+                              - Week
+                              - Month
+                              - Quarter
+                              - Year
+                              type: string
+                            whenSpent:
+                              default: Borrow
+                              description: Until the next period, new work only borrows, after everyone else, or
+                                it waits. Nothing is stopped.
+                              enum: &id003
+                              - Borrow
+                              - Wait
+                              type: string
                   overrides:
                     description: Exceptions for one person. Each value that is stated replaces that of their group.
                     maxItems: 4096
@@ -490,6 +529,85 @@ spec:
                           minimum: 0
                           pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
                           x-kubernetes-preserve-unknown-fields: true
+                        budget:
+                          description: What one person may spend in this team.
+                          required: *id001
+                          type: object
+                          properties:
+                            amount:
+                              description: What may be spent in a period, in the unit of the flavors' price.
+                              maximum: 1000000000000000
+                              minimum: 0
+                              type: number
+                            period:
+                              default: Month
+                              description: In UTC. A week begins on Monday.
+                              enum: *id002
+                              type: string
+                            whenSpent:
+                              default: Borrow
+                              description: Until the next period, new work only borrows, after everyone else, or
+                                it waits. Nothing is stopped.
+                              enum: *id003
+                              type: string
+              fairShare:
+                default: {}
+                description: How its people's past use orders jobs of one priority.
+                type: object
+                properties:
+                  halfLife:
+                    default: 7d
+                    description: After how long a person's past use counts half. 0s orders the queue by age alone.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 5m, 1h30m or 7d
+                      rule: self.matches('^(0|([0-9]{1,9}([.][0-9]+)?(ms|s|m|h|d|w))+)$')
+              budget:
+                description: What it may spend, with all its teams if it is a department.
+                required: *id001
+                type: object
+                properties:
+                  amount:
+                    description: What may be spent in a period, in the unit of the flavors' price.
+                    maximum: 1000000000000000
+                    minimum: 0
+                    type: number
+                  period:
+                    default: Month
+                    description: In UTC. A week begins on Monday.
+                    enum: *id002
+                    type: string
+                  whenSpent:
+                    default: Borrow
+                    description: Until the next period, new work only borrows, after everyone else, or it waits.
+                      Nothing is stopped.
+                    enum: *id003
+                    type: string
+              idle:
+                description: What happens to a job whose GPUs do nothing. Otherwise its department's holds. It needs
+                  the operator's --prometheus-url.
+                type: object
+                properties:
+                  after:
+                    default: 30m
+                    description: For how long all of a job's GPUs must have done nothing.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 5m, 1h30m or 7d
+                      rule: self.matches('^(0|([0-9]{1,9}([.][0-9]+)?(ms|s|m|h|d|w))+)$')
+                    - message: must be longer than 0s
+                      rule: self.matches('[1-9]')
+                  action:
+                    default: Demote
+                    description: Each warns first. Demote makes the job a borrower that is evicted first, until
+                      it works again. Stop deactivates it.
+                    enum:
+                    - Warn
+                    - Demote
+                    - Stop
+                    type: string
           status:
             description: What it uses, and whether its promises can be kept.
             type: object
@@ -545,12 +663,128 @@ spec:
               waiting:
                 description: Jobs in its queue. One that is suspended, backs off or has an invalid field is in none.
                 type: integer
+              teams:
+                description: Those whose parent it is. With any it is a department, and its figures include theirs.
+                type: array
+                items:
+                  type: string
+              budget:
+                description: What it has spent of its budget.
+                type: object
+                properties:
+                  amount:
+                    description: The budget.
+                    type: number
+                  spent:
+                    description: What had been spent at asOf.
+                    type: number
+                  perHour:
+                    description: What running work has added to that each hour since.
+                    type: number
+                  asOf:
+                    description: When a run last started or stopped, or 80% or 100% was reached.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the period began or, if later, the budget was set.
+                    format: date-time
+                    type: string
+                  resetsAt:
+                    description: When the period ends.
+                    format: date-time
+                    type: string
+              idle:
+                description: What its idle jobs have held this month.
+                type: object
+                properties:
+                  gpuHours:
+                    description: GPU-hours up to asOf.
+                    type: number
+                  gpus:
+                    description: GPUs that have added to them since.
+                    type: integer
+                  asOf:
+                    description: When that number last changed.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the month began or, if later, a job was first idle.
+                    format: date-time
+                    type: string
+                  resetsAt:
+                    description: When the month ends.
+                    format: date-time
+                    type: string
+              borrowing:
+                description: What it has borrowed lately, halved for each week of its age. This breaks ties between
+                  equal shares.
+                type: object
+                properties:
+                  gpuHours:
+                    description: GPU-hours up to asOf.
+                    type: number
+                  gpus:
+                    description: GPUs that have added to them since.
+                    type: integer
+                  asOf:
+                    description: When that number last changed.
+                    format: date-time
+                    type: string
+              people:
+                description: Each person's recent use, faded by fairShare.halfLife.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    user:
+                      description: The person; empty for all the jobs that name none.
+                      type: string
+                    gpuHours:
+                      description: GPU-hours up to asOf.
+                      type: number
+                    gpus:
+                      description: GPUs that have added to them since.
+                      type: integer
+                    asOf:
+                      description: When that number last changed.
+                      format: date-time
+                      type: string
+                    budget:
+                      description: What they have spent of their own budget.
+                      type: object
+                      properties:
+                        amount:
+                          description: The budget.
+                          type: number
+                        spent:
+                          description: What had been spent at asOf.
+                          type: number
+                        perHour:
+                          description: What running work has added to that each hour since.
+                          type: number
+                        asOf:
+                          description: When a run last started or stopped, or 80% or 100% was reached.
+                          format: date-time
+                          type: string
+                        since:
+                          description: When the period began or, if later, the budget was set.
+                          format: date-time
+                          type: string
+                        resetsAt:
+                          description: When the period ends.
+                          format: date-time
+                          type: string
+              passes:
+                description: How often past use has let a job pass the oldest, since one was last put first for
+                  that.
+                type: integer
               message:
                 description: What is wrong, with numbers.
                 type: string
               conditions:
                 description: 'Ready: the spec is in force. PromisesKept: the hardware covers its quotas. With people,
-                  IdentityVerified: the policy that ties spec.user to the submitter is in force.'
+                  IdentityVerified: the policy that ties spec.user to the submitter is in force. With idle, IdleWatched:
+                  Prometheus answers.'
                 type: array
                 x-kubernetes-list-map-keys:
                 - type

@@ -93,3 +93,28 @@ groups:
     annotations:
       summary: The ledger is losing entries.
       description: Scheduling goes on, and reports will mark the gap. Bring the database back.
+  - alert: GpuyardBudgetLow
+    expr: |
+      max by (team) (0.8 <= gpuyard_budget_spent / gpuyard_budget_amount < 1)
+      or max by (team) (gpuyard_budget_people{level="80%"} - ignoring (level) gpuyard_budget_people{level="100%"}) > 0
+    for: 1m
+    labels: {severity: info}
+    annotations:
+      summary: Team {{ $labels.team }}, or someone in it, has spent 80% of a budget.
+      description: gpuyard status says who, and when it begins anew.
+  - alert: GpuyardBudgetSpent
+    expr: |
+      max by (team) (gpuyard_budget_spent >= gpuyard_budget_amount)
+      or max by (team) (gpuyard_budget_people{level="100%"}) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Team {{ $labels.team }}, or someone in it, has spent a whole budget.
+      description: New work only borrows, or waits. gpuyard status says whose, and until when.
+  - alert: GpuyardIdleUnwatched
+    expr: max(gpuyard_prometheus_failing) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: gpuyard can't read idle GPUs from Prometheus.
+      description: All GPUs count as busy. Check --prometheus-url.

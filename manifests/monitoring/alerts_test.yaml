@@ -157,3 +157,52 @@ tests:
       exp_annotations:
         summary: The ledger is losing entries.
         description: Scheduling goes on, and reports will mark the gap. Bring the database back.
+- interval: 1m
+  input_series:
+  - {series: 'gpuyard_budget_spent{team="a"}', values: 79x29 80x30}
+  - {series: 'gpuyard_budget_amount{team="a"}', values: 100x60}
+  - {series: 'gpuyard_budget_people{team="b", level="80%"}', values: 1x29 2x30}
+  - {series: 'gpuyard_budget_people{team="b", level="100%"}', values: 1x60}
+  alert_rule_test:
+  - {alertname: GpuyardBudgetLow, eval_time: 29m}
+  - alertname: GpuyardBudgetLow
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: info, team: a}
+      exp_annotations:
+        summary: Team a, or someone in it, has spent 80% of a budget.
+        description: gpuyard status says who, and when it begins anew.
+    - exp_labels: {severity: info, team: b}
+      exp_annotations:
+        summary: Team b, or someone in it, has spent 80% of a budget.
+        description: gpuyard status says who, and when it begins anew.
+- interval: 1m
+  input_series:
+  - {series: 'gpuyard_budget_spent{team="a"}', values: 99x29 100x30}
+  - {series: 'gpuyard_budget_amount{team="a"}', values: 100x60}
+  - {series: 'gpuyard_budget_people{team="b", level="100%"}', values: 0x29 1x30}
+  alert_rule_test:
+  - {alertname: GpuyardBudgetSpent, eval_time: 29m}
+  - alertname: GpuyardBudgetSpent
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: warning, team: a}
+      exp_annotations:
+        summary: Team a, or someone in it, has spent a whole budget.
+        description: New work only borrows, or waits. gpuyard status says whose, and until when.
+    - exp_labels: {severity: warning, team: b}
+      exp_annotations:
+        summary: Team b, or someone in it, has spent a whole budget.
+        description: New work only borrows, or waits. gpuyard status says whose, and until when.
+- interval: 1m
+  input_series:
+  - {series: 'gpuyard_prometheus_failing', values: 0x29 1x30}
+  alert_rule_test:
+  - {alertname: GpuyardIdleUnwatched, eval_time: 29m}
+  - alertname: GpuyardIdleUnwatched
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: gpuyard can't read idle GPUs from Prometheus.
+        description: All GPUs count as busy. Check --prometheus-url.

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import sys
+from asyncio.sslproto import SSLProtocol
 from collections.abc import Awaitable
 
 import structlog
@@ -42,6 +43,8 @@ def serve(settings: OperatorSettings) -> None:
     log_as_json()
     config = load_config(settings.kubeconfig, settings.context)
     tune_collector()
+    # Each TLS connection has such a buffer. At asyncio's 256 kB, a burst of writes costs 30 MB for good.
+    SSLProtocol.max_size = 64 * 1024
     asyncio.run(Process(settings, config).run())
 
 
@@ -134,13 +137,16 @@ class Process:
         if ledger is None or self._settings.observe_only:  # which records nothing
             return Health(leads, stale)
         gap = bool(self._state() and ledger.backlog.lapse)
-        return Health(leads, stale, len(ledger.backlog), gap, leads and ledger.failing)
+        blind = bool(self._loop and self._loop.idleness.failures)
+        return Health(leads, stale, len(ledger.backlog), gap, leads and ledger.failing, blind)
 
     async def _contend(self, kube: Client, address: tuple[str, int], told: signals.Signals) -> None:
-        about = self._whereabouts(*address)
+        about, settings = self._whereabouts(*address), self._settings
         self._audiences.add(audience_at(about[names.ADDRESS_ANNOTATION]))
         lease = self._lease = Lease(kube, names.SYSTEM_NAMESPACE, about)
-        office = self._office = Office(kube, lease, self._settings.engine(), self._hooks, told.claim)
+        office = self._office = Office(
+            kube, lease, settings.engine(), self._hooks, told.claim, settings.prometheus_url
+        )
         serving = asyncio.create_task(office.run())
         try:
             await _first_of(lease.run(), asyncio.shield(serving), office.closed(), told.stopping.wait())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -36,6 +37,13 @@ def _database_url(text: str) -> str:
     return text
 
 
+def _prometheus_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+        raise ValueError("must be the base URL of Prometheus, such as http://prometheus.monitoring:9090")
+    return text.rstrip("/")
+
+
 Duration = Annotated[str, AfterValidator(_duration)]
 
 
@@ -57,6 +65,9 @@ class OperatorSettings(BaseSettings):
         False, description="In the install: without a database, run a pod that keeps the ledger on a volume."
     )
     ledger_storage_class: str = Field("", description="Of that volume, if not the cluster's default.")
+    prometheus_url: Annotated[str, AfterValidator(_prometheus_url)] | None = Field(
+        None, repr=False, description="A Prometheus that has dcgm-exporter's metrics, to find idle GPUs."
+    )
     portability: float = Field(
         _ENGINE.portability,
         ge=0,

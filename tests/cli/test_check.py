@@ -69,6 +69,8 @@ MISFITS = [
     ("priority: 5", "priority: 50", 21, "above the maxPriority of vision"),
     ("{name: train}", "{name: train, namespace: lab}", 20, "vision does not serve the namespace lab"),
     ("Policy: Never", "Policy: Always", 27, "must be Never or OnFailure"),
+    ("maxPriority: 10", "maxPriority: 10\n  parent: science", 11, "there is no VirtualCluster science"),
+    ("maxPriority: 10", "maxPriority: 10\n  parent: vision", 11, "vision has namespaces"),
     ("gpus: 4", "gpus: 5", 1, "9 GPUs are promised but only 8 exist"),
     ("gpus: 4", "gpus: 4\n    gpus: 4", 14, "duplicate key"),
 ]
@@ -93,6 +95,16 @@ def test_good_manifests_pass_and_other_kinds_are_skipped(check, text):
 def test_a_fault_is_given_with_its_file_and_line(check, old, new, line, saying):
     first = check(GOOD.replace(old, new), 1).splitlines()[0]
     assert first.startswith(f"teams.yaml:{line}: error: ") and saying in first
+
+
+def test_each_member_of_a_loop_of_parents_is_named(check):
+    loop = "---\n".join(
+        f"apiVersion: gpuyard.io/v1alpha1\nkind: VirtualCluster\nmetadata: {{name: {name}}}\n"
+        f"spec: {{parent: {parent}}}\n"
+        for name, parent in ("ab", "ba")
+    )
+    errors = [line for line in check(loop, 1).splitlines() if "the parents form a loop" in line]
+    assert [line.partition(": error")[0] for line in errors] == ["teams.yaml:4", "teams.yaml:9"]
 
 
 def test_the_api_server_agrees(cluster):

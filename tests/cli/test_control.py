@@ -108,7 +108,7 @@ def test_an_array_is_one_line_and_is_handled_as_a_whole(ready, alice):
     ready.submit("sweep", task(), array={"indexes": "0-99"}, user="alice")
     ready.submit("later", task(), after=[{"job": "sweep"}], user="alice")
     ready.until("sweep", saying="4 running")
-    ready.submit("behind", task())
+    ready.submit("behind", task(), user="alice")
     first = alice("why", "sweep", "--index", 0, "-o", "json").json["name"]
     ready.running(first)
     ready.finish(first, exit_code=1)
@@ -130,7 +130,9 @@ def test_an_array_is_one_line_and_is_handled_as_a_whole(ready, alice):
     alice("retry", "sweep")
     alice("resume", "sweep")
     ready.until("sweep", saying="0 of 100 succeeded, 3 running, 97 waiting")
-    assert sorted(alice("delete", "--mine").out.split()[::2]) == ["default/later", "default/sweep"]
+    ready.submit("not-hers", task())
+    deleted = sorted(alice("delete", "--mine").out.split()[::2])
+    assert deleted == ["default/behind", "default/later", "default/sweep"]
     ready.cluster.wait(lambda: len(ready.cluster.list("GpuJob")) == 1)
 
 

@@ -243,3 +243,13 @@ def test_a_gang_fills_the_sub_node_cell_that_it_has_just_bound_at_borrowers_cost
         w.submit(name, "b")
     w.submit("gang", "a", task(2, 1), **kind)
     assert (w.status("gang"), len(w.evicted)) == ("InQuota", 2)
+
+
+def test_a_guaranteed_job_has_its_teams_cells_repacked_on_a_large_flavor_too():
+    w = World(nodes(40, 2), team("a", cells={"node": 2}), team("b"), solver=None)
+    for name in "pqrs":
+        w.submit(name, "a")
+    w.delete("p", "r")
+    assert w.where("q") != w.where("s")
+    w.submit("whole", "a", task(1, 2), **GUARANTEED)
+    assert w.status("whole") == "InQuota" and w.where("q") == w.where("s")

@@ -491,3 +491,20 @@ def test_a_job_that_waits_for_its_victims_cannot_delay_a_holder_by_a_longer_limi
     w.edit("first", time_limit=HOUR - 1)
     assert w["gang"].expected_start <= start
     assert not w["short"].runs or w["short"].runs[0].entitlement is not Entitlement.IN_QUOTA
+
+
+def test_a_hold_keeps_the_whole_of_a_sub_node_cell_that_its_job_only_partly_fills():
+    w = World(nodes(2, 4), team("a", cells={2: 1}, hold_after=0), team("b", gpus=6))
+    w.submit("first", "a", task(1, 2, on="n1"), time_limit=60)
+    w.submit("held", "a", task(on="n0"), **GUARANTEED)
+    start = w["held"].expected_start
+    w.submit("wide", "b", task(1, 3, on="n0"))
+    w.advance(start - w.now)
+    assert w.status("held") == "InQuota"
+
+
+def test_a_hold_finds_the_cell_that_a_pod_on_the_plain_count_would_spoil():
+    w = World(nodes(2, 4), team("a", gpus=2, cells={"node": 1}, hold_after=0))
+    w.submit("first", "a", task(1, 4, on="n1"), time_limit=60)
+    w.submit("held", "a", task(2, 2, on="n0"), **GUARANTEED)
+    assert w["held"].expected_start == w.now + 60 + w.specs["first"].grace

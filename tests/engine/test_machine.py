@@ -4,12 +4,13 @@ import pytest
 
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
-from tests.engine.histories import FIRST_REPEATING, FIRST_TIED, play
+from tests.engine.histories import FIRST_ORGANIZED, FIRST_REPEATING, FIRST_TIED, play
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
 TIED = range(FIRST_TIED, FIRST_TIED + 60)
 REPEATING = range(FIRST_REPEATING, FIRST_REPEATING + 18)
+ORGANIZED = range(FIRST_ORGANIZED, FIRST_ORGANIZED + 30)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -19,13 +20,14 @@ ONCE_BROKEN = """
 1000008993 1000010126 1000011639 1000012081 1000012893 439281 442140 446159 453899 1000014032 1000019186
 2000000086 2000000088 2000000197 2000000556 2000000635 2000000737 2000000832 2000000954 2000001472
 2000001544 2000001754 2000002060 2000002420 2000003400 2000004329 2000004440
-2000004458 530047 530612 561605 1000030335 3000000615 3000002733 662151 665266 701146
+2000004458 530047 530612 561605 1000030335 3000000615 3000002733 662151 665266 701146 2000008850 1000034018
+752571 4000000156 4000000610 4000000691 4000006079 4000006258 4000006519
 """
 
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    for seed in [*SEEDS[first::6], *TIED[first::6], *REPEATING[first::6]]:
+    for seed in [*SEEDS[first::6], *TIED[first::6], *REPEATING[first::6], *ORGANIZED[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
 
@@ -51,7 +53,7 @@ def _evicts_a_bystander_too(state, why="", by=None, *args, **kwargs):
 @pytest.mark.parametrize(
     ("rule", "broken", "promise"),
     [
-        ("cluster.cells.Pool.deepens", _always(False), "promise 3"),
+        ("placing.seating.deepens", _always(False), "promise 3"),
         ("reshuffle.reclaim.make_way", lambda state, unit, miss: miss, "promise 3"),
         ("placing.victims.gives_way", lambda unit, entitled: unit.run is not None, "promise 3"),
         ("steps.lending.lend", _always(None), "promise 4"),
@@ -90,8 +92,25 @@ def test_they_notice_one_that_forgets_a_tie_or_a_budget(monkeypatch, rule, broke
 
 
 @pytest.mark.parametrize(
+    ("rule", "broken", "promise"),
+    [
+        ("cluster.departments.Branch.room", float("inf"), r"\(department"),
+        ("lifecycle.metering.bar_of", _always(None), r"\(spent"),
+    ],
+)
+def test_they_notice_one_that_forgets_a_department_or_a_budget(monkeypatch, rule, broken, promise):
+    monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
+    with pytest.raises(AssertionError, match=promise):
+        for seed in ORGANIZED:
+            play(seed)
+
+
+@pytest.mark.parametrize(
     ("rule", "owners", "violation"),
-    [("steps.promotion.promote", "aa", "not promoted"), ("steps.rebalance._even_out", "aaaab", "unfair")],
+    [
+        ("steps.promotion.Promotions.next_between", "aa", "not promoted"),
+        ("steps.rebalance._even_out", "aaaab", "unfair"),
+    ],
 )
 def test_they_notice_one_that_neglects_its_borrowers(monkeypatch, rule, owners, violation):
     monkeypatch.setattr(f"gpuyard.engine.{rule}", _always(False))
@@ -100,3 +119,13 @@ def test_they_notice_one_that_neglects_its_borrowers(monkeypatch, rule, owners, 
         for index, owner in enumerate(owners):
             w.submit(f"j{index}", owner)
         w.finish("j0")
+
+
+def test_they_notice_one_that_ignores_past_use(monkeypatch):
+    monkeypatch.setattr("gpuyard.engine.lifecycle.metering.weigh", _always(None))
+    w = World(nodes(1, 1), team("a", gpus=1))
+    for name, user in (("first", "ann"), ("second", "ann"), ("third", "bob")):
+        w.submit(name, "a", user=user)
+    w.advance(3600)
+    with pytest.raises(BrokenPromise, match="past use"):
+        w.finish("first")

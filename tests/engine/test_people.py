@@ -214,3 +214,14 @@ def test_chosen_devices_survive_a_restart_and_are_not_given_out_again(assignment
     w.submit("new", "a", task(1, 2))
     assert w.devices("y") + w.devices("z") == had
     assert sorted(had + w.devices("new")) == ["n/0", "n/1", "n/2", "n/3"]
+
+
+def test_an_entitled_pod_splits_no_more_blocks_of_devices_than_the_cells_can_spare():
+    w = server(team("cells", cells={2: 1}), team("count", gpus=2), team("guest"))
+    for name in "pqrs":
+        w.submit(name, "guest")
+    w.delete("q", "s")
+    w.submit("pair", "count", task(1, 2), **GUARANTEED)
+    assert w.status("pair") == "InQuota"
+    w.submit("owed", "cells", task(1, 2), **GUARANTEED)
+    assert w.running == {"pair", "owed"}

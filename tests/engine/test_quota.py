@@ -224,3 +224,14 @@ def test_a_job_larger_than_the_quota_is_told_that_no_wait_will_free_enough():
     w.submit("other", "b", task(1, 2))
     w.submit("large", "a", task(2, 2))
     assert w["large"].message.startswith("needs 4 k80 GPUs, more than team a's whole quota of 2 GPUs; ")
+
+
+def test_quota_that_a_takeover_leaves_over_goes_to_a_borrower_before_a_lower_job_evicts_for_it():
+    w = World(nodes(1, 6), team("a", gpus=2), team("b"), reshuffle=False)
+    w.submit("large", "a", task(1, 2), priority=5)
+    w.submit("borrower", "a", priority=4)
+    w.submit("guest", "b", task(1, 2))
+    w.submit("low", "a", priority=3, needs_vetting=False, **GUARANTEED)
+    w.submit("high", "a", priority=6)
+    assert w.statuses("high", "large", "borrower") == ["InQuota", "Borrowed", "InQuota"]
+    assert (w.evicted, w.status("low")) == ([], "WaitingForQuota")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuyard.engine.model import PodPhase, WithinTeam
-from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, nodes, task, team
+from gpuyard.engine.model import ANYWHERE, PodPhase, WithinTeam
+from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, nodes, task, team, ties
 from tests.support.world import World
 
 
@@ -194,3 +194,16 @@ def test_a_gang_of_many_pods_evicts_no_more_than_it_needs():
     w.run()
     w.submit("x", "a", task(147, 1))
     assert w.status("x") == "InQuota" and len(w.evicted) == 147
+
+
+@pytest.mark.parametrize("size", [4, 20])
+def test_a_job_that_its_ties_hold_back_does_not_cost_its_team_the_fair_share(size):
+    w = World(nodes(size, 1), team("a"), team("b"))
+    exclusive = task(ties=ties("disk", shuns="disk", by=ANYWHERE))
+    w.submit("mounted", "a", exclusive)
+    w.submit("blocked", "a", exclusive)
+    for n in range(size - 1):
+        w.submit(f"b{n}", "b")
+    w.submit("plain", "a")
+    w.advance(60)
+    assert {"mounted", "plain"} <= w.running

@@ -61,6 +61,12 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
         "requeue": {"count": 3, "at": "1970-01-01T00:00:20Z"},
         "lastStop": {"reason": "Moved", "message": "why", "at": "1970-01-01T00:00:09Z", "by": "x/y"},
         "finishedAt": "1970-01-01T00:00:30Z",
+        "idle": {
+            "since": "1970-01-01T00:00:15Z",
+            "foundAt": "1970-01-01T00:00:16Z",
+            "action": "Demote",
+            "demoted": True,
+        },
         "placement": [
             {"run": 1, "entitlement": "InQuota", "stage": "Created", "since": "1970-01-01T00:00:10.25Z"}
             | {"task": "worker", "flavor": "h100", "charge": "node", "node": "n0", "replicas": "0-1"},
@@ -94,6 +100,7 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
         },
         "evictions": 1,
         "unbindable": True,
+        "overdue": True,
         "met": ["prep:Succeeded"],
         "disruptedAt": "1970-01-01T00:00:13Z",
     }

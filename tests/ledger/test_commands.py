@@ -19,9 +19,9 @@ def test_a_report_for_a_range_as_csv_with_its_gaps_on_standard_error(ledger):
     flags = ("--since", "2026-03", "--until", "2026-03-02T02:00+01:00", "--by", "user", "-o", "csv")
     done = gpuyard("report", "--database-url", ledger.url, *flags)
     assert done.stdout.splitlines() == [
-        "person,gpu_hours,in_quota,borrowed,reserved_idle,lost_to_eviction",
-        "ann,20.0,20.0,0.0,0.0,0.0",
-        "bob,16.0,10.0,6.0,34.0,10.0",
+        "person,gpu_hours,in_quota,borrowed,reserved_idle,lost_to_eviction,idle,cost",
+        "ann,20.0,20.0,0.0,0.0,0.0,0.0,20.0",
+        "bob,16.0,10.0,6.0,34.0,10.0,0.0,16.0",
     ]
     assert done.stderr == "gap: 2026-03-02T00:00:00Z to 2026-03-02T01:00:00Z (3600 s): it was down\n"
 

@@ -18,6 +18,7 @@ from gpuyard.ledger.backlog import Backlog
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.entries import Beat
 from gpuyard.ledger.location import LedgerError, locate
+from gpuyard.ledger.queries import answer
 from gpuyard.ledger.store import Database
 from tests.ledger.books import Ledger, at, census, decided, job, reserved, run, started, status, two_days
 
@@ -158,6 +159,8 @@ def test_a_newer_ledger_is_left_alone(ledger):
 def test_a_ledger_of_every_revision_opens_and_goes_on(revision, tmp_path):
     """Each fixture holds `two_days` as that revision wrote it."""
     (tmp_path / "old").write_bytes(FIXTURES[revision - 1].read_bytes())
+    assert answer(locate(f"sqlite:///{tmp_path}/old"), "report", {"by": "flavor"})["rows"][0]["cost"] == 38
+    assert (tmp_path / "old").read_bytes() == FIXTURES[revision - 1].read_bytes()
     ledger = Ledger(f"sqlite:///{tmp_path}/old")
     assert ledger.hear(census(27), writer="upgraded")
     assert ledger.rows("report", "gpu_hours lost_to_eviction", by="flavor") == [(38, 10)]

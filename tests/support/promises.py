@@ -43,6 +43,7 @@ def snapshot(cluster, settings=None):
         jobs=[_job(mirror.catalog, job) for job in jobs],
         pods=[*(catalog.charged(catalog.ties.tie_pod(pod)) for _, pod in pods), *claims],
         budgets=dict(state.budgets),
+        usage={name: state.usage(name) for name in state.teams},
     )
 
 

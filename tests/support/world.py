@@ -69,6 +69,8 @@ class World:
         self.wake_at = self.settled = None
         self.verdicts = {}
         """The reservations' statuses, as last written."""
+        self.usage = {}
+        """The counters in the teams' statuses."""
         self.sequence = 0
         self.state = Scheduler(self.settings)
         objects = _flatten(objects)
@@ -83,6 +85,7 @@ class World:
 
     def remove(self, kind, name, then=()):
         del self.objects[kind][name]
+        self.usage = {team: usage for team, usage in self.usage.items() if (kind, name) != ("team", team)}
         getattr(self.state, f"remove_{kind}")(name)
         for pod in [pod for pod in self.pods.values() if kind == "node" and pod.node == name]:
             self._drop(pod.name)
@@ -144,15 +147,23 @@ class World:
         self.run()
         assert not self.decisions[count:], f"the scheduler slept through {self.decisions[count:]}"
 
-    def restart(self, order=list):
+    def observe(self, *names, idle=True):
+        """Report on the GPUs of those jobs."""
+        for name in names:
+            self.state.observe_gpus(name, idle)
+        self.run()
+
+    def restart(self, order=list, left_off=None):
         """Lose the engine's memory, and list everything to a new one in the given order."""
         self.state, self.unanswered = self.fresh_engine(order), []
+        if left_off is not None:
+            self.state.take_over(left_off)
         self.run()
 
     def fresh_engine(self, order=list):
         state = Scheduler(self.settings)
         calls = [(f"set_{kind}", value) for kind, values in self.objects.items() for value in values.values()]
-        calls = [call + self._kept_nodes(call[1]) for call in calls]
+        calls = [call + self._status(call[1]) for call in calls]
         calls += [("set_job", spec, self.stored.get(name)) for name, spec in self.specs.items()]
         calls += [("set_budget", *entry) for entry in self.budgets.items()]
         for method, *arguments in order(calls + [("set_pod", pod) for pod in self.pods.values()]):
@@ -167,6 +178,7 @@ class World:
         values = [*self.specs.values(), *self.pods.values(), *self.behaviours.values(), *records]
         values += [*self.stored.values(), *(run for record in records for run in record.runs), self.settled]
         values += [value for kind in self.objects.values() for value in kind.values()]
+        values += self.usage.values()
         values += [task for spec in self.specs.values() for task in spec.tasks]
         memo = {id(self.decisions): [], **{id(value): value for value in values}}
         shapes = self.state._state._shapes  # a copy of a weak dictionary would share its values
@@ -217,6 +229,7 @@ class World:
             for name in ("changed", "decisions", "vet", "questions"):
                 getattr(plan, name)[:0] = getattr(earlier, name)
         self.verdicts = {name: self.state.verdicts[name] for name in self.objects["reservation"]}
+        self.usage = {name: self.state.usage(name) for name in self.objects["team"]}
         after = self.snapshot()
         self.decisions += plan.decisions
         self._require(check_step(before, after, plan.decisions) + check_state(after))
@@ -266,6 +279,7 @@ class World:
             pods,
             self.verdicts,
             self.budgets,
+            self.usage,
         )
 
     def __getitem__(self, name):
@@ -319,7 +333,9 @@ class World:
     def devices(self, name):
         return [uuid for run in self[name].runs for spot in run.spots for uuid in spot.devices]
 
-    def _kept_nodes(self, value):
+    def _status(self, value):
+        if isinstance(value, Team):
+            return (self.usage.get(value.name),)
         known = isinstance(value, Reservation) and value.name in self.verdicts
         return (self.verdicts[value.name].nodes,) if known else ()
 

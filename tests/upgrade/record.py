@@ -24,6 +24,7 @@ from tests.scenarios.adopting import batch_job, gated_pod, join
 from tests.scenarios.stage import GUARANTEED, Stage, flavor, nodes, quota, task, team
 from tests.support.cluster import Cluster
 from tests.support.operator import Operator
+from tests.support.prometheus import serving
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -35,18 +36,22 @@ def plain(record):
 
 def set_up(stage):
     cards = [{"uuid": f"GPU-{n}", "resource": "nvidia.com/gpu", "card": n} for n in range(2)]
-    people = {"defaultGroup": "staff", "groups": [{"name": "staff", "limits": {"gpus": 2}}]}
+    people = {
+        "defaultGroup": "staff",
+        "groups": [{"name": "staff", "limits": {"gpus": 2}, "budget": {"amount": 50}}],
+    }
     stage.configure(
         nodes(8, per_rack=4) + nodes(1, product="v100"),
         nodes(1, 2, "a100", annotations={"gpuyard.io/devices": json.dumps(cards)}),
         flavor(racks=True),
-        flavor("v100"),
+        flavor("v100", price=2.5),
         flavor("a100", devices={"assignment": "VisibleDevices"}),
         team("a", quota(10), quota(4, "v100"), limits={"cpu": 64, "memory": "1Ti"}),
         team("guest", quota(0), quota(0, "v100"), weight=0.5),
         team("shaped", quota(cells={"node": 1, 2: 1})),
         team("booked", 4),
-        team("lab", quota(2, "a100"), people=people),
+        team("lab", quota(2, "a100"), people=people, parent="school", idle={"after": "1s", "action": "Warn"}),
+        manifest("VirtualCluster", "school", {"budget": {"amount": 900, "period": "Quarter"}}),
     )
     booking = {"virtualCluster": "booked", "flavor": "k80", "nodeCount": 1}
     for name, spec in {
@@ -107,7 +112,8 @@ def play(stage):
     stage.submit("waiting", task(2, 4, "k80"), **GUARANTEED)
     stage.until("waiting", reason="WaitingForQuota")
     stage.cluster.wait(lambda: stage.status("in-quota")["scheduler"].get("succeeded"))
-    stage.reports("VirtualCluster", "lab", inQuota=2)
+    stage.until("exact", saying="idle since")
+    stage.cluster.wait(lambda: stage.reports("VirtualCluster", "lab", inQuota=2).get("idle"))
 
 
 def stored(cluster, kind):
@@ -120,9 +126,11 @@ def stored(cluster, kind):
 def record(scratch):
     """The files' texts, by name."""
     ledger = scratch / "ledger.sqlite"
-    with Sandbox(scratch / "sandbox", audit=True) as sandbox:
+    quiet = [{"metric": {"UUID": f"GPU-{n}"}, "value": [0, "0"]} for n in range(2)]
+    reply = json.dumps({"status": "success", "data": {"resultType": "vector", "result": quiet}})
+    with Sandbox(scratch / "sandbox", audit=True) as sandbox, serving(lambda: (200, reply)) as port:
         cluster, operator = Cluster(sandbox), Operator(sandbox)
-        operator.use("--database-url", f"sqlite:///{ledger}")
+        operator.use("--database-url", f"sqlite:///{ledger}", "--prometheus-url", f"http://127.0.0.1:{port}")
         stage = Stage(cluster, operator)
         set_up(stage)
         play(stage)

@@ -10,6 +10,7 @@ from gpuyard.api.kinds import KINDS
 from gpuyard.api.names import VERSION
 from gpuyard.engine.model import Settings
 from gpuyard.intake.status import job_status, read_record
+from gpuyard.intake.usage import FIELDS, usage_status
 from gpuyard.ledger.database import open_for_writing
 from gpuyard.ledger.location import locate
 from gpuyard.ledger.queries import answer
@@ -71,6 +72,13 @@ def test_the_engine_takes_over_and_disturbs_nothing(old):
         report = mirror.state.reservation_report(obj["metadata"]["name"])
         assert (report.phase, list(report.nodes)) == (obj["status"]["phase"], obj["status"]["nodes"])
     for obj in old.live["VirtualCluster"]:
+        name = obj["metadata"]["name"]
+        counters = usage_status(mirror.state.usage(name), mirror.state.teams[name], old.live.now)
+        stored = {key: value for key, value in obj["status"].items() if key in FIELDS}
+        if obj["status"]["inQuota"] == sum(one.in_quota for one in mirror.state.team_report(name).quotas):
+            assert as_far_as(stored, counters) == stored, (
+                name
+            )  # else it was recorded a moment behind its jobs
         quotas = mirror.state.team_report(obj["metadata"]["name"]).quotas
         assert [quota.promised for quota in quotas] == [
             quota["promised"] for quota in obj["status"]["quotas"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from benchmarks.synthetic import Cluster, resources
 from gpuyard.engine.model import Flavor, JobSpec, Level, Node, Pod, Quota, Reservation, Settings, Task, Team
+from gpuyard.engine.usage import Allowance
 
 GPU = "nvidia.com/gpu"
 DAY = 86400
@@ -41,6 +42,8 @@ def small():
     """Eight nodes with something of everything."""
     scene = Scene(8, vision=24, speech=16, robotics=12)
     state, now = scene.state, scene.now
+    personal = (("", Allowance(500)),)
+    state.set_team(replace(state.teams["vision"], allowance=Allowance(20_000), personal_allowances=personal))
     scene.change("node-8", cordoned=True)
     state.set_pod(Pod("serving/triton", "node-7", resources(2, 1)))
     thesis = Reservation("thesis", "h100", team="robotics", nodes=("node-4",), reason="Thesis deadline")

@@ -106,7 +106,8 @@ class Workloads:
         spec |= {name: value for name, value in workload.spec.items() if name not in FIXED}
         notes = (mapping(meta, "annotations") for meta in (obj["metadata"], workload.meta))
         retry = {names.RETRY_ANNOTATION: "".join(one.get(names.RETRY_ANNOTATION, "") for one in notes)}
-        view = {**obj, "metadata": {**obj["metadata"], "annotations": retry}, "spec": spec}
+        meta = {**obj["metadata"], "annotations": retry, "labels": mapping(workload.meta, "labels")}
+        view = {**obj, "metadata": meta, "spec": spec}
         read = catalog.read_job(view, defaulted, error, workload.service)
         if started is not Entitlement.IN_QUOTA and any(map(self._rollouts.surges, workload.members[:1])):
             read = replace(read, surge=True)

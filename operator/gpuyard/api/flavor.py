@@ -137,6 +137,8 @@ class FlavorSpec(Model):
     unhealthy_conditions: Annotated[list[ConditionType], Field(max_length=32)] = Field(default_factory=list)
     """Node condition types that mean broken when True, such as those of node-problem-detector. Such a node
     takes no new work."""
+    price: Annotated[float, Field(ge=0, le=10**9)] = 1
+    """Of one GPU-hour, in any unit that all flavors and budgets share."""
 
 
 class SuspectNode(Model):

@@ -117,6 +117,17 @@ class HeldRoom(Model):
     """Any cells will do, so other teams are not kept from these."""
 
 
+class Idle(Model):
+    since: Time
+    """Since when none of its GPUs has worked."""
+    found_at: Time
+    """When that was noticed or, if later, when it was warned."""
+    action: Literal["Warn", "Demote", "Stop"] | None = None
+    """What it was warned of. Absent if its team has no idle policy."""
+    demoted: bool = False
+    """It only borrows, and is the first to be evicted."""
+
+
 class Bookkeeping(Model):
     last_run: int = 0
     """The highest number given to a run so far."""
@@ -152,6 +163,8 @@ class Bookkeeping(Model):
     """While it waits: the room that is held for it."""
     met: list[str] = Field(default_factory=list)
     """The entries of `after` that were seen to hold, as `job:condition`."""
+    overdue: bool = False
+    """People with less past use have passed it so often that it now goes first in its priority."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 
@@ -185,6 +198,8 @@ class JobStatus(Model):
     """The last ten that have ended."""
     array: ArrayStatus | None = None
     """How far an array has come. It ends Failed if any index has."""
+    idle: Idle | None = None
+    """While it runs and its GPUs do nothing."""
     finished_at: Time | None = None
     """When it succeeded or failed."""
     conditions: Conditions = Field(default_factory=list)

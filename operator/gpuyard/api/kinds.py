@@ -112,6 +112,7 @@ KINDS = (
             *_counts("promised", "inQuota", "borrowed", "short", "running", "waiting"),
             _READY,
             _AGE,
+            Column("Parent", "string", ".spec.parent", wide=True),
             _MESSAGE,
         ),
     ),

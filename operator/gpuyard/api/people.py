@@ -6,6 +6,7 @@ from pydantic import Field
 
 from gpuyard.api.fields import Count, Model, Quantity, Rule, ShortName, distinct, keyed_by
 from gpuyard.api.names import MAX_PRIORITY
+from gpuyard.api.usage import Budget
 
 User = Annotated[str, Field(min_length=1, max_length=253)]
 
@@ -35,6 +36,8 @@ class Terms(Model):
     """Fills the limits that a container leaves out. A container that requests more gets its request."""
     workspace: Quantity | None = None
     """The size of a volume at /workspace, one for each person and namespace. It is never deleted."""
+    budget: Budget | None = None
+    """What one person may spend in this team."""
 
 
 class _Named(Model):

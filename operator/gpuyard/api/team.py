@@ -22,6 +22,7 @@ from gpuyard.api.fields import (
 from gpuyard.api.names import MAX_PRIORITY
 from gpuyard.api.people import CheckedPeople
 from gpuyard.api.policy import JobDefaults
+from gpuyard.api.usage import Budget, BudgetStatus, FairShare, Hours, IdlePolicy, IdleStatus, PersonStatus
 
 _RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|(?!requests\.|limits\.|count/)\S+/\S+"
@@ -100,6 +101,8 @@ class Preemption(Model):
 
 
 class TeamSpec(Model):
+    parent: Name | None = None
+    """The VirtualCluster that is its department. That can have a parent too, but no namespaces or cells."""
     namespaces: Annotated[list[ShortName], Field(max_length=1024)] = Field(default_factory=list)
     """Namespaces that may submit jobs to this team."""
     namespace_selector: Selector | None = None
@@ -111,7 +114,7 @@ class TeamSpec(Model):
     )
     """Caps on the requests of all its running work, borrowed included, such as cpu, memory and pods."""
     weight: Annotated[float, Field(gt=0, le=1_000_000)] = 1
-    """Its share of the GPUs that are lent out, relative to other teams."""
+    """Its share of the GPUs that are lent out, relative to the others with the same parent."""
     max_priority: Annotated[int, Field(ge=0, le=MAX_PRIORITY)] = MAX_PRIORITY
     """The highest priority that its jobs may ask for."""
     max_time_limit: Timeout | None = None
@@ -125,6 +128,13 @@ class TeamSpec(Model):
     """Settings for the jobs that leave them out."""
     people: CheckedPeople | None = None
     """Limits, priorities and defaults for each person. Jobs must then give spec.user."""
+    fair_share: FairShare = FairShare()
+    """How its people's past use orders jobs of one priority."""
+    budget: Budget | None = None
+    """What it may spend, with all its teams if it is a department."""
+    idle: IdlePolicy | None = None
+    """What happens to a job whose GPUs do nothing. Otherwise its department's holds. It needs the operator's
+    --prometheus-url."""
 
 
 class QuotaStatus(Model):
@@ -159,8 +169,21 @@ class TeamStatus(Model):
     """Jobs that are admitted."""
     waiting: int | None = None
     """Jobs in its queue. One that is suspended, backs off or has an invalid field is in none."""
+    teams: list[str] = Field(default_factory=list)
+    """Those whose parent it is. With any it is a department, and its figures include theirs."""
+    budget: BudgetStatus | None = None
+    """What it has spent of its budget."""
+    idle: IdleStatus | None = None
+    """What its idle jobs have held this month."""
+    borrowing: Hours | None = None
+    """What it has borrowed lately, halved for each week of its age. This breaks ties between equal shares."""
+    people: list[PersonStatus] = Field(default_factory=list)
+    """Each person's recent use, faded by fairShare.halfLife."""
+    passes: int = 0
+    """How often past use has let a job pass the oldest, since one was last put first for that."""
     message: str = ""
     """What is wrong, with numbers."""
     conditions: Conditions = Field(default_factory=list)
     """Ready: the spec is in force. PromisesKept: the hardware covers its quotas. With people,
-    IdentityVerified: the policy that ties spec.user to the submitter is in force."""
+    IdentityVerified: the policy that ties spec.user to the submitter is in force. With idle, IdleWatched:
+    Prometheus answers."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from gpuyard.checker import departments
 from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.fit import Ask, Room
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node
@@ -57,17 +58,11 @@ def unfair_victim(snapshot: Snapshot, spec: JobSpec, ask: Ask) -> Seat | None:
     waiting = {other.tasks for other, _ in snapshot.jobs if other.team == spec.team}
     if pool is None or ask.count > 1 or len(pool.gpus) > _SEARCHED_NODES or len(waiting) > _SEARCHED_KINDS:
         return None
-    borrowed: Counter[str] = Counter()
-    for seat in snapshot.seats:
-        borrowed[seat.team] += seat.gpus if seat.flavor == ask.flavor and not seat.in_quota else 0
-    share = borrowed[spec.team] / snapshot.team[spec.team].weight
     for seat in _lone_borrowers(snapshot):
         team = snapshot.team.get(seat.team)
         if team is None or seat.flavor != ask.flavor or snapshot.now < seat.run.since + team.min_runtime:
             continue
-        if (
-            borrowed[seat.team] - seat.gpus
-        ) / team.weight > share + 1e-3 and seat.job.uid not in snapshot.guarded:
+        if seat.job.uid not in snapshot.guarded and departments.gives_way(snapshot, seat, spec, ask.gpus):
             others = (other for other in snapshot.seats if other is not seat)
             if any(Room(snapshot.hardware, by_node(others, snapshot.foreign + snapshot.leaving)).groups(ask)):
                 return seat

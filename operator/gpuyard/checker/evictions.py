@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuyard.checker.budgets import budget_violations
 from gpuyard.checker.cells import COUNT
+from gpuyard.checker.departments import borrow_limited
 from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, by_node, task_of, total
 from gpuyard.checker.ties import in_the_way
@@ -82,7 +83,7 @@ def _ended_itself(before: Snapshot, uid: str) -> bool:
     """Whether anything about the job's own spec, pods or nodes could have ended a run."""
     spec, record = before.job[uid]
     gang = record.runs[0]
-    if spec.suspend:
+    if spec.suspend or (record.idle and record.idle.action == "Stop"):
         return True
     own = None if spec.inherits_time_limit else spec.time_limit
     limits = [limit for limit in (record.time_limit, own) if limit is not None]
@@ -143,6 +144,8 @@ def _sparable(before: Snapshot, after: Snapshot, decision: Decision, decisions: 
     if run.extra and (decision.job, record.runs[0].serial) not in after.runs:
         return False
     team = after.team.get(spec.team)
+    if borrow_limited(after, spec.team):
+        return False
     # A team's own borrowers also go to keep it within its caps, or because its policy says so.
     if team is not None and any(after.job[d.job][0].team == spec.team for d in _placed(after, decisions)):
         capped = any(quota.borrow_limit is not None for quota in team.quotas)

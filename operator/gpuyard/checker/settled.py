@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, reduce
+from math import inf
 from operator import and_
 
+from gpuyard.checker import departments
 from gpuyard.checker.borrowers import missed_promotions, unfair_victim
 from gpuyard.checker.cells import Account
 from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
@@ -36,7 +38,9 @@ def check_settled(snapshot: Snapshot) -> list[Violation]:
 
 def may_start(snapshot: Snapshot, spec: JobSpec, record: Record) -> bool:
     backing_off = record.requeue_at is not None and record.requeue_at > snapshot.now
-    return not (spec.invalid or spec.suspend or backing_off or record.failure) and spec.team in snapshot.team
+    if spec.invalid or spec.suspend or backing_off or record.failure:
+        return False
+    return len(snapshot.members.get(spec.team, ())) == 1 and not any(t.waits for t in snapshot.spent(spec))
 
 
 def _pods(snapshot: Snapshot) -> Iterator[Violation]:
@@ -129,7 +133,8 @@ class _Search:
             if holder.uid == spec.uid or pool.gpus.keys().isdisjoint(held):
                 continue
             if holder.team == spec.team:
-                if (-holder.standing, theirs.queued) <= (-spec.standing, record.queued):
+                by_use = holder.standing == spec.standing and (holder.user != spec.user or theirs.overdue)
+                if by_use or (-holder.standing, theirs.queued) <= (-spec.standing, record.queued):
                     return None
                 continue
             # A cell that is wider than a node would shut the holder out of all of it.
@@ -147,7 +152,7 @@ class _Search:
             spec.required_level,
             wanted,
             record.entitlement,
-            spec.user_limits and spec.user,
+            spec.user,
             spec.surge,
             record.unbindable,
         )
@@ -161,6 +166,8 @@ class _Search:
         self.tried.add(kind)
         team = self.snapshot.team[spec.team]
         if not wanted or not self._within_limits(team, wanted) or not self._within_own_limits(spec, wanted):
+            return
+        if not departments.within_limits(self.snapshot, spec, wanted):
             return
         for holder, _, _ in self.holders if team.limits or spec.user_limits else ():
             if holder is not spec and holder.team == team.name and (team.limits or holder.user == spec.user):
@@ -176,11 +183,20 @@ class _Search:
         )
         for ask in self._asks(spec, team, wanted):
             allowed = self._among(ask, wanted[0][0], self.snapshot.seats)
-            if borrows and self._may_borrow(team, ask) and any(self.room.groups(allowed)):
+            if (
+                borrows
+                and self._may_borrow(team, ask)
+                and self._has_room(team, ask)
+                and any(self.room.groups(allowed))
+            ):
                 yield Violation(4, "idle", f"{spec.name} waits, and fits on idle {ask.flavor or 'nodes'}")
                 return
             lone = borrows and evicts and ask.gpus and not record.runs and self._may_borrow(team, ask)
-            if lone and (victim := unfair_victim(self.snapshot, spec, allowed)):
+            if (
+                lone
+                and not self.snapshot.spent(spec)
+                and (victim := unfair_victim(self.snapshot, spec, allowed))
+            ):
                 yield Violation(
                     4, "unfair", f"{spec.name} waits, and {victim.job.name} has more than its share"
                 )
@@ -191,6 +207,15 @@ class _Search:
             if left and self._entitled(spec, team, left, wanted[0][0]):
                 yield Violation(3, "entitled", f"{spec.name} waits, and fits its team's {ask.flavor} quota")
                 return
+
+    def _has_room(self, team: Team, ask: Ask) -> bool:
+        """Under its departments' borrow limits."""
+        room = departments.room(self.snapshot, team.name, ask.flavor)
+        return (
+            not ask.gpus
+            or room == inf
+            or (departments.knowable(self.snapshot) and room >= ask.gpus * ask.count)
+        )
 
     def _among(self, ask: Ask, task: Task, seats: list[Seat]) -> Ask:
         """What the rules between pods leave to a lone pod."""
@@ -277,6 +302,11 @@ class _Search:
         used += self._leaving(team)[self.snapshot.hardware.pools[ask.flavor].flavor.resource]
         return used + ask.gpus * ask.count <= promised(self.snapshot, quota) + quota.borrow_limit
 
+    def _plain(self, spec: JobSpec, stays: Callable[[Seat], bool]) -> bool:
+        """Whether all its departments' borrowers would give way, so that their limits can't keep it out."""
+        own = self.snapshot.members[self.snapshot.line[spec.team][-1]]
+        return not any(seat.team in own and not seat.in_quota and stays(seat) for seat in self.snapshot.seats)
+
     def _entitled(self, spec: JobSpec, team: Team, ask: Ask, task: Task) -> bool:
         snapshot = self.snapshot
 
@@ -306,6 +336,10 @@ class _Search:
         stuck = total(pod.requests for pod in snapshot.overdue if snapshot.team_of(pod) in (team.name, None))
         beyond += stuck[snapshot.hardware.pools[ask.flavor].flavor.resource]
         if quota.borrow_limit is not None and beyond > quota.borrow_limit:
+            return False
+        if not self._has_room(team, ask) and not (
+            departments.knowable(snapshot) and self._plain(spec, stays)
+        ):
             return False
         key = team.name, spec.standing, ask.flavor
         if key not in self.without_victims:

@@ -26,6 +26,7 @@ from gpuyard.engine.model import (
 )
 from gpuyard.engine.plan import ReservationPhase, ReservationReport
 from gpuyard.engine.record import Entitlement, Record, Run, Spot, Stage
+from gpuyard.engine.usage import Allowance, Usage
 
 ENDED = (PodPhase.SUCCEEDED, PodPhase.FAILED)
 PodKey = tuple[str, int, str, int]
@@ -74,6 +75,8 @@ class Snapshot:
     """The reservations' statuses, which say whether each stands and on what nodes."""
     budgets: Mapping[str, int] = field(default_factory=dict)
     """How many healthy pods each disruption budget needs."""
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    """The counters in the teams' statuses."""
 
     @cached_property
     def windows(self) -> list[Window] | None:
@@ -174,10 +177,51 @@ class Snapshot:
         return seats
 
     def may_own(self, job: JobSpec) -> bool:
+        idle = self.job[job.uid][1].idle
+        return job.may_own and not (self.overstays(job) or self.spent(job) or (idle and idle.demoted))
+
+    def overstays(self, job: JobSpec) -> bool:
         """A service that has had its time borrows from then on."""
         record, limit = self.job[job.uid][1], job.in_quota_for
-        overstays = record.entitlement and limit is not None and self.now >= record.runs[0].since + limit
-        return job.may_own and not overstays
+        return bool(record.entitlement and limit is not None and self.now >= record.runs[0].since + limit)
+
+    @cached_property
+    def line(self) -> dict[str, list[str]]:
+        """Each team, followed by its departments. A parent counts if it may be one, and is in no loop."""
+        known = {team.name: team for team in self.teams}
+        fit = {t.name for t in self.teams if not (t.has_namespaces or any(q.cells for q in t.quotas))}
+
+        def chain(name: str, links: Mapping[str, str]) -> list[str]:
+            found = [name]
+            while found[-1] in links and links[found[-1]] not in found:
+                found.append(links[found[-1]])
+            return found
+
+        links = {name: team.parent for name, team in known.items() if team.parent in fit}
+        sound = {name: parent for name, parent in links.items() if name not in chain(parent, links)}
+        return {name: chain(name, sound) for name in known}
+
+    @cached_property
+    def members(self) -> dict[str, set[str]]:
+        """By team or department: itself, and all that are part of it."""
+        found: dict[str, set[str]] = {name: set() for name in self.line}
+        for name, line in self.line.items():
+            for one in line:
+                found[one].add(name)
+        return found
+
+    def spent(self, job: JobSpec) -> list[Allowance]:
+        """Those of the job's person, team and departments that have run out."""
+        if not (self.usage and job.team in self.line and any(task.gpus for task in job.tasks)):
+            return []
+        counters = [
+            (self.team[n].allowance, self.usage.get(n, Usage()).spending) for n in self.line[job.team]
+        ]
+        if job.user and (personal := dict(self.team[job.team].personal_allowances)):
+            own = (one.spending for one in self.usage.get(job.team, Usage()).people if one.user == job.user)
+            counters.append((personal.get(job.user, personal.get("")), next(own, None)))
+        totals = ((terms, reading.total(self.now) if reading else 0) for terms, reading in counters)
+        return [terms for terms, total in totals if terms and total >= terms.amount]
 
     @cached_property
     def guarded(self) -> set[str]:
@@ -193,11 +237,12 @@ class Snapshot:
 
     def team_use(self, team: str, claims: bool) -> dict[str, int]:
         """What a team's `limits` count: its started runs, and either its claims or its leaving pods."""
+        own = self.members[team]
         used = [
-            s.requests for s in self.seats if s.team == team and (claims or s.run.stage is not Stage.CLAIMED)
+            s.requests for s in self.seats if s.team in own and (claims or s.run.stage is not Stage.CLAIMED)
         ]
         if not claims:
-            used += [p.requests for p in self.leaving if self.team_of(p) == team and not self.lost(p.node)]
+            used += [p.requests for p in self.leaving if self.team_of(p) in own and not self.lost(p.node)]
         return total(used)
 
     def team_of(self, pod: Pod) -> str | None:

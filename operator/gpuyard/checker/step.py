@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from gpuyard.checker import timeline
+from gpuyard.checker import accounting, departments, timeline
 from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.evictions import check_evictions
 from gpuyard.checker.hardware import amount_of
@@ -25,6 +24,7 @@ def check_step(before: Snapshot, after: Snapshot, decisions: Sequence[Decision])
     if not decisions and before.jobs == after.jobs:
         return []
     found = [*_reruns(before, after), *check_evictions(before, after, decisions)]
+    found += accounting.step_violations(before, after, decisions)
     decided = {decision.job for decision in decisions}
     moved = {decision.job for decision in decisions if decision.action is Action.MOVE}
     placed: list[Seat] = []
@@ -50,6 +50,7 @@ def check_step(before: Snapshot, after: Snapshot, decisions: Sequence[Decision])
             *_nodes(after, placed, started),
             *_limits(after, placed, started),
             *_borrowing(after, placed),
+            *departments.borrow_violations(after, placed),
             *personal_limits(after, placed, claims=True),
             *personal_limits(after, started, claims=False),
             *device_violations(after, placed, started),
@@ -126,17 +127,19 @@ def _queue_order(
         if (
             theirs.runs
             or other.team != spec.team
-            or theirs.queued >= record.queued
+            or (theirs.queued >= record.queued and other.user == spec.user)
             or other.tasks != spec.tasks
             or theirs.unbindable
         ):
             continue
-        twin = (
-            replace(other, uid=spec.uid, name=spec.name, created=spec.created, sequence=spec.sequence) == spec
-        )
         waited = other.uid in before.job and other.uid not in decided
-        if twin and waited and theirs.phase is Phase.PENDING and may_start(after, other, theirs):
+        if not (waited and theirs.phase is Phase.PENDING and may_start(after, other, theirs)):
+            continue
+        if accounting.twins(spec, other) and not (spec.uid in before.job and before.job[spec.uid][1].overdue):
             yield Violation(7, "passed over", f"{spec.name} starts before its older equal {other.name}")
+            return
+        if other.user != spec.user and accounting.passes_a_newcomer(before, after, spec, other):
+            yield Violation(7, "past use", f"{spec.name} starts before {other.name}, whose user is new")
             return
 
 
@@ -158,7 +161,7 @@ def _nodes(after: Snapshot, placed: list[Seat], started: list[Seat]) -> Iterator
 def _limits(after: Snapshot, placed: list[Seat], started: list[Seat]) -> Iterator[Violation]:
     for team in after.team.values():
         for seats, claims in ((placed, True), (started, False)) if team.limits else ():
-            if added := total(seat.requests for seat in seats if seat.team == team.name):
+            if added := total(seat.requests for seat in seats if seat.team in after.members[team.name]):
                 used = after.team_use(team.name, claims)
                 for resource, limit in team.limits:
                     if added[resource] and used[resource] > limit:

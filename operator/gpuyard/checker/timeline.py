@@ -30,7 +30,7 @@ def standing(snapshot: Snapshot) -> Iterator[Violation]:
             if snapshot.now >= min(ends, default=inf):
                 yield Violation(3, "overtime", f"{spec.name} runs past its time limit")
     for seat in snapshot.seats:
-        if seat.in_quota and seat.job.in_quota_for is not None and not snapshot.may_own(seat.job):
+        if seat.in_quota and snapshot.overstays(seat.job):
             yield Violation(3, "overtime", f"{seat.job.name} keeps its quota past its time limit")
     if snapshot.reservations and snapshot.windows is not None:
         yield from _verdicts(snapshot, snapshot.windows)
@@ -150,6 +150,8 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
     """A hold binds nobody who is ahead in the team's queue, nor a pod that outstays its grace period."""
     if earlier.overdue or later.overdue or any(task.reservation for task in spec.tasks):
         return True
+    if later.spent(spec) or any(earlier.spent(one) != later.spent(one) for one, _ in later.jobs):
+        return True  # It may have no quota now, or one that could have none may.
     if record.held and any(_owed_to_cells(one, spec, record.held) for one in (earlier, later)):
         return True
     new = later.guarded - (earlier.guarded if earlier.budgets == later.budgets else set())
@@ -165,7 +167,9 @@ def _excused(earlier: Snapshot, later: Snapshot, spec: JobSpec, record: Record) 
         changed |= old_spec is None or theirs.phase is Phase.PENDING
         changed |= theirs.entitlement is Entitlement.BORROWED and old.time_limit != theirs.time_limit
         ahead = (-other.standing, theirs.queued) < (-spec.standing, record.queued)
+        ahead |= other.standing == spec.standing and other.user != spec.user  # by past use
         reranked = old_spec is not None and old_spec.standing != other.standing
+        reranked |= bool(old.idle and old.idle.demoted and ahead)
         if other.team == spec.team and (reranked or (ahead and changed and not theirs.phase.finished)):
             return True
     return False

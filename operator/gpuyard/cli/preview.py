@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _PATHS = typer.Argument(metavar="PATH...", help="Files or directories; /dev/stdin for a pipe.")
 _PLAN = (
     Section("objects", "Objects", "change kind name", "Nothing differs from the cluster."),
+    Section("tree", "Departments and teams", "team department was_in? weight promised"),
     Section("jobs", "Jobs", "effect job team user? gpus entitlement from to why?", "No job is affected."),
     Section("broken", "Promises that could no longer be kept", "kind name problem", "None."),
     Section("already", "Promises that are already broken", "kind name problem"),

@@ -7,7 +7,7 @@ import typer
 
 from gpuyard.cli import asking
 from gpuyard.cli.output import Format, OutputOption, note
-from gpuyard.ledger.terms import FIGURES, GROUPS
+from gpuyard.ledger.terms import FIGURES, GROUPS, MORE_GROUPS
 
 _USUAL_SECONDS = 30 * 86400
 
@@ -17,9 +17,14 @@ def report(
     until: asking.Until = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="What to group by.", show_default=",".join(GROUPS)),
+        typer.Option(
+            metavar="NAMES",
+            help=f"What to group by: also {', '.join(MORE_GROUPS)} and label:KEY.",
+            show_default=",".join(GROUPS),
+        ),
     ] = None,
     team: asking.Team = None,
+    department: Annotated[str | None, typer.Option(metavar="NAME", help="Only the teams below this.")] = None,
     person: asking.Person = None,
     flavor: asking.Flavor = None,
     output: OutputOption = Format.TABLE,
@@ -28,7 +33,7 @@ def report(
     kubeconfig: asking.Kubeconfig = None,
     context: asking.Context = None,
 ) -> None:
-    """GPU-hours by team, person and flavor: in quota, borrowed, reserved but idle, and lost to eviction.
+    """GPU-hours by team, person and flavor: in quota, borrowed, lost to eviction and idle, and their cost.
 
     Without --since, of the 30 days before --until.
     """
@@ -38,8 +43,9 @@ def report(
     params = {
         "since": start,
         "until": end,
-        "by": ",".join(by).lower().replace("user", "person") if by else None,
+        "by": ",".join(by) if by else None,
         "team": team,
+        "department": department,
         "person": person,
         "flavor": flavor,
     }

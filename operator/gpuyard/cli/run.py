@@ -34,6 +34,7 @@ def run(
         ),
     ] = None,
     ledger_storage_class: Annotated[str | None, _option("ledger_storage_class", "NAME")] = None,
+    prometheus_url: Annotated[str | None, _option("prometheus_url", "URL")] = None,
     portability: Annotated[str | None, _option("portability", "0..1")] = None,
     reshuffle_weight: Annotated[str | None, _option("reshuffle_weight", "gpus|jobs")] = None,
     node_lost_timeout: Annotated[str | None, _option("node_lost_timeout", "DURATION")] = None,
@@ -61,7 +62,7 @@ def run(
         problem = error.errors()[0]
         name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
         flag = f"--{name.replace('_', '-')} ({ENV_PREFIX}{name.upper()})"
-        shown = "" if name == "database_url" else f" is {problem['input']!r}:"  # it may hold a password
+        shown = "" if name.endswith("_url") else f" is {problem['input']!r}:"  # it may hold a password
         raise CommandError(f"{flag}{shown} {text}") from None
 
     from gpuyard.serve import serve  # slow to import, and of no use to --help

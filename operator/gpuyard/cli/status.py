@@ -10,22 +10,33 @@ from gpuyard.cli.sections import Form, FormOption, MarkdownOption, Section, prin
 if TYPE_CHECKING:
     from gpuyard.kube import Client, Object
 
-_USE = "group? priority? gpus gpu_limit? borrowed cpu cpu_limit? memory memory_limit? running waiting"
+_USE = (
+    "group? priority? gpus gpu_limit? borrowed cpu cpu_limit? memory memory_limit? running waiting "
+    "recent_gpu_hours?"
+)
+_BUDGETS = Section("budgets", "Budgets", "team user? amount spent period resets_at when_spent")
 _RESERVATIONS = Section(
     "reservations", "Reservations", "reservation phase team users? flavor gpus nodes cards? start end reason?"
 )
 _STATUS = (
     Section("flavors", "Flavors", "flavor nodes capacity healthy promised used short problem?", "None."),
-    Section("teams", "Teams", "team flavor promised in_quota borrowed short problem?", "None."),
+    Section(
+        "teams",
+        "Teams",
+        "team department? flavor promised in_quota borrowed short idle_gpus? idle_gpu_hours? problem?",
+        "None.",
+    ),
+    _BUDGETS,
     Section("nodes", "Nodes", "node flavor state gpus used borrowed others reserved? jobs"),
     Section("devices", "Devices", "node card device resource job user team priority entitlement reserved?"),
     Section("people", "People", f"user team {_USE}"),
-    Section("running", "Running", "job team user? priority gpus entitlement nodes"),
+    Section("running", "Running", "job team user? priority gpus entitlement nodes idle_since?"),
     Section("waiting", "Waiting", "job team user? priority gpus reason message"),
     _RESERVATIONS,
 )
 _USER = (
     Section("teams", "Limits and use", f"user team {_USE} workspace?", "No team has terms or jobs for them."),
+    _BUDGETS,
     Section("jobs", "Jobs", "job team priority gpus phase entitlement nodes reason message"),
     _RESERVATIONS,
 )

@@ -20,6 +20,7 @@ from gpuyard.controller.leading.leadership import LeaderClient
 from gpuyard.controller.observe_only import Observer
 from gpuyard.controller.reading.causes import Causes
 from gpuyard.controller.reading.configuration import Configuration
+from gpuyard.controller.reading.idleness import Idleness
 from gpuyard.controller.reading.jobs import PATIENCE, Jobs
 from gpuyard.controller.reading.pods import Pods
 from gpuyard.controller.reading.quarantine import Quarantine
@@ -50,7 +51,14 @@ _log = structlog.get_logger()
 
 
 class Loop:
-    def __init__(self, kube: LeaderClient, settings: Settings, hooks: Hooks, quarantine: Quarantine) -> None:
+    def __init__(
+        self,
+        kube: LeaderClient,
+        settings: Settings,
+        hooks: Hooks,
+        quarantine: Quarantine,
+        prometheus_url: str | None,
+    ) -> None:
         self._kube = kube
         self._hooks = hooks
         self._woken = asyncio.Event()
@@ -77,7 +85,8 @@ class Loop:
         self._applier = Applier(context, store, admission, handing_over)
         self._arrays = Arrays(context, store, self._applier.attend)
         self._vetting = Vetting(context, admission, self._on_vetted)
-        self._reports = Reports(context, self._configuration)
+        self.idleness = Idleness(self.state, prometheus_url, wake)
+        self._reports = Reports(context, self._configuration, self.idleness)
         self._causes = Causes(kube, self._pods, self._jobs.namespace_of)
         self._hurry = Hurry(context)
         self._own_feeds = (*self._configuration.configured.values(), self._jobs.feed)
@@ -138,7 +147,7 @@ class Loop:
         _log.info("scheduling", jobs=len(self._jobs.by_uid))
 
     async def _schedule(self, tasks: asyncio.TaskGroup) -> None:
-        first = True
+        first, watching = True, bool(self._observer)
         while True:
             self._woken.clear()
             self.vitals.cycles += 1
@@ -163,6 +172,9 @@ class Loop:
             self._note_decisions(plan, now)
             if not self.state.configuration_changed:
                 self._hooks.tell(lambda witness: witness.cycled(self.state))
+                if not watching:
+                    watching = True
+                    tasks.create_task(self.idleness.run())
             for uid in () if self._observer else dict.fromkeys((*plan.changed, *touched)):
                 self._applier.attend(uid)
             for name in plan.hurry:

@@ -30,7 +30,13 @@ _log = structlog.get_logger()
 
 class Office:
     def __init__(
-        self, kube: Client, lease: Lease, settings: Settings, hooks: Hooks, claim: Callable[[], None]
+        self,
+        kube: Client,
+        lease: Lease,
+        settings: Settings,
+        hooks: Hooks,
+        claim: Callable[[], None],
+        prometheus_url: str | None,
     ) -> None:
         """Each term starts with the credentials that `kube` has by then. `claim` takes the signals back."""
         self._kube = kube
@@ -38,7 +44,10 @@ class Office:
         self._settings = settings
         self._hooks = hooks
         self._claim = claim
+        self._prometheus_url = prometheus_url
         self._quarantine = Quarantine()
+        self._left_off = 0.0
+        """When its own last term ended, of those that scheduled."""
         self._failures = 0
         self._closed = asyncio.Event()
         self.loop: Loop | None = None
@@ -74,11 +83,14 @@ class Office:
     async def _serve(self) -> None:
         client = ObserverClient if self._settings.observe_only else LeaderClient
         async with client(self._kube.config, self._lease) as kube:
-            loop = self.loop = Loop(kube, self._settings, self._hooks, self._quarantine)
+            loop = self.loop = Loop(kube, self._settings, self._hooks, self._quarantine, self._prometheus_url)
+            if left_off := max(self._left_off, self._lease.predecessor_seen):
+                loop.state.take_over(left_off)
             running = asyncio.create_task(loop.run(self._claim))
             try:
                 await self._oversee(kube, loop, running)
             finally:
+                self._left_off = time.time() if loop.ready else self._left_off
                 running.cancel()
                 await asyncio.gather(running, return_exceptions=True)
             if not self._closed.is_set():

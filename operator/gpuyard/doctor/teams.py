@@ -49,7 +49,9 @@ class _Trial:
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def of_team(self, team: Object) -> Finding:
-        spec = mapping(team, "spec")
+        spec, below = mapping(team, "spec"), mapping(team, "status").get("teams")
+        if below:
+            return worst((self._settings(team),), f"it is the department of {some(below, 3)}")
         namespaces, doubt = self._namespaces(spec)
         trials = await asyncio.gather(*(self._in(namespace, team) for namespace in namespaces))
         good = f"a job and its pod pass a dry run in {some(namespaces, 3)}"
@@ -62,7 +64,12 @@ class _Trial:
         wanted = [quota["flavor"] for quota in mappings(mapping(team, "spec").get("quotas"))]
         if unknown := [name for name in wanted if name not in self._flavors]:
             return broken(f"there is no flavor {some(unknown, 3)}; create it, or correct spec.quotas")
-        return FINE if wanted else warning("it may use no GPUs; list a flavor in spec.quotas")
+        watched = conditions(mapping(team, "status")).get("IdleWatched", {})
+        if watched.get("status") == "False":
+            return warning(watched.get("message", "idle GPUs are not watched"))
+        if wanted or mapping(team, "status").get("teams"):
+            return FINE
+        return warning("it may use no GPUs; list a flavor in spec.quotas")
 
     def _namespaces(self, spec: Object) -> tuple[list[str], Finding]:
         """Those to try, and what is amiss with the rest."""

@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.wakeups import GRANT
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.steps import arrivals, clock, cpu_shares, entitlement, lending, rebuild
+from gpuyard.engine.steps import arrivals, clock, cpu_shares, entitlement, lending, rebuild, tallying
 from gpuyard.engine.steps.rebalance import rebalance
 from gpuyard.engine.timeline import holds, windows
 
@@ -23,11 +23,12 @@ def cycle(state: State, now: float) -> Plan:
         while not state.settings.observe_only and not state.spent and _round(state):
             state.journal.work += 8
         holds.record(state)
-    plan.unfinished = state.spent or state.behind
+    plan.unfinished = state.spent or state.behind or tallying.overdue(state)
     if not plan.unfinished:
         state.answers.clear()
     plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
-    alarms = [*(at for at, _ in state.timers[:1]), *(one.until for one in state.suspects.values())]
+    alarms = [at for at, _ in (*state.timers[:1], *state.metering.alarms[:1])]
+    alarms += [one.until for one in state.suspects.values()]
     wake_at = min(state.recount_at, state.relayout_at, state.wakeups.next_alarm, *alarms)
     plan.wake_at = state.now if plan.unfinished else wake_at if wake_at < inf else None
     return plan
@@ -38,9 +39,11 @@ def _catch_up(state: State, now: float) -> bool:
     if state.rebuilding and not rebuild.update(state):
         return False
     clock.follow(state, now)
+    tallying.follow(state)
     arrivals.take_in(state)
     if state.new_specs or state.removed or not rebuild.update(state):
         return False
+    tallying.count_outsiders(state)
     suspects.expire(state)
     advance.ring_timers(state)
     advance.advance(state)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from gpuyard.engine.usage import WEEK, Allowance, IdlePolicy
+
 Amounts = tuple[tuple[str, int], ...]
 """Resource names with their amounts, sorted by name. A pod's requests always include `("pods", 1)`."""
 
@@ -81,6 +83,8 @@ class Settings:
     """How much work a cycle does before it hands over its plan, in units of about one seat taken."""
     observe_only: bool = False
     """What runs is accounted for, and nothing is placed, started or evicted."""
+    epoch: float = 0
+    """The date at which the caller's clock shows 0, by which budgets' periods begin and end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +172,8 @@ class Flavor:
     assignment: Assignment = Assignment.COUNT
     pods_per_device: int = 1
     units_per_card: int = 1
+    price: float = 1
+    """Of one GPU-hour."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +194,15 @@ class Team:
     hold_after: float = 600
     within_team: WithinTeam = WithinTeam.LAZY
     min_runtime: float = 0
+    parent: str = ""
+    has_namespaces: bool = False
+    """Then it can't be a department."""
+    half_life: float = WEEK
+    """Of its people's past use; 0 orders by age alone."""
+    allowance: Allowance | None = None
+    personal_allowances: tuple[tuple[str, Allowance | None], ...] = ()
+    """By user. That of the empty name is for all who are not listed."""
+    idle: IdlePolicy | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -355,6 +370,8 @@ class JobSpec:
     """The same for the jobs that are single pods of one controller."""
     needs_vetting: bool = True
     """Whether the caller must vouch for its pods (`Plan.vet`) before anyone is evicted for it."""
+    labels: Labels = field(default=(), compare=False)
+    """For the accounts alone."""
 
     @property
     def standing(self) -> int:

@@ -122,6 +122,11 @@ class TeamReport:
     running: int
     waiting: int
     problems: tuple[str, ...]
+    misplaced: tuple[str, ...] = ()
+    """What is wrong with its place in the tree."""
+    department: str = ""
+    teams: tuple[str, ...] = ()
+    """If it is a department: those just below it. Its figures are then those of all that are part of it."""
 
 
 class ReservationPhase(StrEnum):

@@ -28,6 +28,8 @@ class Reason(StrEnum):
     DEPENDENCY_FAILED = "DependencyFailed"
     NEVER_FITS = "NeverFits"
     USER_AT_LIMIT = "UserAtLimit"
+    BUDGET_SPENT = "BudgetSpent"
+    IDLE = "Idle"
     RESERVED = "Reserved"
     INVALID_SPEC = "InvalidSpec"
     PODS_READY_TIMEOUT = "PodsReadyTimeout"
@@ -146,6 +148,18 @@ class Held:
 
 
 @dataclass(frozen=True, slots=True)
+class Idle:
+    """None of a running job's GPUs has worked for a while."""
+
+    since: float
+    found: float
+    """When that was noticed or, if later, when the job was warned."""
+    action: str = ""
+    """What it was warned of; empty if its team only counts."""
+    demoted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """A job's state. Its pods are exactly the unfinished spots of the runs that are not Claimed.
 
@@ -200,6 +214,9 @@ class Record:
     met: tuple[str, ...] = ()
     """See `JobSpec.met`."""
     array: Progress | None = None
+    overdue: bool = False
+    """People with less past use have passed it so often that it now goes first in its priority."""
+    idle: Idle | None = None
 
     @property
     def entitlement(self) -> Entitlement | None:

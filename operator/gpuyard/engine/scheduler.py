@@ -30,6 +30,7 @@ from gpuyard.engine.model import (
 from gpuyard.engine.plan import Plan
 from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.record import Reason, Record, Spot
+from gpuyard.engine.usage import Usage
 
 VETTED_FOR = 30.0
 Solver = Callable[[Problem], Solution | None]
@@ -75,7 +76,7 @@ class Scheduler(View):
         for flavor in state.flavors.values():
             copy.set_flavor(flavor)
         for team in state.teams.values():
-            copy.set_team(team)
+            copy.set_team(team, self.usage(team.name))
         for name, reservation in state.reservations.items():
             copy.set_reservation(reservation, state.reserved_nodes.get(name, ()))
         for uid in self.jobs:
@@ -112,11 +113,19 @@ class Scheduler(View):
     def remove_flavor(self, name: str) -> None:
         self._configure(self._state.flavors, name, None)
 
-    def set_team(self, team: Team) -> None:
+    def set_team(self, team: Team, usage: Usage | None = None) -> None:
+        """`usage` is what its status stores, and counts only at first sight."""
+        if team.name not in self._state.teams:
+            self._state.metering.recalled[team.name] = usage or Usage()
         self._configure(self._state.teams, team.name, team)
 
     def remove_team(self, name: str) -> None:
+        self._state.metering.recalled.pop(name, None)
         self._configure(self._state.teams, name, None)
+
+    def take_over(self, left_off: float) -> None:
+        """Before the first cycle: when the engine that stored the counters is last known to have run."""
+        self._state.metering.left_off = left_off
 
     def set_reservation(self, reservation: Reservation, nodes: tuple[str, ...] = ()) -> None:
         """`nodes` are those that it was last reported to have; they count only at first sight."""
@@ -219,6 +228,12 @@ class Scheduler(View):
         """All the pods of that run exist, and `set_pod` has been told of them."""
         if job := self._stale(uid):
             job.created.add(serial)
+
+    def observe_gpus(self, uid: str, idle: bool) -> None:
+        """Whether all of a running job's GPUs have been idle for its `idle_after`, up to now."""
+        job = self._state.jobs.get(uid)
+        if job and job.gang.started and (idle or job.record.idle):
+            job.seen_idle, self._state.stale_jobs[job] = idle, None
 
     def pods_refused(self, uid: str, message: str) -> None:
         """The API server refused a pod of the job, which lets go of everything and backs off."""

@@ -9,9 +9,17 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job, Unit
-from gpuyard.engine.record import Phase
+from gpuyard.engine.cluster.tallies import Bar
+from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.record import Idle, Phase
 
 _BYTES = (("Ti", 2**40), ("T", 10**12), ("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
+PAST_USE = "because of past use: its user has had more GPU-hours lately"
+_DEMOTED = ", so it only borrows, and is the first to be evicted until they work again"
+_IF_IT_LASTS = {
+    "Demote": ", and unless they work it will lose its quota",
+    "Stop": ", and unless they work it will be stopped",
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -51,6 +59,26 @@ def duration(seconds: float) -> str:
 
 def moment(at: float) -> str:
     return datetime.fromtimestamp(min(max(at, 0), 253402300799), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def called(team: TeamState) -> str:
+    return f"{'department' if team.members else 'team'} {team.name}"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def bar_text(bar: Bar, epoch: float) -> str:
+    return f"{bar.owner} has spent a budget of {figure(bar.amount)}, until {moment(bar.until + epoch)}"
+
+
+def idle_text(since: float) -> str:
+    return f"its GPUs have been idle since {moment(since)}"
+
+
+def idle_warning(idle: Idle) -> str:
+    return idle_text(idle.since) + (_DEMOTED if idle.demoted else _IF_IT_LASTS.get(idle.action, ""))
 
 
 def window_text(claim: Claim) -> str:
@@ -108,6 +136,8 @@ def admitted_message(job: Job) -> str:
     nodes = list(dict.fromkeys(spot.node for spot in run.spots))
     ready = job.record.phase is Phase.RUNNING and job.record.unready_since is None
     text = f"{count(len(run.spots), 'pod')} on {some(nodes)}" + ("" if ready else ", not yet all ready")
+    if (idle := job.record.idle) and idle.action:
+        text += f"; {idle_warning(idle)}"
     if job.spec.invalid:
         text += f"; it runs on, but could not be admitted again: {job.spec.invalid}"
     return "; ".join(part for part in (text, *(job.notes[topic] for topic in sorted(job.notes))) if part)

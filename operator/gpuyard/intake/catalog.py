@@ -1,5 +1,6 @@
 """The flavors, teams and namespaces that a job refers to, and the job resolved against them."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -178,9 +179,9 @@ class Catalog:
             tasks, uncountable = self._on_count_flavors(tasks, team)
             team_fault = team_fault or uncountable
         invalid = invalid or next(people.unbounded(person, spec, defaulted or {}), "")
+        of_pods = [mapping(task.template, "metadata", "labels") for task in spec.tasks]
         if service is None:
-            own = (mapping(task.template, "metadata", "labels") for task in spec.tasks if spec.adopted)
-            service = any(name in found for found in own for name in _OF_SERVICES)
+            service = bool(spec.adopted) and any(name in found for found in of_pods for name in _OF_SERVICES)
         time_limit = policy.time_limit(spec, team)
         return JobSpec(
             uid=text(metadata.get("uid")),
@@ -210,6 +211,7 @@ class Catalog:
             readiness=policy.readiness(spec, defaults),
             retry_token=text(mapping(metadata, "annotations").get(names.RETRY_ANNOTATION)),
             adopted=spec.adopted is not None,
+            labels=labels(dict(ChainMap(mapping(metadata, "labels"), *of_pods))),
             user=person.user,
             user_limits=person.limits,
             reject_at_limit=person.reject_at_limit and not index_of(obj),

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from gpuyard.api.units import format_time
 from gpuyard.engine.record import Entitlement, Phase, Reason, Record
-from gpuyard.engine.wording import count, some
+from gpuyard.engine.wording import count, idle_warning, some
 from gpuyard.intake.lenient import Json
 
 _MESSAGE_LENGTH = 1024
 WARNINGS = {
     Phase.FAILED,
     Phase.DEACTIVATED,
+    Reason.BUDGET_SPENT,
+    Reason.IDLE,
     Reason.INVALID_SPEC,
     Reason.NEVER_FITS,
     Reason.NODE_LOST,
@@ -38,13 +40,17 @@ def notices(old: Record, new: Record) -> Iterator[Notice]:
     stop = new.stop
     if stop and stop.reason is not Reason.SUSPENDED and not new.phase.finished and _stopped_anew(old, new):
         yield Notice(stop.reason, stop.message, str(int(stop.at)))
+    if new.idle and new.idle.action and not (old.idle and old.idle.found == new.idle.found):
+        yield Notice(Reason.IDLE, idle_warning(new.idle), str(int(new.idle.found)))
     if new.entitlement and (new.attempt != old.attempt or not old.entitlement):
         yield Notice(Reason.ADMITTED, _placement(new))
     elif new.entitlement and new.entitlement != old.entitlement:
         if new.entitlement is Entitlement.IN_QUOTA:
             yield Notice("Promoted", "now within its team's quota")
         else:
-            yield Notice("Demoted", "now borrowing: it runs on, but can be evicted")
+            idle = new.idle if new.idle and new.idle.demoted else None
+            text = idle_warning(idle) if idle else "now borrowing: it runs on, but can be evicted"
+            yield Notice("Demoted", text, str(int(idle.found)) if idle else "")
     elif new.phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED, Phase.DEACTIVATED):
         if new.phase != old.phase:
             yield Notice(new.phase, new.message)

@@ -10,6 +10,7 @@ from gpuyard.api import names
 from gpuyard.api.job import JobSpec
 from gpuyard.api.people import People, Terms
 from gpuyard.api.units import millis
+from gpuyard.api.usage import Budget
 from gpuyard.engine.model import Amounts
 from gpuyard.intake.cost import amounts
 from gpuyard.intake.lenient import Json, mapping, mappings, text
@@ -38,6 +39,14 @@ class Roster:
         self._group_of = {user: group for group in reversed(people.groups) for user in group.members}
         self._default = next((group for group in people.groups if group.name == people.default_group), None)
         self._overrides = {override.user: override for override in people.overrides}
+
+    def budgets(self) -> dict[str, Budget | None]:
+        """Everyone's under the empty name, and by user those that differ. Empty if nobody has one."""
+        usual = self._default.budget if self._default else None
+        own = {user: group.budget for user, group in self._group_of.items()}
+        own |= {user: override.budget for user, override in self._overrides.items() if override.budget}
+        differing = {user: budget for user, budget in own.items() if budget != usual}
+        return differing | {"": usual} if usual or differing else {}
 
     def person(self, user: str) -> Person:
         if not user:

@@ -1,15 +1,20 @@
-"""The status of a ResourceFlavor or a VirtualCluster. Each function gives the whole status."""
+"""The status of a ResourceFlavor or a VirtualCluster."""
 
+from pydantic.alias_generators import to_camel
+
+from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import format_time
 from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
 from gpuyard.engine.plan import FlavorReport, TeamReport
 from gpuyard.engine.record import Reason
 from gpuyard.intake.conditions import Fact, observed
-from gpuyard.intake.lenient import Json, mapping, mappings, text, time
+from gpuyard.intake.lenient import Json, mapping, mappings, salvage, text, time
 
 _MOST = 2**53
 """A pod that names its node may ask for any number of GPUs, and a status holds only 64 bits."""
 _NAMED = 5
+_OF_DEPARTMENTS = ("parent", "quotas", "limits", "weight", "budget", "idle")
+_READY = Fact("Ready", True, "InForce")
 
 
 def flavor_status(report: FlavorReport, obj: Json, now: float) -> Json:
@@ -43,8 +48,8 @@ def stored_suspicions(flavor: Json) -> list[Suspicion]:
     ]
 
 
-def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "") -> Json:
-    """`doubt` says why user names can't be trusted, which matters only to a team with people."""
+def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "", unwatched: str = "") -> Json:
+    """Less its counters. `doubt` is why user names can't be trusted, `unwatched` why idle GPUs are unseen."""
     quotas: list[Json] = [
         {
             "flavor": q.flavor,
@@ -61,13 +66,30 @@ def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "") -> J
     }
     identity = Fact("IdentityVerified", not doubt, "NoPolicy" if doubt else "PolicyInForce", doubt)
     more = [identity] if mapping(obj, "spec").get("people") is not None else []
+    if mapping(obj, "spec").get("idle") is not None:
+        why = unwatched and f"spec.idle has no effect: {unwatched}"
+        more.append(Fact("IdleWatched", not why, "NoMetrics" if why else "PrometheusAnswers", why))
+    ready = _READY
+    if report.misplaced:
+        ready = Fact("Ready", False, "BadParent", "; ".join(report.misplaced))
+    elif report.teams and (unused := _for_teams_only(obj)):
+        why = f"{unused}: a department passes this on to none of its teams; set it on them"
+        ready = Fact("Ready", False, Reason.INVALID_SPEC, why)
     return {
         "quotas": quotas,
         **totals,
+        **({"teams": list(report.teams)} if report.teams else {}),
         "running": report.running,
         "waiting": report.waiting,
-        **_health(totals["short"], report.problems, obj, now, *more),
+        **_health(totals["short"], report.problems, obj, now, *more, ready=ready),
     }
+
+
+def _for_teams_only(obj: Json) -> str:
+    """The fields that mean nothing for a department, and are not at their defaults."""
+    spec, usual = salvage(TeamSpec, mapping(obj, "spec")) or TeamSpec(), TeamSpec()
+    stated = (name for name, value in spec if name not in _OF_DEPARTMENTS and value != getattr(usual, name))
+    return ", ".join(f"spec.{to_camel(name)}" for name in stated)
 
 
 def invalid_status(message: str, obj: Json, now: float) -> Json:
@@ -82,9 +104,11 @@ def partly_ignored(status: Json, fault: str, obj: Json, now: float) -> Json:
     return status | {"message": message, "conditions": [*refused["conditions"], *others]}
 
 
-def _health(short: int, problems: tuple[str, ...], obj: Json, now: float, *more: Fact) -> Json:
+def _health(
+    short: int, problems: tuple[str, ...], obj: Json, now: float, *more: Fact, ready: Fact = _READY
+) -> Json:
     message = "; ".join(problems) or (f"{short} promised GPUs can't be delivered" if short else "")
     reason = "Shortfall" if short else "Misconfigured" if problems else "Covered"
-    facts = Fact("Ready", True, "InForce"), Fact("PromisesKept", not message, reason, message)
-    message = "; ".join(filter(None, (message, *(fact.message for fact in more))))
+    facts = ready, Fact("PromisesKept", not message, reason, message)
+    message = "; ".join(filter(None, (ready.message, message, *(fact.message for fact in more))))
     return ({"message": message} if message else {}) | observed(obj, now, *facts, *more)

@@ -11,10 +11,13 @@ from gpuyard.api.flavor import FlavorSpec
 from gpuyard.api.team import Quota as QuotaSpec
 from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import seconds
+from gpuyard.api.usage import Budget
 from gpuyard.engine.model import Assignment, Flavor, Level, Quota, Team, Toleration, WithinTeam
+from gpuyard.engine.usage import Allowance, IdlePolicy
 from gpuyard.intake.cost import amounts
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, labels, mapping, salvage, text
+from gpuyard.intake.people import Roster
 
 _Spec = TypeVar("_Spec", bound=Model)
 _MODELS: dict[str, type[Model]] = {names.FLAVOR_KIND: FlavorSpec, names.TEAM_KIND: TeamSpec}
@@ -51,10 +54,12 @@ def flavor_of(name: str, spec: FlavorSpec) -> Flavor:
         assignment=Assignment(spec.devices.assignment),
         pods_per_device=spec.devices.max_pods_per_device,
         units_per_card=spec.devices.units_per_card,
+        price=spec.price,
     )
 
 
 def team_of(name: str, spec: TeamSpec) -> Team:
+    personal = Roster(name, spec.people).budgets() if spec.people else {}
     return Team(
         name=name,
         quotas=tuple(map(_quota, spec.quotas)),
@@ -63,7 +68,17 @@ def team_of(name: str, spec: TeamSpec) -> Team:
         hold_after=seconds(spec.hold_after),
         within_team=WithinTeam(spec.preemption.within_team),
         min_runtime=seconds(spec.preemption.min_runtime),
+        parent=spec.parent or "",
+        has_namespaces=bool(spec.namespaces) or spec.namespace_selector is not None,
+        half_life=seconds(spec.fair_share.half_life),
+        allowance=_allowance(spec.budget),
+        personal_allowances=tuple((user, _allowance(budget)) for user, budget in sorted(personal.items())),
+        idle=IdlePolicy(seconds(spec.idle.after), spec.idle.action) if spec.idle else None,
     )
+
+
+def _allowance(budget: Budget | None) -> Allowance | None:
+    return Allowance(budget.amount, budget.period, budget.when_spent == "Wait") if budget else None
 
 
 def _quota(spec: QuotaSpec) -> Quota:

@@ -8,7 +8,7 @@ from gpuyard.api import job_status as api
 from gpuyard.api.job_status import HeldRoom
 from gpuyard.api.names import MAX_PODS, RETRY_ANNOTATION
 from gpuyard.api.units import format_time
-from gpuyard.engine.record import Attempt, Failure, Held, Phase, Progress, Reason, Record, Spot, Stop
+from gpuyard.engine.record import Attempt, Failure, Held, Idle, Phase, Progress, Reason, Record, Spot, Stop
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, conditions, mapping, salvage, time
 from gpuyard.intake.placement import read_placement, read_ranges, write_placement, write_ranges
@@ -34,6 +34,7 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
         plannedStart=_time(record.expected_start),
         held=record.held and _write_held(record.held),
         met=list(record.met),
+        overdue=record.overdue,
         retryToken=record.retry_token,
     )
     if record.time_limit is not None:
@@ -55,6 +56,7 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
             and _stated(reason=stop.reason.value, message=stop.message, at=_time(stop.at), by=stop.by),
             attempts=[_write_attempt(one) for one in record.attempts],
             array=record.array and _write_progress(record.array),
+            idle=record.idle and _write_idle(record.idle),
             finishedAt=_time(record.finished_at),
             placement=write_placement(record.runs),
         ),
@@ -108,6 +110,8 @@ def read_record(obj: Json) -> Record | None:
         retry_token=notes.retry_token,
         attempts=tuple(_read_attempt(one) for one in status.attempts[-10:] if one.reason in _REASONS),
         met=tuple(notes.met),
+        overdue=notes.overdue and not runs,
+        idle=_read_idle(status.idle) if status.idle and runs else None,
         array=Progress(**status.array.model_dump()) if status.array else None,
     )
 
@@ -126,6 +130,16 @@ def is_over(obj: Json, record: Record | None) -> bool:
 def _write_progress(progress: Progress) -> Json:
     lists = _stated(succeeded=progress.succeeded, failed=progress.failed, issued=progress.issued)
     return lists | {"running": progress.running}
+
+
+def _write_idle(idle: Idle) -> Json:
+    times = {"since": _time(idle.since), "foundAt": _time(idle.found)}
+    return times | _stated(action=idle.action, demoted=idle.demoted)
+
+
+def _read_idle(idle: api.Idle) -> Idle | None:
+    since, found = time(idle.since), time(idle.found_at)
+    return Idle(since, found, idle.action or "", idle.demoted) if since and found else None
 
 
 def _write_attempt(one: Attempt) -> Json:

@@ -10,6 +10,7 @@ from gpuyard.intake.lapses import BRIDGED_FOR
 from gpuyard.intake.lenient import Json
 from gpuyard.intake.reservations import read_reservation, stored_nodes
 from gpuyard.intake.ties import healthy_wanted
+from gpuyard.intake.usage import stored_usage
 
 
 class Surroundings:
@@ -41,7 +42,7 @@ class Surroundings:
             self._state.set_flavor(self._catalog.set_flavor(obj))
             self.hardware.review()
         elif kind == names.TEAM_KIND:
-            self._state.set_team(self._catalog.set_team(obj))
+            self._state.set_team(self._catalog.set_team(obj), stored_usage(obj))
         elif kind == names.RESERVATION_KIND:
             self._state.set_reservation(read_reservation(obj), stored_nodes(obj))
         else:

@@ -7,7 +7,7 @@ nothing, and a record mends whatever decisions were missed.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpuyard.engine.model import JobSpec
+from gpuyard.engine.model import JobSpec, Labels
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 from gpuyard.hooks import Decided, Stored
@@ -74,6 +74,8 @@ class JobBook:
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         self.spans = sorted(spans, key=lambda span: span.part)
         self.events: list[Event] = []
+        self.labels: Labels = ()
+        """The job's, if its first span is among the new ones."""
         self._latest = {span.pod: span for span in self.spans}
 
     def hear(self, stored: Stored) -> None:
@@ -124,6 +126,7 @@ class JobBook:
         """Open the pods that were never heard of. A record also reopens those that were thought gone."""
         gpus = {task.name: task.gpus for task in job.tasks}
         new, back = [], []
+        self.labels = self.labels if self.spans else job.labels if run.spots else ()
         for spot in run.spots:
             pod = (run.serial, run.since, spot.task, spot.replica)
             last = self._latest.get(pod)

@@ -47,11 +47,15 @@ def reading(location: Location) -> Iterator[Connection]:
             found = revision(connection)
             if not found:
                 raise LedgerError(f"there is no ledger at {location.name}: no operator has written there yet")
-            if found < REVISION:
+            if found == REVISION:
+                yield connection
+            elif location.path:  # such as an export that was made before an upgrade
+                with reading_copy(location.path) as migrated:
+                    yield migrated
+            else:
                 raise LedgerError(
                     f"the ledger at {location.name} is of an older gpuyard; upgrade the operator"
                 )
-            yield connection
     except (SQLAlchemyError, OSError, UnicodeError) as error:
         raise location.error(error) from None
 

@@ -42,13 +42,22 @@ class Windows:
 
 
 @dataclass(frozen=True, slots=True)
+class Terms:
+    """Each flavor's price, and each team's departments as a path from the top."""
+
+    at: float
+    prices: tuple[tuple[str, float], ...]
+    parents: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Beat:
     """Nothing else has happened until now."""
 
     at: float
 
 
-Entry = Stored | Census | Windows | Beat
+Entry = Stored | Census | Windows | Terms | Beat
 
 
 class Queued(NamedTuple):

@@ -16,7 +16,18 @@ from sqlalchemy import Connection, Table, select
 
 from gpuyard.engine.plan import Action
 from gpuyard.ledger.bookkeeping import JobBook, Span
-from gpuyard.ledger.tables import events, gaps, progress, spans, windows
+from gpuyard.ledger.tables import (
+    NEVER,
+    events,
+    gaps,
+    idling,
+    labels,
+    parents,
+    prices,
+    progress,
+    spans,
+    windows,
+)
 from gpuyard.ledger.writing import event_row
 
 Row = dict[str, Any]
@@ -40,7 +51,14 @@ def merge(source: Connection, target: Connection) -> bool:
             target.execute(table.delete().where(table.c.job_uid.in_(some)))
         _insert(target, table, (row for row in theirs.rows(table) if row["job_uid"] not in contested))
         _insert(target, table, settled)
-    for table, rows in ((windows, _windows(older, newer)), (gaps, _gaps(older, newer))):
+    _insert(target, labels, _new_labels(ours, theirs))
+    timelines = [(table, _timeline(older, newer, table)) for table in (prices, parents)]
+    stretches = (
+        (windows, _windows(older, newer)),
+        (gaps, _gaps(older, newer)),
+        (idling, _idling(older, newer)),
+    )
+    for table, rows in (*timelines, *stretches):
         target.execute(table.delete())
         _insert(target, table, rows)
     began = min(side.state["began"] or math.inf for side in (ours, theirs))
@@ -159,6 +177,30 @@ def _windows(older: _Side, newer: _Side) -> list[Row]:
     for row in older.rows(windows):
         ended = row["ended"] or min(older.until, row["planned_end"] or math.inf)
         rows += _clipped(row | {"ended": ended}, taken[row["reservation"]])
+    return rows
+
+
+def _new_labels(ours: _Side, theirs: _Side) -> Iterator[Row]:
+    labelled = {row["job_uid"] for row in ours.rows(labels)}
+    return (row for row in theirs.rows(labels) if row["job_uid"] not in labelled)
+
+
+def _timeline(older: _Side, newer: _Side, table: Table) -> list[Row]:
+    """The older ledger's values until it ends, and the newer one's from then on."""
+    old, new = list(older.rows(table)), list(newer.rows(table))
+    both = {row["name"] for row in old} & {row["name"] for row in new}
+    parts = ((old, (older.until, NEVER)), (new, (0, older.until)))
+    return [
+        part for rows, hole in parts for row in rows for part in _clipped(row, [hole] * (row["name"] in both))
+    ]
+
+
+def _idling(older: _Side, newer: _Side) -> list[Row]:
+    rows, taken = list(newer.rows(idling)), defaultdict(list)
+    for row in rows:
+        taken[row["job_uid"]].append(_stretch(row))
+    for row in older.rows(idling):
+        rows += _clipped(row | {"ended": row["ended"] or older.until}, taken[row["job_uid"]])
     return rows
 
 

@@ -9,7 +9,7 @@ from gpuyard.engine.plan import Action, ReservationPhase
 from gpuyard.engine.record import Stage
 from gpuyard.hooks import Stored
 from gpuyard.ledger.backlog import Backlog
-from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Window, Windows
+from gpuyard.ledger.entries import BEAT_SECONDS, Beat, Census, Terms, Window, Windows
 from gpuyard.ledger.outsiders import Outsiders
 
 
@@ -22,6 +22,7 @@ class Recorder:
         self._holdings: dict[str, object] = {}
         self._reservations: object = None
         self._windows: tuple[Window, ...] | None = None
+        self._tree: object = None
         self._outsiders = Outsiders()
         self._beat_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -49,7 +50,16 @@ class Recorder:
     def cycled(self, state: View) -> None:
         for stored in self._outsiders.changes(state, time.time()):
             self.stored(stored)
+        self._note_terms(state)
         self._note_windows(state)
+
+    def _note_terms(self, state: View) -> None:
+        """The engine makes a new tree whenever a team or a flavor has been edited."""
+        if not state.configuration_changed and (tree := state.tree) is not self._tree:
+            prices = tuple((name, flavor.price) for name, flavor in state.flavors.items())
+            parents = tuple((name, tree.path(name)) for name in state.teams)
+            self._backlog.add(Terms(state.now, prices, parents))
+            self._tree = tree
 
     def _note_windows(self, state: View) -> None:
         if state.configuration_changed or (state.verdicts, state.reservations) == self._reservations:
@@ -75,7 +85,9 @@ class Recorder:
             self._backlog.add(Census(now, jobs, self._backlog.lapse))
             self._holdings = {job.uid: holding for job in jobs if (holding := _holding(job))}
             self._reservations, self._windows, self._beat_at = None, None, now
+            self._tree = None
             if state:
+                self._note_terms(state)
                 self._note_windows(state)
         elif abs(now - self._beat_at) >= BEAT_SECONDS:
             self._backlog.add(Beat(now))
@@ -87,7 +99,7 @@ def _holding(stored: Stored) -> object:
     if stored.record is None:
         return None
     runs = [(r.serial, r.entitlement, r.spots) for r in stored.record.runs if r.stage is not Stage.CLAIMED]
-    return (runs, stored.record.succeeded) if runs else None
+    return (runs, stored.record.succeeded, stored.record.idle) if runs else None
 
 
 def _active_windows(state: View) -> tuple[Window, ...]:

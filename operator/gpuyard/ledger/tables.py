@@ -2,7 +2,9 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
+NEVER = 253_402_300_799.0
+"""The end of a price or a parent that still holds."""
 VERSION_TABLE = "ledger_version"
 
 metadata = MetaData()
@@ -64,6 +66,42 @@ gaps = Table(
     Column("started", Double, nullable=False),
     Column("ended", Double, nullable=False),
     *_texts("cause"),
+)
+
+prices = Table(
+    "ledger_price",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("started", Double, primary_key=True),
+    Column("ended", Double, nullable=False),
+    Column("value", Double, nullable=False),
+)
+
+# Of each team. The value is the path of its departments from the top, such as company/research.
+parents = Table(
+    "ledger_parent",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("started", Double, primary_key=True),
+    Column("ended", Double, nullable=False),
+    *_texts("value"),
+)
+
+labels = Table(
+    "ledger_label",
+    metadata,
+    Column("job_uid", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    *_texts("value"),
+)
+
+idling = Table(
+    "ledger_idle",
+    metadata,
+    Column("job_uid", Text, primary_key=True),
+    Column("started", Double, primary_key=True),
+    Column("ended", Double),
+    Index("ledger_idle_ended", "ended"),
 )
 
 # One row. Its lock orders the writers, and it says which of a writer's entries are already stored.

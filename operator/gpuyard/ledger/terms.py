@@ -2,7 +2,9 @@
 
 ACTIONS = ("Allocate", "Release", "Evict", "Move", "Promote", "Demote")
 GROUPS = ("team", "person", "flavor")
-FIGURES = ("gpu_hours", "in_quota", "borrowed", "reserved_idle", "lost_to_eviction")
+MORE_GROUPS = ("department", "namespace", "job")
+LABEL = "label:"
+FIGURES = ("gpu_hours", "in_quota", "borrowed", "reserved_idle", "lost_to_eviction", "idle", "cost")
 HISTORY = (
     *("time", "action", "team", "person", "job", "job_uid", "run", "node", "flavor", "gpus", "devices"),
     *("entitlement", "reservation", "priority", "reason", "for_job", "message", "estimated"),

@@ -9,11 +9,13 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from gpuyard.hooks import Stored
 from gpuyard.ledger.bookkeeping import Event, JobBook, Span
-from gpuyard.ledger.entries import Census, Entry, Window, Windows
-from gpuyard.ledger.tables import events, gaps, progress, spans, windows
+from gpuyard.ledger.entries import Census, Entry, Terms, Window, Windows
+from gpuyard.ledger.particulars import MOST_LABELS, Idling, note_terms
+from gpuyard.ledger.tables import events, gaps, labels, progress, spans, windows
 
 _FRESH_SECONDS = 2
 _KEYS_AT_ONCE = 500
+_LONGEST_KEY = 317
 _MOST_GPUS = 2**31
 """A damaged status can claim more than a column holds, and one refused row would stop the whole ledger."""
 _SPAN_FIELDS = [field.name for field in fields(Span)]
@@ -24,7 +26,7 @@ _WINDOW_TERMS = ("team", "person", "flavor", "gpus", "nodes")
 def write(connection: Connection, writer: str, batch: Sequence[tuple[int, Entry]]) -> bool:
     """Takes numbered entries. False if another writer has taken over, which only a census undoes."""
     state = dict(connection.execute(select(progress).with_for_update()).one()._mapping)
-    books = _Books(connection)
+    books, idling = _Books(connection), Idling(connection)
     books.load(entry.uid for _, entry in batch if isinstance(entry, Stored))
     for number, entry in batch:
         ours, until = state["writer"] == writer, state["recorded_until"] or entry.at
@@ -35,11 +37,15 @@ def write(connection: Connection, writer: str, batch: Sequence[tuple[int, Entry]
             if not ours and entry.at < min(until, time.time() - _FRESH_SECONDS):
                 continue
             _take_census(connection, books, entry, min(until, entry.at))
+            idling.align(entry.jobs, min(until, entry.at))
             state["began"], until = state["began"] or entry.at, entry.at
         elif not ours:
             continue
         elif isinstance(entry, Stored):
             books.of[entry.uid].hear(entry)
+            idling.hear(entry)
+        elif isinstance(entry, Terms):
+            note_terms(connection, entry)
         elif isinstance(entry, Windows):
             _align_windows(connection, entry)
         state |= {"writer": writer, "entry": number, "recorded_until": max(until, entry.at)}
@@ -77,7 +83,15 @@ class _Books:
                 changed.append(key | {"ended": span.ended, "lost": span.lost, "estimated": span.estimated})
         happened = [event_row(event) for book in self.of.values() for event in book.events]
         update = spans.update().where(*(spans.c[name] == bindparam(f"key_{name}") for name in _SPAN_KEY))
-        for statement, rows in ((spans.insert(), new), (update, changed), (events.insert(), happened)):
+        marks = [
+            {"job_uid": uid, "name": name, "value": _text(value)}
+            for uid, book in self.of.items()
+            for name, value in {
+                _text(name[:_LONGEST_KEY]): value for name, value in book.labels[:MOST_LABELS]
+            }.items()
+        ]
+        inserts = (spans.insert(), new), (events.insert(), happened), (labels.insert(), marks)
+        for statement, rows in (*inserts, (update, changed)):
             if rows:
                 self._connection.execute(statement, rows)
 
@@ -99,12 +113,13 @@ def event_row(event: Event) -> dict[str, Any]:
 
 
 def _storable(row: dict[str, Any]) -> dict[str, Any]:
-    """PostgreSQL takes no NUL in a text, and neither database takes half a surrogate pair."""
     row = row | {"gpus": min(row["gpus"], _MOST_GPUS)}
-    return {
-        name: value.encode(errors="replace").decode().replace("\0", "?") if isinstance(value, str) else value
-        for name, value in row.items()
-    }
+    return {name: _text(value) if isinstance(value, str) else value for name, value in row.items()}
+
+
+def _text(value: str) -> str:
+    """PostgreSQL takes no NUL in a text, and neither database takes half a surrogate pair."""
+    return value.encode(errors="replace").decode().replace("\0", "?")
 
 
 def _take_census(connection: Connection, books: _Books, census: Census, last_heard: float) -> None:

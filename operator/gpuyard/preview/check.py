@@ -5,11 +5,13 @@ A reference is checked only if some object of the kind that it names is among th
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.api import names
 from gpuyard.api.manifests import Manifest
 from gpuyard.engine.model import NODE, Settings
+from gpuyard.engine.tree import IGNORED, Tree
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.shares import name_of
@@ -27,6 +29,7 @@ def check(paths: Sequence[Path], namespace: str | None = None) -> Reading:
     for one in (*reading.flawed, *reading.sound):
         known.setdefault(one.kind, {})[name_of(one.body)] = one.body
     dangling = [] if reading.unreadable else [f for one in reading.sound for f in _references(one, known)]
+    dangling += _misplaced(reading.sound)
     # What follows would only repeat, in other words, what is already wrong with a team or its hardware.
     if not (reading.unreadable or dangling or any(one.kind != names.JOB_KIND for one in reading.flawed)):
         reading.findings += [*_jobs(reading.sound, known, namespace), *_promises(reading.sound)]
@@ -34,9 +37,21 @@ def check(paths: Sequence[Path], namespace: str | None = None) -> Reading:
     return reading
 
 
+def _misplaced(sound: list[Manifest]) -> Iterator[Finding]:
+    """Loops, and parents that can't be departments. One that is missing is a dangling reference."""
+    teams = {name_of(one.body): one for one in sound if one.kind == names.TEAM_KIND}
+    catalog = Catalog(Settings())
+    read = (catalog.set_team(one.body) for one in teams.values())
+    tree = Tree(team if team.parent in teams else replace(team, parent="") for team in read)
+    for name, problems in tree.problems.items():
+        own = (text.removeprefix(f"{IGNORED}: ") for text in problems if text.startswith(IGNORED))
+        yield from (finding(teams[name], ("spec", "parent"), text) for text in own)
+
+
 def _named(one: Manifest) -> Iterator[tuple[Steps, str, str | None]]:
     spec = mapping(one.body, "spec")
     yield ("spec", "virtualCluster"), names.TEAM_KIND, spec.get("virtualCluster")
+    yield ("spec", "parent"), names.TEAM_KIND, spec.get("parent")
     yield ("spec", "flavor"), names.FLAVOR_KIND, spec.get("flavor")
     for index, quota in enumerate(mappings(spec.get("quotas"))):
         yield ("spec", "quotas", index, "flavor"), names.FLAVOR_KIND, quota["flavor"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpuyard.api import names
+from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import JobSpec, Settings
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.record import Phase, Reason, Record, Run, Stage
@@ -26,6 +27,7 @@ def predict(live: Live, edits: list[Edit], settings: Settings) -> Json:
     mirror.settle()
     state = mirror.state
     before = {uid: (state.spec(uid), state.record(uid)) for uid in state.jobs}
+    tree_before = _tree(state)
     broken_before = list(broken_promises(state))
     decisions: dict[tuple[str, int], Decision] = {}
     for decision in _apply(mirror, edits):
@@ -38,6 +40,7 @@ def predict(live: Live, edits: list[Edit], settings: Settings) -> Json:
     broken = list(broken_promises(state))
     return {
         "objects": [{"change": edit.verb, "kind": edit.kind, "name": edit.name} for edit in edits],
+        "tree": _changes(tree_before, _tree(state)),
         "jobs": sorted(jobs, key=lambda row: (EFFECTS.index(row["effect"]), row["job"])),
         "promises": [
             {"kind": one.kind, "name": one.name, "problem": one.problem, "new": one not in broken_before}
@@ -45,6 +48,30 @@ def predict(live: Live, edits: list[Edit], settings: Settings) -> Json:
         ],
         "notes": live.notes,
     }
+
+
+def _tree(state: View) -> dict[str, Json]:
+    """Each department is followed by its teams."""
+    return {
+        name: {
+            "team": name,
+            "department": state.tree.path(name),
+            "weight": state.teams[name].weight,
+            "promised": sum(quota.promised for quota in report.quotas),
+        }
+        for name, report in state.team_reports().items()
+    }
+
+
+def _changes(before: dict[str, Json], after: dict[str, Json]) -> list[Json]:
+    """The whole new tree, if there are departments and anything in it differs."""
+    if before == after or not any(row["department"] for row in (*before.values(), *after.values())):
+        return []
+    was = {name: row["department"] or "(top)" for name, row in before.items()}
+    moved = {
+        name for name, row in after.items() if name in was and before[name]["department"] != row["department"]
+    }
+    return [row | {"was_in": was[name] if name in moved else None} for name, row in after.items()]
 
 
 def _apply(mirror: Mirror, edits: list[Edit]) -> list[Decision]:

@@ -24,7 +24,9 @@ def broken_promises(state: View) -> Iterator[Broken]:
     for name in sorted(state.teams):
         report = state.team_report(name)
         short = frozenset(quota.flavor for quota in report.quotas if quota.short)
-        yield from (Broken(names.TEAM_KIND, name, problem, short) for problem in report.problems)
+        yield from (
+            Broken(names.TEAM_KIND, name, problem, short) for problem in (*report.misplaced, *report.problems)
+        )
     for name, reservation in sorted(state.reservations.items()):
         verdict = state.reservation_report(name)
         if verdict.phase is ReservationPhase.CONFLICT or verdict.blockers:

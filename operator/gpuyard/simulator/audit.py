@@ -10,6 +10,7 @@ from gpuyard.checker.standing import quota_violations
 from gpuyard.engine.model import JobSpec, Pod
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Reason, Record
+from gpuyard.engine.usage import Usage
 from gpuyard.simulator.cluster import Cluster
 
 Entry = tuple[JobSpec, Record]
@@ -27,6 +28,8 @@ class Audit:
 
     def __init__(self, cluster: Cluster, pods: Mapping[str, Mapping[str, Pod]], explained: bool) -> None:
         self.findings: dict[Violation, Finding] = {}
+        self.usage: Mapping[str, Usage] = {}
+        """The counters of the teams that have budgets, while the whole cluster is checked."""
         self._cluster, self._pods, self._explained = cluster, pods, explained
         self._jobs: dict[str, Entry] = {}
         self._on_node: dict[str, set[str]] = defaultdict(set)
@@ -94,6 +97,7 @@ class Audit:
             cluster.reservations,
             jobs,
             theirs,
+            usage=self.usage,
         )
 
     def _keep(self, now: float, violations: Iterable[Violation]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 
 from gpuyard.api import names
@@ -9,6 +10,7 @@ from gpuyard.api.manifests import Manifest
 from gpuyard.api.units import millis
 from gpuyard.checker.snapshot import Snapshot, promised
 from gpuyard.engine.model import Assignment, Flavor, JobSpec, Node, Readiness, Reservation, Settings, Team
+from gpuyard.engine.tree import Tree
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, conditions, mapping
@@ -19,6 +21,7 @@ from gpuyard.simulator import InputError
 from gpuyard.simulator.trace import Row, Trace
 
 _KUBELET_PODS = 110
+_LATEST = 1.28e11
 _AMPLE = {"cpu": "100k", "memory": "100Ti"}
 _KINDS = {
     ("v1", "Node"),
@@ -59,6 +62,10 @@ class Cluster:
         pools = self.snapshot().hardware.pools.values()
         return sum(pool.gpus[node] for pool in pools for node in pool.healthy)
 
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(self.teams)
+
     def share(self, team: Team) -> int:
         return sum(promised(self.snapshot(), quota) for quota in team.quotas)
 
@@ -67,7 +74,8 @@ class Scenario:
     """Makes a Cluster of manifests, and Submissions of a trace. Raises InputError."""
 
     def __init__(self, manifests: Iterable[Manifest], settings: Settings, origin: float = 0) -> None:
-        """`origin` is the date of the first submit, from which the reservations' times are counted."""
+        """`origin` is the date of the first submit, from which reservations and budgets are counted."""
+        settings = replace(settings, epoch=origin)
         self._catalog = Catalog(settings)
         self._namespaces: dict[str, str] = {}
         self._specs: dict[Row, JobSpec] = {}
@@ -83,6 +91,12 @@ class Scenario:
         teams = tuple(team for _, team in sorted(self._teams.items()))
         reservations = tuple(self._reservation(one, origin) for one in found[names.RESERVATION_KIND].values())
         self.cluster = Cluster(settings, nodes, tuple(self._flavors.values()), teams, reservations)
+        for name, problems in self.cluster.tree.problems.items():
+            self.notes += [f"{found[names.TEAM_KIND][name].where}: {name}: {text}" for text in problems]
+        if origin > _LATEST and any(team.allowance or team.personal_allowances for team in teams):
+            raise InputError("the trace begins after the year 6000, too late for a budget; check --start")
+        if any(team.idle for team in teams):
+            self.notes.append("spec.idle is not simulated: a trace's jobs all work")
         if not self.cluster.gpus:
             raise InputError(
                 "no healthy Node has GPUs of a ResourceFlavor; compare the Nodes' labels, taints and "
@@ -168,6 +182,8 @@ class Scenario:
                 raise InputError(
                     f"{file}:{row.line}: there is no team {row.team!r}; the manifests have {known}"
                 )
+            if row.team in self.cluster.tree.children:
+                raise InputError(f"{file}:{row.line}: {row.team} is a department; name one of its teams")
             spec = self._catalog.read_job(self._gpu_job(row))
             if spec.invalid:
                 raise InputError(f"{file}:{row.line}: as a GpuJob it is invalid: {spec.invalid}")

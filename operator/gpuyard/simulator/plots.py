@@ -35,7 +35,7 @@ Point = tuple[float, float]
 
 
 def colours(outcome: Outcome) -> dict[str, str]:
-    return {team.name: "#" + _COLOURS[i % len(_COLOURS)] for i, team in enumerate(outcome.cluster.teams)}
+    return {team: "#" + _COLOURS[i % len(_COLOURS)] for i, team in enumerate(summary.by_team(outcome))}
 
 
 def usage(outcome: Outcome) -> str:

@@ -23,6 +23,8 @@ _JOBS_PER_STRIDE = 50
 """A job makes two events or more, so a larger trace is checked whole about a hundred times."""
 _GANG = -1
 _MOST_ROUNDS = 10_000
+_LONGEST_PAUSE = 100 * 366 * 86400
+"""With nothing running and nothing to come, budgets would still begin anew for ever."""
 _ABOUT_CLASS = re.compile(r"(, and a Guaranteed job|; as a Flexible job) .*")
 """The engine's advice on a job's class, which a private replay overrides."""
 
@@ -98,7 +100,10 @@ def _alone(cluster: Cluster, jobs: Sequence[Submission]) -> Iterator[tuple[Clust
                 spec = replace(job.spec, scheduling_class=SchedulingClass.GUARANTEED, priority=priority)
                 theirs.append(replace(job, spec=spec))
         reservations = tuple(one for one in cluster.reservations if one.team in ("", team.name))
-        yield replace(cluster, teams=(replace(team, quotas=quotas),), reservations=reservations), theirs
+        yield (
+            replace(cluster, teams=(replace(team, quotas=quotas, parent=""),), reservations=reservations),
+            theirs,
+        )
 
 
 @dataclass(slots=True)
@@ -134,18 +139,24 @@ class _Replay:
         self.finished: list[str] = []
         """Deleted with the next event, which saves a cycle."""
         self.explains = options.expected_starts or stride == 1
+        self.budgeted = [team.name for team in cluster.teams if team.allowance or team.personal_allowances]
         self.audit = Audit(cluster, self.pods, self.explains)
 
     def run(self, jobs: Sequence[Submission]) -> Outcome:
         fates = [Fate(job) for job in sorted(jobs, key=lambda job: (job.spec.created, job.spec.sequence))]
         coming, exits = deque(fates), self.exits
-        wake_at, events, idle = inf, 0, 0
+        wake_at, busy_at, events, idle = inf, 0.0, 0, 0
         while coming or self.active:
             while exits and exits[0][3].over:
                 heapq.heappop(exits)
             due = min(coming[0].job.spec.created if coming else inf, exits[0][0] if exits else inf)
             idle = idle + 1 if due == inf else 0
-            if min(due, wake_at) == inf or idle > _MOST_ROUNDS:
+            busy_at = self.now if due < inf else busy_at
+            if (
+                min(due, wake_at) == inf
+                or idle > _MOST_ROUNDS
+                or (idle and wake_at > busy_at + _LONGEST_PAUSE)
+            ):
                 break
             self.now = min(due, wake_at)
             while exits and exits[0][0] <= self.now:
@@ -172,6 +183,7 @@ class _Replay:
             plan = self.state.settle(self.now, solve)
             uids = [uid for uid in plan.changed if uid in self.active]
             changed = [(self.active[uid].fate.job.spec, self.state.record(uid)) for uid in uids]
+            self.audit.usage = {name: self.state.usage(name) for name in self.budgeted} if whole else {}
             self.audit.step(self.now, changed, plan.decisions, whole)
             self._count_stops(plan)
             freed = [self._apply(self.active[spec.uid], record) for spec, record in changed]

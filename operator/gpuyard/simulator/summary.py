@@ -1,7 +1,7 @@
 """The figures of a replay, in all and by team, and their JSON form."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from math import ceil
 from statistics import fmean
@@ -53,7 +53,22 @@ def waits(fates: Sequence[Fate]) -> list[float]:
 
 def by_team(outcome: Outcome) -> dict[str, list[Fate]]:
     groups = _grouped(outcome.fates, lambda fate: fate.job.spec.team)
-    return {team.name: groups.get(team.name, []) for team in outcome.cluster.teams}
+    tree = outcome.cluster.tree
+    return {name: groups.get(name, []) for name, _ in tree.walk() if name not in tree.children}
+
+
+def by_tree(outcome: Outcome) -> Iterator[tuple[str, int, int, list[Fate]]]:
+    """Each department and then its teams: name, depth, and the quota and jobs of all that is in it."""
+    cluster, fates = outcome.cluster, by_team(outcome)
+    shares = {team.name: cluster.share(team) for team in cluster.teams}
+    for name, depth in cluster.tree.walk():
+        inside = [name, *(one for one, _ in cluster.tree.walk(name))]
+        yield (
+            name,
+            depth,
+            sum(shares[one] for one in inside),
+            [f for one in inside for f in fates.get(one, ())],
+        )
 
 
 def window(outcome: Outcome) -> float:
@@ -80,7 +95,11 @@ def expected_starts(fates: Sequence[Fate]) -> tuple[int, int]:
 
 
 def as_json(outcome: Outcome, with_expected_starts: bool = False) -> dict[str, Any]:
-    cluster, teams = outcome.cluster, by_team(outcome)
+    cluster, tree = outcome.cluster, outcome.cluster.tree
+    parts = {
+        name: {"quotaGpus": quota} | ({"parent": tree.parent[name]} if depth else {}) | _camel(figures(fates))
+        for name, depth, quota, fates in by_tree(outcome)
+    }
     result = _camel(figures(outcome.fates)) | {
         "utilization": utilization(outcome),
         "usefulUtilization": utilization(outcome, useful=True),
@@ -90,10 +109,7 @@ def as_json(outcome: Outcome, with_expected_starts: bool = False) -> dict[str, A
         "windowSeconds": window(outcome),
         "events": outcome.events,
         "eventsCheckedWhole": outcome.checked_whole,
-        "teams": {
-            team.name: {"quotaGpus": cluster.share(team)} | _camel(figures(teams[team.name]))
-            for team in cluster.teams
-        },
+        "teams": {name: part for name, part in parts.items() if name not in tree.children},
         "neverRunJobs": [
             {
                 "line": fate.job.line,
@@ -106,6 +122,8 @@ def as_json(outcome: Outcome, with_expected_starts: bool = False) -> dict[str, A
         ],
         "violationDetails": [{"atSeconds": one.at, **asdict(one.violation)} for one in outcome.findings],
     }
+    if tree.parent:
+        result["departments"] = {name: part for name, part in parts.items() if name in tree.children}
     if users := _grouped(outcome.fates, lambda fate: fate.job.spec.user):
         result["users"] = {user: _camel(figures(fates)) for user, fates in sorted(users.items())}
     if with_expected_starts:

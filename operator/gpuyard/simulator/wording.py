@@ -26,10 +26,9 @@ def span(seconds: float) -> str:
 
 
 def rows(outcome: Outcome) -> list[list[str]]:
-    """One for each team, then one for all."""
-    cluster, teams = outcome.cluster, summary.by_team(outcome)
-    groups = [(team.name, cluster.share(team), teams[team.name]) for team in cluster.teams]
-    groups.append(("All teams", sum(share for _, share, _ in groups), outcome.fates))
+    """One for each department and team, then one for all."""
+    groups = [("- " * depth + name, share, fates) for name, depth, share, fates in summary.by_tree(outcome)]
+    groups.append(("All teams", sum(map(outcome.cluster.share, outcome.cluster.teams)), outcome.fates))
     table = []
     for name, share, fates in groups:
         one = summary.figures(fates)

@@ -13,13 +13,15 @@ from gpuyard.intake.lenient import Json, mapping
 from gpuyard.intake.people import Person, Roster, workspace_name
 from gpuyard.intake.shares import in_force, name_of, parse_spec
 from gpuyard.preview.live import Live
+from gpuyard.views.usage import Counters
 from gpuyard.views.work import Work, catalog_of, unfinished
 
 
 class Terms:
     """What each team grants each person."""
 
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: Live, counters: Counters) -> None:
+        self._counters = counters
         self.people: dict[str, People] = {}
         for team in live[names.TEAM_KIND]:
             with suppress(Invalid):
@@ -43,6 +45,7 @@ class Terms:
             "gpus": used["gpus"],
             "gpu_limit": limits.get("gpus"),
             "borrowed": used["borrowed"],
+            "recent_gpu_hours": self._counters.recent(team, user),
             **{name: quantity(name, used[name]) if used[name] else "0" for name in ("cpu", "memory")},
             **{f"{n}_limit": quantity(n, limits[n]) if n in limits else None for n in ("cpu", "memory")},
             "running": sum(job.record.entitlement is not None for job in jobs),
@@ -51,12 +54,12 @@ class Terms:
         }
 
 
-def people_rows(live: Live, work: Iterable[Work]) -> list[Json]:
+def people_rows(live: Live, work: Iterable[Work], counters: Counters) -> list[Json]:
     grouped: dict[tuple[str, str], list[Work]] = {}
     for job in work:
         if job.spec.user:
             grouped.setdefault((job.spec.user, job.team), []).append(job)
-    terms = Terms(live)
+    terms = Terms(live, counters)
     return [terms.row(team, user, jobs) for (user, team), jobs in sorted(grouped.items())]
 
 
@@ -76,15 +79,21 @@ def reservation_rows(live: Live) -> list[Json]:
 
 def person_view(live: Live, user: str) -> Json:
     """The teams that admit them or charge them, their unfinished jobs, and the reservations they may use."""
-    terms = Terms(live)
-    jobs = [job for job in unfinished(live, catalog_of(live)) if job.spec.user == user]
+    counters = Counters(live)
+    terms = Terms(live, counters)
+    jobs = [job for job in unfinished(live, catalog_of(live), counters) if job.spec.user == user]
     teams = {job.team for job in jobs} | {team for team in terms.people if not terms.person(team, user).fault}
+    teams |= counters.teams_of(user)
+    budgets = {
+        (row["team"], row["user"]): row for t in sorted(teams) for row in counters.budgets_over(t, user)
+    }
     hidden = (
         [] if names.TEAM_KIND in live.objects else ["limits are left out: you may not list virtualclusters"]
     )
     return {
         "user": user,
         "teams": [terms.row(team, user, [job for job in jobs if job.team == team]) for team in sorted(teams)],
+        "budgets": list(budgets.values()),
         "jobs": [job.row() for job in jobs],
         "reservations": [
             row

@@ -11,6 +11,7 @@ from gpuyard.intake.shares import name_of
 from gpuyard.preview.live import Live
 from gpuyard.preview.mirror import Mirror
 from gpuyard.views.people import people_rows, reservation_rows
+from gpuyard.views.usage import Counters
 from gpuyard.views.work import Work, unfinished
 
 
@@ -18,7 +19,10 @@ def status_view(live: Live) -> Json:
     mirror = Mirror(Settings(), live.now)
     mirror.show_hardware(live)
     mirror.settle()
-    work = unfinished(live, mirror.catalog)
+    counters = Counters(live)
+    work = unfinished(live, mirror.catalog, counters)
+    places = {name: at for at, (name, _) in enumerate(counters.tree.walk())}
+    teams = sorted(live[names.TEAM_KIND], key=lambda team: places.get(name_of(team), len(places)))
     reservations = [row for row in reservation_rows(live) if row["phase"] != "Expired"]
     active = [row for row in reservations if row["phase"] == "Active"]
     hidden = (
@@ -26,10 +30,11 @@ def status_view(live: Live) -> Json:
     )
     return {
         "flavors": [_flavor(flavor) for flavor in live[names.FLAVOR_KIND]],
-        "teams": [row for team in live[names.TEAM_KIND] for row in _quotas(team)],
+        "teams": [row for team in teams for row in _quotas(team, counters)],
+        "budgets": list(counters.budgets()),
         "nodes": list(_nodes(live, mirror, work, active)),
         "devices": list(_devices(mirror, work, active)),
-        "people": people_rows(live, work),
+        "people": people_rows(live, work, counters),
         "running": [job.row() for job in work if job.record.entitlement],
         "waiting": [job.row() for job in work if not job.record.entitlement],
         "reservations": reservations,
@@ -45,13 +50,16 @@ def _flavor(obj: Json) -> Json:
     return {"flavor": name_of(obj), **counts, "problem": status.get("message", "")}
 
 
-def _quotas(obj: Json) -> Iterator[Json]:
-    status = mapping(obj, "status")
-    for quota in mappings(status.get("quotas")) or [{}]:
+def _quotas(obj: Json, counters: Counters) -> Iterator[Json]:
+    """What is idle is of all flavors, and stands in the first row."""
+    status, idle = mapping(obj, "status"), counters.idle(name_of(obj))
+    for at, quota in enumerate(mappings(status.get("quotas")) or [{}]):
         yield {
             "team": name_of(obj),
+            "department": counters.tree.path(name_of(obj)),
             **{name: quota.get(name) for name in ("flavor", "promised", "borrowed", "short")},
             "in_quota": quota.get("inQuota"),
+            **(dict.fromkeys(idle) if at else idle),
             "problem": status.get("message", ""),
         }
 

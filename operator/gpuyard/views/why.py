@@ -13,12 +13,13 @@ from gpuyard.preview import live as reading
 from gpuyard.preview.live import Live
 from gpuyard.views import lookup
 from gpuyard.views.jobs import job_row, key_of, rough, team_of
+from gpuyard.views.usage import Counters
 from gpuyard.views.work import catalog_of, queue_order, waits
 
 _ADVICE = re.compile(r"(?:^|; )([^;]*?(?:start now|would let it in))(?=[;.]|$)")
 _NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods", "WaitingForVolume", "WaitingForJob")
 _BLOCKS = re.compile(r"; (it is in the way of .*)$")
-_BEHIND = re.compile(r"; (behind [^;]* in team \S+'s queue)$")
+_BEHIND = re.compile(r"; (behind [^;]* in team \S+'s queue(?:, [^;]*)?)$")
 _ENDED = re.compile(r"\. Attempt \d+ ended: .*", re.DOTALL)
 
 
@@ -40,6 +41,8 @@ async def answer(
         "after": job["spec"].get("after", []),
         "blocks": next(iter(_BLOCKS.findall(status.get("message", ""))), None),
         "ahead": None,
+        "department": None,
+        "recentGpuHours": None,
         "instead": _ADVICE.findall(constraint) if status.get("phase") == "Pending" else [],
         "notes": [],
     }
@@ -58,8 +61,11 @@ async def answer(
 async def _look_around(kube: Client, job: Json, told: Json, settings: Settings) -> None:
     live = await reading.read_jobs(kube, None, job["metadata"]["namespace"])
     await reading.read(kube, optional=(*reading.SETTINGS, resources.NAMESPACES), live=live)
+    counters = Counters(live)
+    told["department"] = counters.tree.path(team_of(job)) or None
     if waits(job):
-        told["ahead"] = _ahead(job, live)
+        told["ahead"] = _ahead(job, live, counters)
+        told["recentGpuHours"] = counters.recent(team_of(job), told["user"] or "")
         told["notes"] += live.notes
         if names.TEAM_KIND not in live.objects and told["ahead"]:
             told["notes"].append(
@@ -76,17 +82,21 @@ async def _look_around(kube: Client, job: Json, told: Json, settings: Settings) 
         told["instead"] += alternatives(live, job, settings)
 
 
-def _ahead(job: Json, live: Live) -> list[Json]:
+def _ahead(job: Json, live: Live, counters: Counters) -> list[Json]:
     catalog, mine = catalog_of(live), job["metadata"]["uid"]
     rivals = (other for other in live[names.JOB_KIND] if team_of(other) == team_of(job) and waits(other))
-    ranked = [(queue_order(other, catalog), other) for other in rivals if other["metadata"]["uid"] != mine]
-    place = queue_order(job, catalog)
+    ranked = [
+        (queue_order(other, catalog, counters), other) for other in rivals if other["metadata"]["uid"] != mine
+    ]
+    place = queue_order(job, catalog, counters)
     found: dict[str, Json] = {}
     for order, other in sorted(ranked, key=lambda pair: pair[0]):
         if order < place:
             row, index = job_row(other), index_of(other)
             name = f"{row['namespace']}/{index.array}" if index else key_of(other)
             who = {"job": name, "user": row["user"], "priority": -order[0]}
+            who["pastUse"] = order[0] == place[0] and order[2:] > place[2:]
+            who["recentGpuHours"] = counters.recent(team_of(job), row["user"] or "")
             found.setdefault(name, who | {key: row[key] for key in ("gpus", "reason", "age")})
     return list(found.values())
 
@@ -102,6 +112,7 @@ def sentences(told: Json, now: float) -> list[tuple[str, str]]:
     lines = [
         ("Job", f"{told['namespace']}/{told['name']}" + (f" of team {told['team']}" * bool(told["team"])))
     ]
+    lines += [("Part of", told["department"])] if told.get("department") else []
     lines.append(("State", state + (f" ({told['reason']})" if told["reason"] else "")))
     lines += [("Because" if not told["entitlement"] else "Where", told["message"])] if told["message"] else []
     if told["entitlement"] == "Borrowed":
@@ -126,13 +137,20 @@ def sentences(told: Json, now: float) -> list[tuple[str, str]]:
         lines.append(("To retry", f"gpuyard retry {told['name']} -n {told['namespace']}"))
     lines += [("Queue", told["queue"])] if told["queue"] else []
     if told["ahead"] or (told["ahead"] is not None and not told["queue"]):
-        shown = [
-            f"{one['job']} ({count(one['gpus'], 'GPU')}, priority {one['priority']})"
-            for one in told["ahead"][:5]
-        ]
+        shown = [_who_is_ahead(one, told) for one in told["ahead"][:5]]
         more = [f"and {len(told['ahead']) - 5} more"] * (len(told["ahead"]) > 5)
         lines += [("Ahead", text) for text in [*shown, *more] or ["no waiting job of its team"]]
     return lines + [("Instead", text) for text in told["instead"]] + [("Note", n) for n in told["notes"]]
+
+
+def _who_is_ahead(one: Json, told: Json) -> str:
+    text = f"{one['job']} ({count(one['gpus'], 'GPU')}, priority {one['priority']})"
+    if not one["pastUse"]:
+        return text
+    theirs, ours = (
+        f"{who['user'] or 'work with no user'}: {who['recentGpuHours'] or 0:.3g}" for who in (one, told)
+    )
+    return f"{text}, because of past use (recent GPU-hours of {theirs}, of {ours}; running GPUs count too)"
 
 
 def _unknown_start(told: Json) -> str:
@@ -146,6 +164,8 @@ def _unknown_start(told: Json) -> str:
         return "it joins the queue once its claims can be mounted"
     if told["reason"] == "PodFailed" and not told["retryAt"]:
         return "once its other pods have stopped, if it has a retry left or the failure was not its own"
+    if told["reason"] == "BudgetSpent":
+        return "when the budget begins anew or is raised; sooner only if it may borrow"
     if told["reason"] == "WaitingForVictims":
         return "as soon as the work that it displaced has exited"
     return "not known: only a team's next job in quota gets a time, from time limits and reservations"

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec, Settings, Task
 from gpuyard.engine.record import Record, Run, Spot, Stage
+from gpuyard.engine.wording import moment
 from gpuyard.intake.arrays import is_array
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
@@ -16,6 +18,7 @@ from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
 from gpuyard.preview.live import Live
 from gpuyard.views.jobs import team_of
+from gpuyard.views.usage import Counters
 
 
 def catalog_of(live: Live) -> Catalog:
@@ -34,13 +37,17 @@ def waits(job: Json) -> bool:
     status = mapping(job, "status")
     unqueued = ("InvalidSpec", "NeverFits", "WaitingForPods", "WaitingForVolume", "WaitingForJob")
     aside = is_array(job) or status.get("reason") in unqueued or status.get("placement")
+    aside = aside or (
+        status.get("reason") == "BudgetSpent" and "only borrows" not in status.get("message", "")
+    )
     return status.get("phase") == "Pending" and not aside and not mapping(status, "requeue").get("at")
 
 
-def queue_order(job: Json, catalog: Catalog) -> tuple[int, float, int]:
+def queue_order(job: Json, catalog: Catalog, counters: Counters) -> tuple[int, float, float, int]:
     notes, stated = mapping(job, "status", "scheduler"), job["spec"].get("priority")
     priority = (catalog.person(job).priority or 0) if stated is None else stated
-    return -priority, time(notes.get("queuedAt")) or 0, notes.get("sequence", 0)
+    use = -inf if notes.get("overdue") else counters.weight(team_of(job), job["spec"].get("user", ""))
+    return -priority, use, time(notes.get("queuedAt")) or 0, notes.get("sequence", 0)
 
 
 @dataclass(frozen=True)
@@ -78,16 +85,23 @@ class Work:
             "phase": self.record.phase.value,
             "entitlement": self.record.entitlement,
             "nodes": list(dict.fromkeys(spot.node for _, spot, _ in self.seats())),
+            "idle_since": moment(self.record.idle.since) if self.record.idle else None,
             "reason": self.record.reason,
             "message": self.record.message,
         }
 
 
-def unfinished(live: Live, catalog: Catalog) -> list[Work]:
+def unfinished(live: Live, catalog: Catalog, counters: Counters) -> list[Work]:
     """By team, and then in the order of its queue."""
     found = []
     for job in live[names.JOB_KIND]:
         record = read_record(job) or Record()
         if not (record.phase.finished or is_array(job)):
-            found.append(Work(catalog.read_job(job), record, team_of(job)))
-    return sorted(found, key=lambda work: (work.team, -work.spec.priority, work.record.queued))
+            work, use = (
+                Work(catalog.read_job(job), record, team_of(job)),
+                queue_order(job, catalog, counters)[1],
+            )
+            found.append(
+                ((work.team, -work.spec.priority, 0 if record.entitlement else use, record.queued), work)
+            )
+    return [work for _, work in sorted(found, key=lambda pair: pair[0])]

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
+from gpuyard.engine.usage import LEVELS
 from gpuyard.web.tables import reason_of, reservation_reports, waiting_since
 
 NO_TEAM = "_none"
@@ -21,6 +22,7 @@ _USUAL_REASONS = (
     Reason.WAITING_FOR_VICTIMS,
     Reason.NEVER_FITS,
     Reason.USER_AT_LIMIT,
+    Reason.BUDGET_SPENT,
     Reason.RESERVED,
     Reason.INVALID_SPEC,
 )
@@ -42,6 +44,7 @@ def team_label(state: View | None, team: str) -> str:
 def gauges(state: View, now: float) -> Iterator[GaugeMetricFamily]:
     yield from _hardware(state)
     yield from _quotas(state)
+    yield from _usage(state, now)
     yield from _jobs(state, now)
     reports = reservation_reports(state).values()
     phases: dict[Key, int] = {(p.value,): sum(r.phase is p for r in reports) for p in ReservationPhase}
@@ -72,7 +75,9 @@ def _hardware(state: View) -> Iterator[GaugeMetricFamily]:
 
 
 def _quotas(state: View) -> Iterator[GaugeMetricFamily]:
-    quotas = {(team, q.flavor): q for team, report in state.team_reports().items() for q in report.quotas}
+    """Departments are left out, so that a sum counts nothing twice."""
+    teams = (name for name, _ in state.tree.walk() if name in state.teams and name not in state.tree.children)
+    quotas = {(team, q.flavor): q for team in teams for q in state.team_report(team).quotas}
     for name, field, meaning in (
         ("quota_gpus", "promised", "GPUs promised to the team."),
         ("in_quota_gpus", "in_quota", "GPUs that the team uses within its quota and reservations."),
@@ -81,6 +86,27 @@ def _quotas(state: View) -> Iterator[GaugeMetricFamily]:
     ):
         values: dict[Key, int] = {key: getattr(quota, field) for key, quota in quotas.items()}
         yield gauge(f"team_{name}", meaning, ["team", "flavor"], values)
+
+
+def _usage(state: View, now: float) -> Iterator[GaugeMetricFamily]:
+    amounts: dict[Key, float] = {}
+    spent: dict[Key, float] = {}
+    people: dict[Key, int] = {}
+    idle: dict[Key, float] = {}
+    for name, team in state.teams.items():
+        usage, personal = state.usage(name), dict(team.personal_allowances)
+        if team.allowance and usage.spending:
+            amounts[name,], spent[name,] = team.allowance.amount, usage.spending.total(now)
+        if name not in state.tree.children:
+            idle[name,] = usage.idle.rate if usage.idle else 0
+        terms = ((one.spending, personal.get(one.user, personal.get(""))) for one in usage.people)
+        totals = [(reading.total(now), own.amount) for reading, own in terms if reading and own]
+        for level in LEVELS if personal else ():
+            people[name, f"{level:.0%}"] = sum(total >= level * amount for total, amount in totals)
+    yield gauge("budget_amount", "The budget of a team or a department.", ["team"], amounts)
+    yield gauge("budget_spent", "What it has spent of that in this period.", ["team"], spent)
+    yield gauge("budget_people", "People who have spent that much of their own.", ["team", "level"], people)
+    yield gauge("team_idle_gpus", "GPUs held by the team's idle jobs.", ["team"], idle)
 
 
 def _jobs(state: View, now: float) -> Iterator[GaugeMetricFamily]:

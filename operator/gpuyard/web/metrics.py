@@ -36,6 +36,7 @@ class Health:
     ledger_backlog: int = 0
     ledger_gap: bool = False
     ledger_failing: bool = False
+    prometheus_failing: bool = False
 
 
 class Metrics:
@@ -101,6 +102,8 @@ class Metrics:
         yield gauge("ledger_backlog", "Ledger entries not yet written.", [], {(): health.ledger_backlog})
         yield gauge("ledger_gap", "Whether ledger entries are being dropped.", [], {(): health.ledger_gap})
         yield gauge("ledger_failing", "Whether nothing stores the ledger.", [], {(): health.ledger_failing})
+        blind: dict[tuple[str, ...], bool] = {(): health.prometheus_failing}
+        yield gauge("prometheus_failing", "Whether the last look for idle GPUs failed.", [], blind)
         if state:
             yield from gauges(state, time.time())
             self._start_at_zero(state)

@@ -10,6 +10,7 @@ from gpuyard.engine.plan import ReservationReport
 from gpuyard.engine.record import Phase, Record
 from gpuyard.web.node_map import moment
 
+Entry = tuple[JobSpec, Record, str]
 MOST_JOBS = 10_000
 MOST_PEOPLE = 2_000
 UNEXPLAINED = "New"
@@ -36,6 +37,11 @@ def teams(state: View) -> list[dict[str, object]]:
         team = asdict(report)
         for quota in team["quotas"]:
             quota["set_aside"] = state.idle_in_reservations(name, quota["flavor"])
+        usage, allowance = state.usage(name), state.teams[name].allowance
+        team["problems"] = (*team.pop("misplaced"), *report.problems)
+        team["idle_gpus"] = usage.idle.rate if usage.idle else 0
+        if allowance and (spending := usage.spending):
+            team["budget"] = {"amount": allowance.amount, "spent": spending.value, "at": moment(spending.at)}
         found.append(team | {"name": name})
     return found
 
@@ -57,15 +63,23 @@ def queue(state: View) -> dict[str, object]:
             messages.setdefault(record.message, len(messages)),
             moment(record.expected_start),
         )
-        for spec, record, _ in heapq.nsmallest(MOST_JOBS, jobs, key=_place)
+        for spec, record, _ in _in_their_teams_order(state, heapq.nsmallest(MOST_JOBS, jobs, key=_place))
     ]
     waiting = sum(record.phase is Phase.PENDING for _, record, _ in jobs)
     return {"total": len(jobs), "waiting": waiting, "jobs": rows, "messages": list(messages)}
 
 
-def _place(job: tuple[JobSpec, Record, str]) -> tuple[bool, int, tuple[float, int]]:
+def _place(job: Entry) -> tuple[bool, int, tuple[float, int]]:
     spec, record, _ = job
     return record.phase is not Phase.PENDING, -spec.priority, record.queued
+
+
+def _in_their_teams_order(state: View, jobs: list[Entry]) -> list[Entry]:
+    """Each team keeps its places in the list, since past use means nothing between teams."""
+    own: dict[str, list[Entry]] = {}
+    for job in sorted(jobs, key=lambda job: (*_place(job)[:2], state.past_use(job[0].uid)))[::-1]:
+        own.setdefault(job[2], []).append(job)
+    return [own[team].pop() for _, _, team in jobs]
 
 
 def people(state: View) -> dict[str, object]:

@@ -19,6 +19,7 @@ from pathlib import Path
 import structlog
 
 from gpuyard.api import names
+from gpuyard.intake.lenient import time as read_time
 from gpuyard.kube import ApiError, Client, Object, resources
 
 LASTS = names.LEASE_SECONDS
@@ -47,6 +48,8 @@ class Lease:
         """Why it did not."""
         self.rival: dict[str, str] | None = None
         """The annotations of another replica that leads."""
+        self.predecessor_seen = 0.0
+        """When the last holder renewed it, by that one's clock. It serves the accounts, not the election."""
         self.tenure = 0
         """Changes whenever another replica may have led. What was learnt under an earlier one is stale."""
 
@@ -137,6 +140,7 @@ class Lease:
         self._lease = await (self._kube.replace if lease else self._kube.create)(resources.LEASES, body)
         if not renewal:
             self.tenure += 1
+            self.predecessor_seen = read_time(old.get("renewTime")) or 0
             _log.info("leading", identity=self._identity)
         self._act_until(sent + ACTS_FOR)
         self.rival = None

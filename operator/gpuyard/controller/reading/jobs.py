@@ -17,8 +17,9 @@ from gpuyard.controller.watching.feed import Feed
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Record
 from gpuyard.engine.scheduler import Scheduler
+from gpuyard.intake.arrays import index_of
 from gpuyard.intake.catalog import Catalog
-from gpuyard.intake.lenient import mapping
+from gpuyard.intake.lenient import labels, mapping
 from gpuyard.intake.status import is_over, read_record
 from gpuyard.kube import Client, Object, resources
 from gpuyard.workloads import GpuJobWorkload, workload_of
@@ -276,7 +277,12 @@ class Jobs:
                 return self.workloads.read_job(
                     self._catalog, job.obj, verdict.defaulted, verdict.error, record, job.spec
                 )
-            return self._catalog.read_job(job.obj, verdict.defaulted, verdict.error)
+            spec = self._catalog.read_job(job.obj, verdict.defaulted, verdict.error)
+            if (index := index_of(job.obj)) and (array := self.by_uid.get(index.array_uid)):
+                return replace(
+                    spec, labels=labels(dict(spec.labels) | mapping(array.obj, "metadata", "labels"))
+                )
+            return spec
         except Exception as error:
             _log.exception("cannot read a job", job=job.key)
             return job.spec or JobSpec(job.uid, job.key, "", (), invalid=f"gpuyard cannot read it: {error!r}")

@@ -55,6 +55,11 @@ class Events:
         subject = reference(names.API_VERSION, names.JOB_KIND, job.obj["metadata"])
         self._post_once(subject, job.namespace, message, Notice(reason, message), warning=True)
 
+    def warn_team(self, team: Object, notice: Notice) -> None:
+        subject = reference(names.API_VERSION, names.TEAM_KIND, team["metadata"])
+        digest = hashlib.sha256(f"{subject['uid']}/{notice.reason}/{notice.occasion}".encode()).hexdigest()
+        self._post(f"{subject['name']}.{digest[:16]}", subject, notice, warning=True)
+
     def accuse(self, suspicion: Suspicion) -> None:
         """A node has no namespace, and like its kubelet's Events this one takes its name for its UID."""
         node = suspicion.node

@@ -8,11 +8,14 @@ from dataclasses import replace
 
 from gpuyard.api import names
 from gpuyard.controller.reading.configuration import Configuration
+from gpuyard.controller.reading.idleness import Idleness
 from gpuyard.controller.workqueue import WorkQueue
 from gpuyard.controller.writing.blockers import Blockers
 from gpuyard.controller.writing.statuses import write_status
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.plan import ReservationReport
+from gpuyard.intake import usage
+from gpuyard.intake.lenient import mapping
 from gpuyard.intake.reports import flavor_status, invalid_status, partly_ignored, team_status
 from gpuyard.intake.reservations import reservation_status
 from gpuyard.kube import Object
@@ -22,9 +25,10 @@ _ALL = ""
 
 
 class Reports(Writer):
-    def __init__(self, context: Context, configuration: Configuration) -> None:
+    def __init__(self, context: Context, configuration: Configuration, idleness: Idleness) -> None:
         super().__init__(context)
         self._configuration = configuration
+        self._idleness = idleness
         self._verdicts: dict[str, ReservationReport] = {}
         self._blockers = Blockers(context)
         self.queue = WorkQueue("report", self._report, workers=2)
@@ -50,7 +54,12 @@ class Reports(Writer):
             if setting.salvaged:
                 status = partly_ignored(self._status(kind, name, obj, now), setting.invalid, obj, now)
             elif setting.invalid:
-                status = invalid_status(setting.invalid, obj, now)
+                counters = {
+                    key: value for key, value in mapping(obj, "status").items() if key in usage.FIELDS
+                }
+                status = invalid_status(setting.invalid, obj, now) | (
+                    counters if kind == names.TEAM_KIND else {}
+                )
             else:
                 status = self._status(kind, name, obj, now)
             feed = self._configuration.configured[kind]
@@ -59,7 +68,7 @@ class Reports(Writer):
 
     def _status(self, kind: str, name: str, obj: Object, now: float) -> Object:
         if kind == names.TEAM_KIND:
-            return team_status(self._state.team_report(name), obj, now, self._configuration.identity.doubt)
+            return self._team_status(name, obj, now)
         if kind == names.RESERVATION_KIND:
             verdict = self._state.reservation_report(name)
             self._blockers.tell(name, verdict.blockers)
@@ -67,3 +76,14 @@ class Reports(Writer):
         report = self._state.flavor_report(name)
         problems = (*self._configuration.hardware.problems(name), *report.problems)
         return flavor_status(replace(report, problems=problems), obj, now)
+
+    def _team_status(self, name: str, obj: Object, now: float) -> Object:
+        state, report = self._state, self._state.team_report(name)
+        status = team_status(report, obj, now, self._configuration.identity.doubt, self._idleness.trouble)
+        status |= usage.usage_status(state.usage(name), state.teams[name], now)
+        owner = f"{'department' if report.teams else 'team'} {name}"
+        for notice in (
+            () if state.settings.observe_only else usage.budget_notices(owner, mapping(obj, "status"), status)
+        ):
+            self._events.warn_team(obj, notice)
+        return status

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import accumulate
 from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Cell, Pool
+from gpuyard.engine.cluster.departments import Branch
 from gpuyard.engine.cluster.wakeups import PutOff, Wait
 from gpuyard.engine.model import Quota, WithinTeam
 
@@ -21,7 +22,7 @@ Means = list[tuple[int, int]]
 
 
 class Account:
-    def __init__(self, team: TeamState, pool: Pool, quota: Quota | None) -> None:
+    def __init__(self, team: TeamState, pool: Pool, quota: Quota | None, parent: Branch | None) -> None:
         self.team = team
         self.pool = pool
         self.quota = quota
@@ -45,6 +46,8 @@ class Account:
         """Seats on the plain count that have a known end."""
         self.claims: list[Claim] = []
         self.in_quota = self.borrowed = self.reserved = self.stuck = 0
+        self.share = 0.0
+        """What it has borrowed, for its weight."""
         self.outside = 0
         """GPUs of pods that bypass the queue. They are also in `used`, `in_quota` and `stuck`."""
         self.borrow_mask = 0
@@ -61,6 +64,15 @@ class Account:
         self.unbound = [0] * len(pool.levels)
         for level in range(len(pool.levels)):
             self.refresh(level)
+        self.parent, self.above = parent, parent.path if parent else ()
+        self.path: tuple[Account | Branch, ...] = (self, *self.above)
+        self.usable = quota is not None and not team.members
+        self._capped_by = [branch for branch in self.above if branch.limit is not None]
+        self._reported = 0
+        (parent.children if parent else pool.tops).append(self)
+        for branch in self.above:
+            branch.add(promised=self.total)
+            branch.usable |= self.usable
 
     def refresh(self, level: int) -> None:
         used = self.used[level] - len(self._on_reserved[level])
@@ -77,12 +89,37 @@ class Account:
         self.refresh(cell.level)
 
     @property
-    def headroom(self) -> float:
+    def running(self) -> int:
+        return self.in_quota + self.borrowed + self.stuck + min(self.reserved, self.paid)
+
+    def report(self) -> None:
+        """Tell its departments what it runs now."""
+        if change := self.running - self._reported:
+            self._reported += change
+            for branch in self.above:
+                branch.add(running=change)
+
+    @property
+    def over(self) -> int:
+        return self.borrowed
+
+    def leaves(self) -> Iterator[Account]:
+        yield self
+
+    @property
+    def room(self) -> float:
         """How many more GPUs it may run before it passes its quota plus its borrow limit."""
         if self.quota is None or self.quota.borrow_limit is None:
             return inf
-        running = self.in_quota + self.borrowed + self.stuck + min(self.reserved, self.paid)
-        return self.total + self.quota.borrow_limit - running
+        return self.total + self.quota.borrow_limit - self.running
+
+    @property
+    def headroom(self) -> float:
+        """The same, under its departments' borrow limits too."""
+        room = self.room
+        for branch in self._capped_by:
+            room = min(room, branch.room)
+        return room
 
     def has_left(self, level: int, amount: int, key: Hashable = None) -> bool:
         """Whether a level's promise covers that much more just now, or the cell `key` is bound already."""
@@ -119,7 +156,6 @@ class Account:
         if level == self.pool.count_level:
             lacking, ending = self.used[level] + beyond, (seat.gpus for seat in self.timed if seat.end <= at)
         else:
-            lacking = self.used[level] - len(but & self.cells.keys()) + beyond
-            cells = (cell for key, cell in self.cells.items() if cell.level == level and key not in but)
-            ending = (1 for cell in cells if cell.ends_by(at))
+            lacking, cells = self.used[level] - len(but & self.cells.keys()) + beyond, self.cells.values()
+            ending = (1 for cell in cells if cell.ends_by(at) and cell.level == level and cell.key not in but)
         return lacking <= 0 or (self.team.timed > 0 and any(total >= lacking for total in accumulate(ending)))

@@ -22,6 +22,7 @@ from gpuyard.engine.model import NODE, Amounts, Assignment, Device, Flavor, Tole
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.departments import Branch
     from gpuyard.engine.cluster.jobs import Seat
 
 COUNT = "count"
@@ -34,6 +35,11 @@ SHARED = ("cpu", "memory")
 def usual(counts: Mapping[int, int]) -> int:
     """The most common size; of equally common ones, the largest."""
     return max(counts, key=lambda size: (counts[size], size), default=0)
+
+
+def deepens(before: list[int], after: list[int]) -> bool:
+    """Whether a level has become short, or shorter, between two calls of `Pool.slacks`."""
+    return min(after) < 0 and any(now < min(then, 0) for now, then in zip(after, before, strict=True))
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +67,8 @@ class Pool:
         self.mask = 0
         self.domains: list[dict[tuple[str, ...], Domain]] = [{} for _ in range(self.node_level + 1)]
         self.accounts: dict[str, Account] = {}
+        self.tops: list[Account | Branch] = []
+        """The teams and departments that are part of no department."""
         self.by_free = Classes()
         self.by_unowned = Classes()
         self.by_size = Classes()
@@ -143,10 +151,6 @@ class Pool:
             return []
         return [self.slack(level) for level in range(self.guarded[0], len(self.levels))]
 
-    def deepens(self, before: list[int]) -> bool:
-        """Whether a level has become short, or shorter, since `slacks` gave `before`."""
-        return any(now < min(then, 0) for now, then in zip(self.slacks(), before, strict=True))
-
     def needed_whole(self, level: int) -> int:
         """The hosts that work of this level must leave alone, because a wider promise needs them."""
         hosts = 0
@@ -159,6 +163,10 @@ class Pool:
 
 class NodeInFlavor:
     """One host's part in one pool."""
+
+    __slots__ = (
+        "_shapes", "_vacant", "devices", "domains", "free", "full", "gpus", "host", "pool", "unowned",
+    )  # fmt: skip
 
     def __init__(self, host: Host, pool: Pool, devices: tuple[Device, ...]) -> None:
         self.host = host

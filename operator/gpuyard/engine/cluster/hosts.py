@@ -40,6 +40,11 @@ class Room(dict[str, int]):
 
 
 class Host:
+    __slots__ = (
+        "base", "bit", "capacity", "cell", "claims", "fixed", "free", "healthy", "index", "labels", "leaving",
+        "members", "name", "node", "owner_seats", "rank", "seats", "subcells", "unowned",
+    )  # fmt: skip
+
     def __init__(
         self, node: Node, index: int, capacity: dict[str, int], rank: tuple[tuple[int, str], ...]
     ) -> None:
@@ -73,6 +78,10 @@ class Host:
     def reserved(self) -> bool:
         """Whether a reservation keeps all of it from other teams."""
         return any(c.reservation and (share.whole or share.exclusive) for c, share in self.claims.items())
+
+    def awaited_by(self) -> list[str]:
+        """The `quota` topics of the teams whose holds or reservations have a cell here."""
+        return [claim.account.team.topics.quota for claim in self.claims if claim.account and claim.cells]
 
     def unowed(self, resource: str) -> int:
         """What in-quota work and bound sub-node cells leave."""

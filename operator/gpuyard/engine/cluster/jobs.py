@@ -13,9 +13,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuyard.engine.cluster.hosts import Host, mask_of
+from gpuyard.engine.cluster.tallies import Bar, Draw, Person
 from gpuyard.engine.cluster.wakeups import Wait
-from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, Task, Ties
+from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, SchedulingClass, Task, Ties
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
+from gpuyard.engine.usage import UNUSED
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -23,7 +25,9 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.claims import Claim
     from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 
-_GPUS = attrgetter("gpus")
+_GPUS, _HOST = attrgetter("gpus"), attrgetter("host")
+BY_AGE, OVERDUE = [UNUSED], [-inf]
+"""In place of a person's weight."""
 
 
 class Order(NamedTuple):
@@ -31,15 +35,29 @@ class Order(NamedTuple):
 
     rank: int = 0
     """Minus its `standing`."""
+    use: list[float] = BY_AGE
+    """Its person's `weight`, for as long as it waits or borrows."""
     queued: float = 0
     sequence: int = 0
     uid: str = ""
     replica: int = -1
     task: str = ""
 
+    def frozen(self) -> Order:
+        """The place as it is now, whatever its person goes on to use."""
+        return self.with_use(self.use[:])
+
+    def with_use(self, use: list[float]) -> Order:
+        """`_replace`, in a quarter of the time."""
+        return tuple.__new__(Order, (self[0], use, *self[2:]))
+
 
 class Shape:
     """A kind of pod. Equal tasks share one, and with it the work of matching nodes."""
+
+    __slots__ = (
+        "__weakref__", "accepting", "gpus", "personal", "requests", "resource", "rough", "selected", "task",
+    )  # fmt: skip
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -94,6 +112,11 @@ class Seat:
 
 
 class Unit:
+    __slots__ = (
+        "draw", "extra", "job", "line", "order", "parts", "person", "ready_until", "replica", "run", "seats",
+        "unpromoted",
+    )  # fmt: skip
+
     def __init__(self, job: Job, parts: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
         self.job = job
         self.parts = parts
@@ -105,9 +128,20 @@ class Unit:
         self.seats: dict[Seat, None] = {}
         self.line: EqualJobs | None = None
         self.order = Order()
+        self.person: Person | None = None
+        """The one whose weight is in its order."""
+        self.draw: Draw = ()
         self.ready_until: float | None = None
         """For a replica above the minimum that has been Ready: when that ended, if it has."""
         self.unpromoted: Wait | None = None
+
+    def ahead_of(self, waiting: Unit) -> bool:
+        """A placed unit's own use may have put it behind, so it is behind only its own person's jobs."""
+        mine, theirs = self.order, waiting.order
+        if self.run and mine.use != theirs.use:
+            alike = self.job.spec.user == waiting.job.spec.user and theirs.use != OVERDUE
+            mine = mine.with_use(theirs.use if alike else BY_AGE)
+        return mine <= theirs
 
     @property
     def started(self) -> bool:
@@ -154,7 +188,7 @@ class Unit:
 
     @property
     def mask(self) -> int:
-        return mask_of(seat.host for seat in self.seats)
+        return mask_of(map(_HOST, self.seats))
 
     def end(self, now: float) -> float:
         """When its pods are sure to be gone, if it runs or were to start now."""
@@ -172,6 +206,13 @@ class Unit:
 
 
 class Job:
+    __slots__ = (
+        "_stored", "bar", "busy_at", "created", "ended", "extra_gpus", "extra_seats", "extras",
+        "first_failure", "gang", "notes", "outcome", "overstayed", "pod_removed", "ready_by", "recall",
+        "record", "refusal", "retry_asked", "retry_unplaced", "seen_idle", "shapes", "sociable", "spare",
+        "spec", "team", "ties", "vetted_until", "volume_hosts", "wake_at",
+    )  # fmt: skip
+
     def __init__(self, spec: JobSpec, record: Record, team: TeamState) -> None:
         self.spec = spec
         self.record = record
@@ -184,6 +225,11 @@ class Job:
         self.volume_hosts: dict[str, tuple[int, Wait]] = {}
         self.overstayed = False
         """It is a service that is past its time limit."""
+        self.bar: Bar | None = None
+        self.seen_idle: bool | None = None
+        """What `Scheduler.observe_gpus` was told since the last look."""
+        self.busy_at = -inf
+        """When it last stopped being idle."""
         self.gang = Unit(self, ())
         self.extras: dict[tuple[str, int], Unit] = {}
         self.extra_seats = self.extra_gpus = 0
@@ -218,7 +264,22 @@ class Job:
 
     @property
     def may_own(self) -> bool:
-        return self.spec.may_own and not (self.overstayed and self.gang.started)
+        """Whether it may be given quota."""
+        return self.spec.may_own and not (self.bar or self.idles or (self.overstayed and self.gang.started))
+
+    @property
+    def may_borrow(self) -> bool:
+        return self.spec.scheduling_class is not SchedulingClass.GUARANTEED or self.spec.surge
+
+    @property
+    def barred(self) -> bool:
+        """Whether a spent allowance keeps it from starting anything."""
+        return self.bar is not None and (self.bar.waits or not self.may_borrow)
+
+    @property
+    def idles(self) -> bool:
+        """Whether it is demoted for that."""
+        return self.record.idle is not None and self.record.idle.demoted
 
     @property
     def at_others_mercy(self) -> bool:

@@ -77,7 +77,7 @@ class Journal:
         cells = {s.cell: None for s, sign in self.entries if sign < 0 and s.cell and not s.cell.seats}
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
-            self._wakeups.emit(*(c.holder.job.team.topics.quota for c in host.claims if c.holder and c.cells))
+            self._wakeups.emit(*host.awaited_by())
         if self.eased or any(seat.unit.job.sociable for seat, _ in self.entries):
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()
@@ -143,11 +143,16 @@ class Journal:
             unit.job.team.timed += sign if seat.end < inf else 0
             self._charge(seat, sign)
             host.refresh()
+            if seat.account and seat.account.parent:
+                seat.account.report()
             return
         for member in host.members.values():
             member.refresh_free()
         if account := seat.account:
             account.borrowed += sign * seat.gpus
+            account.share = account.borrowed / account.team.weight
+            if account.parent:
+                account.report()
             if sign > 0:
                 account.borrow_mask |= host.bit
             elif not any(other.account is account and not other.in_quota for other in host.seats):
@@ -204,9 +209,9 @@ class Journal:
 
 
 def count_caps(team: TeamState, user: str, requests: Amounts, personal: Amounts, sign: int) -> None:
-    if team.limits:
+    for scope in team.limited:
         for name, amount in requests:
-            team.used[name] += sign * amount
+            scope.used[name] += sign * amount
     if user:
         used = team.people.get(user) or team.people.setdefault(user, Counter())
         for name, amount in personal:

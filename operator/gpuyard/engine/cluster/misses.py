@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
 
+from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.wakeups import Wait
@@ -54,6 +55,8 @@ class Miss:
     """The teams whose holds keep it out of its own team's cells."""
     budget: str = ""
     """A disruption budget that kept a victim."""
+    department: str = ""
+    """The cap is not its team's own, but that department's."""
     wait: Wait | None = field(default=None, compare=False)
     outside: bool = field(init=False)
     """Whether it is other teams' work that is in the way."""
@@ -61,8 +64,16 @@ class Miss:
     """Whether a change in another team could lift it."""
 
     def __post_init__(self) -> None:
-        self.watches = self.outside = self.cause in (Cause.NODES, Cause.CLAIM) and not self.own
+        shared = self.cause is Cause.BORROW_LIMIT and bool(self.department)
+        self.watches = self.outside = shared or (self.cause in (Cause.NODES, Cause.CLAIM) and not self.own)
         self.any_size |= self.by_gpus
+
+    @classmethod
+    def at_borrow_limit(cls, account: Account, gpus: int = 0, by_gpus: bool = False) -> Miss:
+        """For an account that may not run so many more."""
+        full = next((one.team for one in account.path if one.room < gpus), account.team)
+        department = "" if full is account.team else full.name
+        return cls(Cause.BORROW_LIMIT, account.pool, by_gpus=by_gpus, department=department)
 
     def also(self, other: Miss) -> None:
         """Another way was tried for the same unit, and failed too."""

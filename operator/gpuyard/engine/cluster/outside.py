@@ -32,6 +32,7 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
         _charge(account, -1)
         account.outside += sign * gpus
         _charge(account, 1)
+        account.report()
         taken = map(add, account.used, account.set_aside)
         state.overdrawn |= sign > 0 and any(map(gt, taken, account.promised))
     state.wakeups.freed(team.topics, in_quota=True)

@@ -176,6 +176,7 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
             count_caps(team, seen.user, seen.requests, seen.personal, sign)
         if seen.account:
             seen.account.stuck += sign * seen.gpus
+            seen.account.report()
         if seen.payer:
             outside.count(state, seen, sign)
         elif seen.pod.owner:

@@ -15,12 +15,15 @@ from gpuyard.engine.cluster.journal import Journal
 from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.neighbours import Neighbours
 from gpuyard.engine.cluster.seen_pods import SeenPod
+from gpuyard.engine.cluster.tallies import Draw
 from gpuyard.engine.cluster.teams import EqualJobs, Size, TeamState
 from gpuyard.engine.cluster.wakeups import Wait, Wakeups
 from gpuyard.engine.model import Flavor, JobSpec, Node, Owner, Reservation, Settings, Suspicion, Task, Team
 from gpuyard.engine.plan import Plan, ReservationReport
 from gpuyard.engine.problem import Solution
 from gpuyard.engine.record import Record
+from gpuyard.engine.tree import Tree
+from gpuyard.engine.usage import Usage
 
 
 @dataclass(eq=False)
@@ -46,6 +49,22 @@ class Explanations:
     listed: Wait | None = None
     fronts: dict[TeamState, None] = field(default_factory=dict)
     """Teams whose first few jobs may be others."""
+
+
+@dataclass(slots=True)
+class Metering:
+    """What the teams' tallies have in common."""
+
+    recalled: dict[str, Usage] = field(default_factory=dict)
+    """The stored counters of teams that the next rebuild will see for the first time."""
+    left_off: float | None = None
+    """When the engine that stored them last ran, if that is known."""
+    prices: dict[str, float] = field(default_factory=dict)
+    """By flavor. One that is deleted keeps its last."""
+    alarms: list[tuple[float, str]] = field(default_factory=list)
+    outside: Draw = ()
+    outside_counted: int = 0
+    any_spent: bool = False
 
 
 class State:
@@ -94,6 +113,10 @@ class State:
 
         # Teams and reservations.
         self.team_states: dict[str, TeamState] = {}
+        self.tree = Tree(())
+        self.metering = Metering()
+        self.idlers: dict[Job, None] = {}
+        """The jobs that are demoted for being idle."""
         self.claims: dict[str, Claim] = {}
         """The reservations that stand and have not ended."""
         self.verdicts: dict[str, ReservationReport] = {}
@@ -142,8 +165,8 @@ class State:
     def team(self, name: str) -> TeamState:
         return self.team_states.get(name) or self.team_states.setdefault(name, TeamState(name))
 
-    def touch(self, team: TeamState) -> None:
-        self.wakeups.touch(team.name)
+    def touch(self, team: TeamState, owning: bool = True) -> None:
+        self.wakeups.touch(team.name, team.topics.queue, *([team.topics.owning] if owning else []))
         self.words.fronts[team] = None
 
     def awake(self, step: str) -> list[TeamState]:

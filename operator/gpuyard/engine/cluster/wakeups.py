@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Hashable, Iterable
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CONFIG = "config"
 """Anything may be different. Every wait ends with it."""
@@ -38,14 +38,19 @@ class TeamTopics(NamedTuple):
     """The same, or one of its borrowers has left."""
     queue: str
     """One of its jobs has come, gone, changed or had an answer."""
+    owning: str
+    """The same, but not for a job that only joins or leaves the queue, or begins to borrow."""
     beside: str
     """In-quota work has left a node, or a cell, on which it borrows."""
     later: str
     """A search that it has put off is due."""
+    above: tuple[str, ...]
+    """The `caps` of those of its departments that have any."""
 
     @classmethod
     def of(cls, team: str) -> TeamTopics:
-        return cls(*(f"{topic}/{team}" for topic in cls._fields))
+        topics: list[Any] = [f"{topic}/{team}" for topic in cls._fields[:-1]]
+        return cls._make([*topics, ()])
 
 
 class Wait(NamedTuple):
@@ -73,14 +78,14 @@ class Wakeups:
         if CONFIG in topics:
             self.raised, self._sleepers = {CONFIG: self.count}, {}
 
-    def touch(self, team: str) -> None:
-        self.emit(TeamTopics.of(team).queue)
+    def touch(self, team: str, *topics: str) -> None:
+        self.emit(*topics)
         for teams in self.awake.values():
             teams[team] = None
 
     def freed(self, team: TeamTopics | None, in_quota: bool) -> None:
         own = (team.caps, team.quota) if team and in_quota else (team.caps,) if team else ()
-        self.emit(ROOM, *own, *([OWNED] if in_quota else []))
+        self.emit(ROOM, *own, *(team.above if team else ()), *([OWNED] if in_quota else []))
 
     def wait(self, *topics: str) -> Wait:
         return Wait(self.count, topics)

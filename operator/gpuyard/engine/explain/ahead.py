@@ -10,6 +10,7 @@ from itertools import islice
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
+from gpuyard.engine.wording import PAST_USE
 
 FRONT = 4
 
@@ -31,10 +32,13 @@ def text(unit: Unit) -> str:
     front = team.front
     if not _queues(unit) or not front or front[0] is unit:
         return ""
-    who = f"at least {FRONT} jobs"
+    who, cause, mine = f"at least {FRONT} jobs", "", unit.order
     if unit in team.front:
-        who = ", ".join(other.job.spec.name for other in front[: front.index(unit)])
-    return f"; behind {who} in team {team.name}'s queue"
+        ahead = front[: front.index(unit)]
+        who = ", ".join(other.job.spec.name for other in ahead)
+        if any(other.order.rank == mine.rank and other.order[2:] > mine[2:] for other in ahead):
+            cause = f", {PAST_USE}"
+    return f"; behind {who} in team {team.name}'s queue{cause}"
 
 
 def _queues(unit: Unit) -> bool:

@@ -80,6 +80,10 @@ def _restate(state: State, job: Job) -> bool:
         fields["message"] = wording.admitted_message(job)
     elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
         return False
+    elif unit.line is None and job.bar and not job.spec.invalid and unit.parts:
+        instead = "" if job.bar.waits else "; as a Flexible job it could borrow"
+        message = wording.bar_text(job.bar, state.settings.epoch) + instead
+        fields |= {"reason": Reason.BUDGET_SPENT, "message": message, "expected_start": None}
     elif unit.line is None:
         message = job.spec.invalid or "spec.tasks: the job has no pods"
         why = Reason(f"WaitingFor{job.spec.lacks}") if job.spec.lacks else Reason.INVALID_SPEC
@@ -130,6 +134,9 @@ def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
     quota, borrow = line.never or line.quota_miss, None if line.never else line.borrow_miss
     if quota is None:
         return None
+    if quota.cause is Cause.QUOTA and (bar := line.head.job.bar) and borrow:
+        spent, more = wording.bar_text(bar, state.settings.epoch), _text(state, line, borrow, False)
+        return Reason.BUDGET_SPENT, f"{spent}, so it only borrows, after everyone else: {more}"
     if quota.cause is Cause.QUOTA and not line.may_own:
         return (_reason(borrow), f"it only borrows: {_text(state, line, borrow, False)}") if borrow else None
     reason, message = _reason(quota), _text(state, line, quota, True)
@@ -183,10 +190,10 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
     if miss.cause is Cause.PERSON:
         return wording.person_text(unit, miss.resource)
     if miss.cause is Cause.LIMIT:
-        name = miss.resource
-        used = f"{quantity(name, team.used[name])} of the {quantity(name, team.limits[name])}"
+        name, scope = miss.resource, state.team(miss.department or team.name)
+        used = f"{quantity(name, scope.used[name])} of the {quantity(name, scope.limits[name])}"
         needs = f"needs {amount(name, unit.demand()[name])}"
-        return f"{needs}, but team {team.name} uses {used} in limits.{name}"
+        return f"{needs}, but {wording.called(scope)} uses {used} in limits.{name}"
     if miss.claim:
         waits = miss.claim.start > state.now and not line.never
         return wording.claim_text(miss.claim) + "; a timeLimit that ends before then would let it in" * waits
@@ -194,6 +201,9 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
         return nodes_text(state, unit, miss, in_quota)
     account = team.account(pool)
     needs = f"needs {count(line.gpus, pool.name + ' GPU')}"
+    for branch in (one for one in account.above if one.team.name == miss.department):
+        runs = f"department {miss.department} runs {count(branch.running, 'GPU')}"
+        return f"{runs}, with a quota of {branch.total} and a borrowLimit of {branch.limit}"
     if miss.cause is Cause.BORROW_LIMIT and account.quota:
         running = account.in_quota + account.borrowed + account.stuck
         return (

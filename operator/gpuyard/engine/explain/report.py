@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import add
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.model import Node
 from gpuyard.engine.plan import FlavorReport, QuotaReport, ReservationReport, TeamReport
 from gpuyard.engine.timeline import windows
@@ -121,7 +123,21 @@ def _unshaped(account: Account) -> list[str]:
 
 
 def team_report(state: State, name: str) -> TeamReport:
-    team = state.team(name)
+    tree, team = state.tree, state.team(name)
+    own = _own_report(state, team)
+    if team.members:
+        parts = [own, *(_own_report(state, member) for member in team.members)]
+        sums: dict[str, list[int]] = {}
+        for quota in (quota for part in parts for quota in part.quotas):
+            figures = quota.promised, quota.in_quota, quota.borrowed, quota.short, quota.outside
+            sums[quota.flavor] = list(map(add, sums.get(quota.flavor, [0] * len(figures)), figures))
+        quotas = tuple(QuotaReport(flavor, *figures) for flavor, figures in sums.items())
+        own = TeamReport(quotas, sum(p.running for p in parts), sum(p.waiting for p in parts), own.problems)
+    misplaced, teams = tuple(tree.problems.get(name, ())[:5]), tuple(tree.children.get(name, ()))
+    return replace(own, misplaced=misplaced, department=tree.parent.get(name, ""), teams=teams)
+
+
+def _own_report(state: State, team: TeamState) -> TeamReport:
     quotas, problems = [], []
     for quota in team.spec.quotas:
         pool = state.layout.pools.get(quota.flavor)

@@ -10,6 +10,8 @@ from gpuyard.engine.explain.report import Outsider as Outsider
 from gpuyard.engine.model import Flavor, JobSpec, Pod
 from gpuyard.engine.plan import Block, FlavorReport, NodeReport, ReservationReport, TeamReport
 from gpuyard.engine.record import Record
+from gpuyard.engine.tree import Tree
+from gpuyard.engine.usage import Usage
 
 
 class View:
@@ -124,8 +126,26 @@ class View:
         return report.team_report(self._state, name)
 
     def team_reports(self) -> dict[str, TeamReport]:
+        """Each department comes before its teams."""
         state = self._state
-        return {name: self.team_report(name) for name in sorted(state.teams) if name in state.team_states}
+        return {name: self.team_report(name) for name, _ in state.tree.walk() if name in state.teams}
+
+    @property
+    def tree(self) -> Tree:
+        return self._state.tree
+
+    def usage(self, team: str) -> Usage:
+        """The counters that its status has to store."""
+        state = self._state
+        return state.metering.recalled.get(team) or state.team(team).tally.stored()
+
+    def past_use(self, uid: str) -> float:
+        """Of a waiting job's equals in priority, the lowest goes first."""
+        return self._state.jobs[uid].gang.order.use[0]
+
+    def idle_after(self, uid: str) -> float:
+        """For how long all of a job's GPUs must have done nothing for it to be idle."""
+        return self._state.jobs[uid].team.idle_policy.after
 
     def idle_in_reservations(self, team: str, flavor: str) -> int:
         """GPUs of the team's quota that its active reservations take and don't use."""

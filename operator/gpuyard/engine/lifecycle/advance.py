@@ -13,6 +13,8 @@ from gpuyard.engine.lifecycle import (
     elastic,
     gates,
     health,
+    idling,
+    metering,
     readiness,
     runs,
     time_limits,
@@ -62,6 +64,7 @@ def advance(state: State) -> None:
 def _advance(state: State, job: Job) -> None:
     ended = list(job.ended.values())
     pods = health.pods_of(state, job)
+    gates.follow_allowances(state, job)
     if job.spec.adopted:
         adopted.heed(state, job, ended, pods)
     refusal, job.refusal = job.refusal, ""
@@ -121,7 +124,7 @@ def _supervise(state: State, job: Job, pods: health.Pods) -> None:
         transitions.end(state, job, transitions.COMPLETED, message)
     elif time_limits.run_out(state, job) or _end_for_trouble(state, job, gang, list(found.values()), pods):
         return
-    elif readiness.in_time(state, job, gang):
+    elif readiness.in_time(state, job, gang) and not idling.judge(state, job):
         for unit, one in found.items():
             elastic.supervise(state, unit, one)
         state.wake(job, gang.look_at)
@@ -165,6 +168,8 @@ def _note_successes(state: State, job: Job, succeeded: list[tuple[str, int]]) ->
             if not job.spec.adopted:
                 suspects.note_success(state, seat.host.name)
     state.journal.commit()
+    for unit in job.units():
+        metering.count(state, unit)
     state.touch(job.team)
     state.stale_pods.update(state.pods_of.get(job.spec.uid, {}) if lingering else {})
 

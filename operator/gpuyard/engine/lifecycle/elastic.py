@@ -25,7 +25,7 @@ def enlist(state: State, job: Job) -> None:
     ending = {task for task, _ in job.record.succeeded if job.spec.collective}
     if ending and job.record.succeeded.issuperset((spot.task, spot.replica) for spot in job.gang.run.spots):
         ending = {task.name for task in tasks}
-    paused = job.extras_paused(state.now) or bool(job.spec.invalid)
+    paused = job.extras_paused(state.now) or bool(job.spec.invalid) or job.barred
     wanted = {key: None for key in replicas if key not in taken and key[0] not in ending and not paused}
     existing = set(replicas)
     for key, unit in list(job.extras.items()):

@@ -5,7 +5,7 @@ from math import inf
 
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import runs, transitions
+from gpuyard.engine.lifecycle import metering, runs, transitions, turns
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.wording import moment
 
@@ -47,19 +47,40 @@ def _invalid(state: State, job: Job) -> bool:
     return shut
 
 
-GATES: tuple[Callable[[State, Job], bool], ...] = (_awaits_verdict, _backs_off, _invalid)
+def _barred(state: State, job: Job) -> bool:
+    if job.barred:
+        state.words.new[job] = None
+    return job.barred
+
+
+GATES: tuple[Callable[[State, Job], bool], ...] = (_awaits_verdict, _backs_off, _invalid, _barred)
+
+
+def follow_allowances(state: State, job: Job) -> None:
+    """When one is spent or begins anew, its waiting units leave their lines, to be put into others."""
+    if (bar := metering.bar_of(state, job)) == job.bar:
+        return
+    job.bar = bar
+    for unit in job.units():
+        if unit.line:
+            runs.leave_queue(state, unit)
+    if job.gang.run:
+        state.wakeups.freed(job.team.topics, in_quota=True)
+        state.touch(job.team)
 
 
 def queue(state: State, job: Job) -> None:
     """Put a job that has no run, and is neither suspended nor deactivated, in line if no gate is shut."""
     if job.record.phase is not Phase.PENDING:
         runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
+    follow_allowances(state, job)
     if any(gate(state, job) for gate in GATES):
         return
     if job.gang.line is None:
         runs.join_queue(state, job.gang)
     else:
-        state.touch(job.team)
+        turns.follow(state, job.gang)
+        state.touch(job.team, owning=False)
         if (job.record.expected_start or inf) <= state.now:
             state.words.restated[job] = None
         else:

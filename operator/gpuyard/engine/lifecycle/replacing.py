@@ -1,5 +1,7 @@
 """Whether a pod of a new size may take the spot of the one that it replaces, as in a rolling update."""
 
+from math import inf
+
 from gpuyard.engine.cluster.hosts import Room
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
@@ -16,10 +18,10 @@ def fits_in_place(state: State, job: Job, spot: Spot, new: Task) -> bool:
         return False
     had, team, room = dict(seat.requests), job.team, Room(seat.host.free)
     room.add(seat.requests, 1)
-    growth = ((name, amount - had.get(name, 0)) for name, amount in new.requests if name in team.limits)
+    growth = [(name, amount - had.get(name, 0)) for name, amount in new.requests if amount > had.get(name, 0)]
     welcome = candidates.accepting(state, state.shape(new), state.layout.pools.get(spot.flavor))
     return (
         bool(welcome & seat.host.bit)
         and room.fits(new.requests)
-        and all(more <= 0 or team.used[name] + more <= team.limits[name] for name, more in growth)
+        and all(one.used[n] + more <= one.limits.get(n, inf) for one in team.limited for n, more in growth)
     )

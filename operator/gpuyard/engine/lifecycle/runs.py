@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from gpuyard.engine.cluster import seen_pods
@@ -10,12 +11,15 @@ from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import PLACED
+from gpuyard.engine.lifecycle import metering, turns
 from gpuyard.engine.model import Owner
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Attempt, Entitlement, Phase, Reason, Run, Spot, Stage, Stop
+from gpuyard.engine.wording import moment
 
 _ATTEMPTS_NOTED, _NODES_NOTED = 10, 16
-_NO_RUN = {"unready_since": None, "succeeded": frozenset[object](), "time_limit": None}
+_PLACE = attrgetter("task", "host.name", "devices")
+_NO_RUN = {"unready_since": None, "succeeded": frozenset[object](), "time_limit": None, "idle": None}
 
 
 def enact(
@@ -51,21 +55,17 @@ def enact(
         seen_pods.recount(state)
 
 
-def _places(seats: list[Seat]) -> Counter[tuple[str, str, tuple[str, ...]]]:
-    return Counter((seat.task, seat.host.name, seat.devices) for seat in seats)
-
-
 def moved(old: list[Seat], unit: Unit) -> bool:
-    return bool(unit.seats) and _places(old) != _places(list(unit.seats))
+    return bool(unit.seats) and sorted(map(_PLACE, old)) != sorted(map(_PLACE, unit.seats))
 
 
 def _keep_numbers(old: list[Seat], unit: Unit) -> None:
-    numbers: dict[tuple[str, str, tuple[str, ...]], list[int]] = {}
+    numbers: dict[object, list[int]] = {}
     for seat in old:
-        numbers.setdefault((seat.task, seat.host.name, seat.devices), []).append(seat.replica)
+        numbers.setdefault(_PLACE(seat), []).append(seat.replica)
     if any(seat.replica < 0 for seat in unit.seats):
         for seat in unit.seats:
-            seat.replica = numbers[seat.task, seat.host.name, seat.devices].pop()
+            seat.replica = numbers[_PLACE(seat)].pop()
 
 
 def _entitlement(unit: Unit) -> Entitlement:
@@ -82,9 +82,12 @@ def _claim(state: State, unit: Unit) -> None:
         numbers[seat.task] += 1
         spots.append(seat.spot(_named_flavor(state, seat)))
     leave_queue(state, unit)
+    if unit.in_quota:
+        turns.note_grant(state, unit)
     serial = job.record.serial + 1
     unit.run = Run(serial, _entitlement(unit), Stage.CLAIMED, state.now, tuple(spots), unit.extra)
-    save(state, job, serial=serial, team=job.team.name, expected_start=None, held=None)
+    save(state, job, serial=serial, team=job.team.name, expected_start=None, held=None, overdue=False)
+    metering.count(state, unit)
     join_queue(state, unit)
     state.claimed[unit] = None
     state.plan.decisions.append(Decision(Action.CLAIM, job.spec.uid, unit.run))
@@ -112,7 +115,10 @@ def recharged(state: State, unit: Unit, why: str, by: str = "") -> None:
     if new == run:
         return
     job.team.delist(unit)
+    if unit.in_quota and not unit.entitled:
+        turns.note_grant(state, unit)
     unit.run = new
+    metering.count(state, unit)
     join_queue(state, unit)
     save(state, job)
     if new.entitlement is not run.entitlement:
@@ -130,6 +136,11 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
         nodes = tuple(dict.fromkeys(spot.node for spot in unit.run.spots))[:_NODES_NOTED]
         ended = Attempt(job.record.attempt, unit.run.since, nodes, cause)
         fields |= {"attempts": (*job.record.attempts, ended)[-_ATTEMPTS_NOTED:], "stop": cause}
+    if job.idles and action is Action.EVICT and not unit.extra:
+        # Else it would take its quota again at once, from the job that it has just made room for.
+        again = state.now + job.team.idle_policy.after
+        message = f"{cause.message}; as it was idle, it is queued again only at {moment(again)}"
+        fields |= {"requeue_at": again, "queued": (again, job.record.queued[1]), "message": message}
     serial = unit.run.serial if unit.run else 0
     for other in [unit] if unit.extra else list(job.units()):
         leave_queue(state, other)
@@ -142,6 +153,7 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
             if run.entitlement is Entitlement.BORROWED:
                 borrowed.add(run.serial)
             other.run = other.ready_until = other.unpromoted = None
+            metering.count(state, other)
     state.journal.commit()
     seated = unit.replica and state.seated.get(Owner(job.spec.uid, serial, unit.parts[0][0], unit.replica))
     for seen in [seated] if seated else state.pods_of.get(job.spec.uid, ()) if had_pods else ():
@@ -156,6 +168,7 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
     job.extras.clear()
     job.notes.clear()
     state.extending.pop(job, None)
+    state.idlers.pop(job, None)
     save(state, job, **fields, **_NO_RUN)
     state.stale_jobs[job] = None
 
@@ -171,20 +184,21 @@ def join_queue(state: State, unit: Unit) -> None:
         if not unit.extra:
             job.team = state.team(job.spec.team)
         state.words.new[job] = None
-    job.team.enlist(unit)
+    metering.enlist(state, unit)
+    _tell_departments(state, job.team)
     overtake(state, unit)
     hold = job.team.hold
     same_person = hold and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user
     if hold and unit.run and (same_person or (unit.in_quota and hold.held.has_quota)):
         # The holder may be at its person's limit now, or lack quota, and then holds less.
         state.wakeups.emit(job.team.topics.caps)
-    state.touch(job.team)
+    state.touch(job.team, owning=unit.in_quota)
 
 
 def overtake(state: State, unit: Unit) -> None:
     """A placed unit that is ahead of the holder may delay it, so that start must be worked out again."""
     team, hold = unit.job.team, unit.job.team.hold
-    if hold and unit.run and unit.order < hold.unit.order and state.now < hold.start < unit.end(state.now):
+    if hold and unit.run and state.now < hold.start < unit.end(state.now) and unit.ahead_of(hold.unit):
         capped = team.limits or any(quota.borrow_limit is not None for quota in team.spec.quotas)
         if unit.in_quota or capped or any(claim.mask & unit.mask for claim in hold.claims):
             hold.planned = None
@@ -194,12 +208,19 @@ def overtake(state: State, unit: Unit) -> None:
 def leave_queue(state: State, unit: Unit) -> None:
     team = unit.job.team
     if unit.line:
-        state.touch(team)
+        state.touch(team, owning=False)
+        _tell_departments(state, team)
     team.delist(unit)
     if team.first is unit:
         team.first = None
     if team.hold and team.hold.unit is unit:
         drop_hold(state, team)
+
+
+def _tell_departments(state: State, team: TeamState) -> None:
+    """Another job may be the one for which they keep room under their limits."""
+    if team.shares_limits:
+        state.wakeups.emit(*team.topics.above)
 
 
 def drop_hold(state: State, team: TeamState) -> None:

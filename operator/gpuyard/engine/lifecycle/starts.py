@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import PLACED
-from gpuyard.engine.lifecycle import runs, time_limits
+from gpuyard.engine.lifecycle import metering, runs, time_limits
 from gpuyard.engine.placing import candidates, caps, devices, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
@@ -106,7 +106,7 @@ def _overruns(state: State, unit: Unit) -> bool:
         request = Request(unit, unit.in_quota, state.now, end, ignore_holds=True)
         return not all(seating.respects_claims(request, seat) for seat in unit.seats if seat.host.claims)
     hold = unit.job.team.hold
-    ahead = hold is not None and unit.order < hold.unit.order
+    ahead = hold is not None and unit.ahead_of(hold.unit)
     if (not ahead and caps.outstays(unit.job, end)) or time_limits.retime(state, unit.job, end, check=True):
         return True
     runs.overtake(state, unit)
@@ -117,14 +117,12 @@ def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
     """The leaving pods that it has to wait for: its own earlier ones, or those whose room it takes."""
     if not state.leaving:
         return []
-    job = unit.job
     hosts: dict[Host, list[Seat]] = {}
     for seat in unit.seats:
         if seat.host.leaving:
             hosts.setdefault(seat.host, []).append(seat)
     found = [seen for host, seats in hosts.items() if not _empty(host, seats) for seen in host.leaving]
-    if not found and job.team.leaving and caps.beyond_for_now(state, unit):
-        found = list(job.team.leaving)
+    found = found or caps.crowded_by(state, unit)
     return list(dict.fromkeys([*found, *own, *ties.leaving(state, unit)]))
 
 
@@ -144,6 +142,8 @@ def _start(state: State, unit: Unit) -> None:
     assert old is not None
     unit.run = Run(old.serial, old.entitlement, Stage.STARTING, state.now, old.spots, old.extra)
     del state.claimed[unit]
+    if job.team.budgeted or job.record.idle:
+        metering.count(state, unit)
     if any(account.pool.small for account in unit.accounts):
         state.wakeups.emit(PLACED)  # It is a dearer victim now, so a greedy search may take another way.
     if job.sociable:

@@ -1,4 +1,4 @@
-"""Caps that hold whatever the hardware: a team's limits, its borrow limits and each person's limits."""
+"""Caps that hold whatever the hardware: the limits and borrow limits of departments, teams and people."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,17 +7,62 @@ from math import inf
 from gpuyard.engine.cluster.claims import Claim, Hold
 from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.teams import EqualJobs, TeamState
+from gpuyard.engine.placing.eligibility import survey
 
 
 def over_cap(state: State, unit: Unit) -> Miss | None:
-    """The limit of its person or its team that a waiting unit would pass."""
+    """The limit of its person, its team or a department that a waiting unit would pass."""
     team = unit.job.team
     if name := at_own_limit(unit):
         return Miss(Cause.PERSON, resource=name)
-    if team.limits and (name := _passes(team.used, unit.demand(), team.limits)):
-        return Miss(Cause.LIMIT, resource=name)
+    for scope in team.limited:
+        department = "" if scope is team else scope.name
+        if name := _passes(scope.used, unit.demand(), scope.limits):
+            return Miss(Cause.LIMIT, resource=name, department=department)
+        if department and (miss := _kept(state, unit, scope)):
+            return miss
     return _held(state, unit) if team.limits or unit.job.spec.user_limits else None
+
+
+def _kept(state: State, unit: Unit, department: TeamState) -> Miss | None:
+    """A department keeps room under its limits for one job, or its other teams could pass that for ever."""
+    when = state.wakeups.count, state.now
+    if department.awaited is None or department.awaited[0] != when:
+        department.awaited = when, _awaited(state, department)
+    if (first := department.awaited[1]) is None or first.job is unit.job:
+        return None
+    same = first.job.team is unit.job.team
+    if unit.order < first.order if same else unit.job.record.queued < first.job.record.queued:
+        return None
+    if name := _passes(department.used + Counter(first.demand()), unit.demand(), department.limits):
+        text = (
+            f"the room under department {department.name}'s limits.{name} is held for {first.job.spec.name}"
+        )
+        return Miss(Cause.LIMIT, resource=name, text=text, department=department.name)
+    return None
+
+
+def _awaited(state: State, department: TeamState) -> Unit | None:
+    """The oldest of its teams' first eligible jobs, of those that have waited their `holdAfter`."""
+    found = []
+    for team in department.members if state.settings.holds else ():
+        for line in team.queue:
+            survey(state, line)
+            if in_the_running(line):
+                if (due := line.order.queued + team.spec.hold_after) <= state.now:
+                    found.append(line.head)
+                else:
+                    state.wakeups.emit_at(due, department.topics.caps)
+                break
+    return min(found, key=lambda unit: unit.job.record.queued, default=None)
+
+
+def in_the_running(line: EqualJobs) -> bool:
+    """Whether it is a gang that its team's quota could take, and that no limit of its person's holds back."""
+    return line.eligible and not (line.never or line.head.extra or at_own_limit(line.head))
 
 
 def at_own_limit(unit: Unit) -> str:
@@ -72,39 +117,49 @@ def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) 
 def beyond(unit: Unit) -> bool:
     """Whether a seated unit is over a cap, so that it could not be admitted where it is."""
     job, team = unit.job, unit.job.team
-    if unit.overdrawn:
+    if unit.overdrawn or any(_over(unit.demand(), one.used, one.limits) for one in team.limited):
         return True
-    capped = team.limits or job.spec.user_limits
-    return bool(capped) and _over(unit, team.used, team.people.get(job.spec.user, Counter()))
+    limits, used = job.spec.user_limits, team.people.get(job.spec.user, Counter())
+    return bool(limits) and _over(unit.demand(personal=True), used, dict(limits))
 
 
-def beyond_for_now(state: State, unit: Unit) -> bool:
-    """Whether a claimed unit would be over a cap if it started beside its team's pods that are leaving."""
-    job, team = unit.job, unit.job.team
-    limited = any(seat.account and seat.account.headroom < inf for seat in unit.seats)
-    if not (limited or team.limits or job.spec.user_limits):
+def crowded_by(state: State, unit: Unit) -> list[SeenPod]:
+    """The leaving pods of its team, or department, beside which a claimed unit would be over a cap."""
+    team = unit.job.team
+    if team.leaving and _crowded(state, unit, team, list(team.leaving)):
+        return list(team.leaving)
+    for department in team.line[1:] if team.topics.above else ():
+        leaving = [seen for seen in state.leaving if seen.team and department in seen.team.line]
+        if leaving and _crowded(state, unit, department, leaving):
+            return leaving
+    return []
+
+
+def _crowded(state: State, unit: Unit, scope: TeamState, leaving: list[SeenPod]) -> bool:
+    spec = unit.job.spec
+    parts = (one for account in unit.accounts for one in account.path if one.team is scope)
+    room = {one.pool: one.room for one in parts if one.room < inf}
+    personal = dict(spec.user_limits) if scope is unit.job.team else {}
+    if not (room or scope.limits or personal):
         return False
-    used, person = Counter(team.used), Counter(team.people.get(job.spec.user, {}))
-    headroom = {account: account.headroom for account in unit.accounts}
-    for seen in team.leaving:
+    used, person = Counter(scope.used), Counter(scope.people.get(spec.user, {}))
+    for seen in leaving:
         used.update(dict(seen.requests))
-        if seen.user == job.spec.user:
+        if seen.user == spec.user:
             person.update(dict(seen.personal))
-        if seen.account in headroom:
-            headroom[seen.account] -= seen.gpus
+        if seen.account and seen.account.pool in room:
+            room[seen.account.pool] -= seen.gpus
     for other in state.claimed:
-        if other is not unit and other.job.team is team:
+        if other is not unit and scope in other.job.team.line:
             used.subtract(other.demand())
-            if other.job.spec.user == job.spec.user:
+            if other.job.spec.user == spec.user:
                 person.subtract(other.demand(personal=True))
             for seat in other.seats:
-                if seat.account in headroom and not seat.claim:
-                    headroom[seat.account] += seat.gpus
-    return any(room < 0 for room in headroom.values()) or _over(unit, used, person)
+                if seat.account and seat.account.pool in room and not seat.claim:
+                    room[seat.account.pool] += seat.gpus
+    beyond_limits = _over(unit.demand(), used, scope.limits) or _over(unit.demand(True), person, personal)
+    return beyond_limits or any(left < 0 for left in room.values())
 
 
-def _over(unit: Unit, used: Counter[str], person: Counter[str]) -> bool:
-    demand, personal = unit.demand(), unit.demand(personal=True)
-    return any(
-        demand.get(name) and used[name] > limit for name, limit in unit.job.team.limits.items()
-    ) or any(personal.get(name) and person[name] > limit for name, limit in unit.job.spec.user_limits)
+def _over(demand: dict[str, int], used: Counter[str], limits: dict[str, int]) -> bool:
+    return any(demand.get(name) and used[name] > limit for name, limit in limits.items())

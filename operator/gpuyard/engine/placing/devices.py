@@ -41,7 +41,6 @@ def choose(
         return (), []
     to_come = gpus * (sum(pods for shape, pods in request.unit.kind if shape.gpus) - len(request.unit.seats))
 
-    needed = _needed_whole(member) if request.in_quota else set()
     open_in = Counter(device.group for device in member.devices if victims.get(device.uuid, True) is None)
     own = {device.group for device in member.devices if any(unit.job is job for unit in users[device.uuid])}
 
@@ -49,7 +48,6 @@ def choose(
         priorities = [unit.job.spec.standing for unit in users[device.uuid]]
         victim, room = victims[device.uuid], open_in[device.group]
         return (
-            device.uuid in needed,
             victim.gpus if victim else 0,
             bool(priorities or fixed[device.uuid]),
             max(priorities, default=0),
@@ -60,16 +58,25 @@ def choose(
             leaving[device.uuid],
         )
 
-    chosen = sorted((device for device in member.devices if device.uuid in victims), key=preference)[:gpus]
-    return tuple(device.uuid for device in chosen), [unit for d in chosen if (unit := victims[d.uuid])]
+    ranked = [
+        device.uuid for device in sorted((d for d in member.devices if d.uuid in victims), key=preference)
+    ]
+    chosen = _sparing_blocks(member, ranked, gpus) if request.in_quota else ranked[:gpus]
+    return tuple(chosen), [unit for uuid in chosen if (unit := victims[uuid])]
 
 
-def _needed_whole(member: NodeInFlavor) -> set[str]:
-    """Devices in untouched blocks that the unbound sub-node cells can't spare."""
-    pool, owed = member.pool, member.owed_devices()
-    tight = (level for level in range(pool.node_level + 1, pool.count_level) if pool.slack(level) <= 0)
-    blocks = (block for level in tight for block in member.blocks(pool.size[level]))
-    return {uuid for block in blocks if owed.isdisjoint(block) for uuid in block}
+def _sparing_blocks(member: NodeInFlavor, ranked: list[str], gpus: int) -> list[str]:
+    """The first devices, but last those of untouched blocks that the unbound sub-node cells can't spare."""
+    pool, owed, chosen = member.pool, member.owed_devices(), list[str]()
+    levels = range(pool.node_level + 1, pool.count_level)
+    untouched = {at: list(filter(owed.isdisjoint, member.blocks(pool.size[at]))) for at in levels}
+    while len(chosen) < gpus:
+        needed: set[str] = set()
+        for level, blocks in untouched.items():
+            whole = list(filter(set(chosen).isdisjoint, blocks))
+            needed.update(*(whole if len(blocks) - len(whole) >= pool.slack(level) else ()))
+        chosen.append(min((uuid for uuid in ranked if uuid not in chosen), key=needed.__contains__))
+    return chosen
 
 
 def oversubscribed(member: NodeInFlavor, uuids: tuple[str, ...], now: bool = False) -> bool:

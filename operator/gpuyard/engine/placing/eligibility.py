@@ -15,7 +15,7 @@ from gpuyard.engine.model import PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
 from gpuyard.engine.placing.request import Part, gpus_by_pool
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.wording import amount, count, quota_text
+from gpuyard.engine.wording import amount, called, count, quota_text
 
 
 def survey(state: State, line: EqualJobs) -> None:
@@ -43,6 +43,10 @@ def _unknown(state: State, unit: Unit) -> Miss | None:
     job, team = unit.job, unit.job.team
     if not team.exists:
         return Miss(Cause.INVALID, text=f"spec.virtualCluster: there is no team {team.name}")
+    if team.members:
+        return Miss(
+            Cause.INVALID, text=f"spec.virtualCluster: {team.name} is a department; name one of its teams"
+        )
     for task, _ in unit.parts:
         shape = job.shapes[task]
         if miss := _unreservable(state, job, task):
@@ -76,10 +80,11 @@ def _beyond_caps(unit: Unit) -> Miss | None:
     for name, limit in unit.job.spec.user_limits:
         if personal.get(name, 0) > limit:
             return Miss(Cause.PERSON, resource=name)
-    for name, limit in team.limits.items():
-        if demand.get(name, 0) > limit:
-            needs, has = amount(name, demand[name]), amount(name, limit)
-            return Miss(Cause.NEVER, text=f"needs {needs}, but team {team.name}'s limit is {has}")
+    for scope in team.limited:
+        for name, limit in scope.limits.items():
+            if demand.get(name, 0) > limit:
+                needs, has = amount(name, demand[name]), amount(name, limit)
+                return Miss(Cause.NEVER, text=f"needs {needs}, but {called(scope)}'s limit is {has}")
     return None
 
 
@@ -168,4 +173,7 @@ def _beyond_quota(line: EqualJobs, parts: list[Part], eligible: bool) -> str:
             return f"{start}, and a Guaranteed job never borrows; ask for less, or make it Flexible"
         if limit is not None and gpus > account.total + limit:
             return f"{start} and its borrowLimit is {limit}"
+        for one in account.above:
+            if one.limit is not None and gpus > one.total + one.limit:
+                return f"{needs}, but {called(one.team)} has {one.total} and a borrowLimit of {one.limit}"
     return ""

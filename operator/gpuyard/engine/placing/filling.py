@@ -1,6 +1,7 @@
 """Seating all of a unit's pods inside one region, as close together as the room allows."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Unit
@@ -156,11 +157,13 @@ class _Filler:
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         shape, pool = self.part.shape, self.part.pool
         if pool and shape.gpus:
-            within &= rule.hosts | pool.by_free.at_least(shape.gpus)
+            within &= rule.hosts | (0 if rule.moves_owners else pool.by_free.at_least(shape.gpus))
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
         many = self.left > MANY_PODS and shape.gpus and not self.bounds
-        for seen, host in enumerate(self._by_fit(source, within), 1):
-            if priced and self._least_price(host) > min(priced)[0][0]:
+        idle = mask_of(seat.host for job in self.state.idlers for one in job.units() for seat in one.seats)
+        hosts = self._by_fit(source, within & ~idle)
+        for seen, host in enumerate(chain(self._by_fit(source, within & idle), hosts) if idle else hosts, 1):
+            if priced and not host.bit & idle and self._least_price(host) > min(priced)[0][0]:
                 yield from (entry[2:] for entry in sorted(priced))  # the hosts after it are fuller still
                 priced.clear()
             self.state.journal.work += 1 + len(host.seats) // 4

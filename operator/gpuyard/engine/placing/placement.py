@@ -100,9 +100,15 @@ def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
         if miss and request.prompt and (miss.outside or miss.cause is Cause.CELLS):
             miss = place(state, request_for(state, unit, in_quota))
         if miss is None and (account := unit.overdrawn):  # its reservation had no room, so quota paid
-            miss = Miss(Cause.BORROW_LIMIT, account.pool)
+            miss = Miss.at_borrow_limit(account)
         trial.keep(miss is None)
     return miss
+
+
+def fits_free(state: State, unit: Unit, in_quota: bool) -> bool:
+    """The same, and quicker, where the reason for a miss is not wanted."""
+    idle = sum(pool.free for pool in state.layout.pools.values())
+    return idle >= unit.gpus and place_free(state, unit, in_quota) is None
 
 
 def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | None:
@@ -115,8 +121,9 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
         on_count = request.in_quota and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
             return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=request.ending)
-        if gpus > account.headroom and not request.pools and not (request.in_quota and request.rule):
-            return Miss(Cause.BORROW_LIMIT, pool, by_gpus=True)
+        room = account.room if request.rule else account.headroom  # victims make room in a department
+        if gpus > room and not request.pools and not (request.in_quota and request.rule):
+            return Miss.at_borrow_limit(account, gpus, by_gpus=True)
     return None
 
 
@@ -154,7 +161,7 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     miss.tied = job.sociable or (mounts and bool(job.ties))
     miss.by_labels = miss.tied or any(part.shape.task.affinity for part in parts)
     others = [one for one in request.in_the_way if one.team != team.name]
-    if cells and others and len(parts) == 1 and not state.claims:
+    if cells and claim and len(parts) == 1 and all(one.holder for one in others):
         miss.watches, miss.rivals = False, frozenset(one.team for one in others)
     miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)

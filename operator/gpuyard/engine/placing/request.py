@@ -81,7 +81,7 @@ class Request:
             gone = -inf < job.end_from(claim.start, job.spec.time_limit) <= self.foreseen < inf
             if gone or (own and own.unit is self.unit and own.outranks(claim)):
                 return False
-            ahead = holder.job.team is self.unit.job.team and self.unit.order <= holder.order
+            ahead = holder.job.team is self.unit.job.team and self.unit.ahead_of(holder)
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
             ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
             if ahead or self.ignore_holds:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import gt
 
-from gpuyard.engine.cluster.cells import SHARED
+from gpuyard.engine.cluster.cells import SHARED, deepens
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat
@@ -62,14 +62,15 @@ def _charge(
 def _occupy(state: State, request: Request, new: Seat) -> bool:
     host = new.host
     guarded = [m.pool for m in host.members.values() if m.pool.guarded] if new.in_quota else []
-    slacks = [pool.slacks() for pool in guarded]
+    before = [slack for pool in guarded for slack in pool.slacks()]
     owing = _owing(host) if guarded else 0
     state.journal.occupy(new)
-    if guarded and (any(p.deepens(s) for p, s in zip(guarded, slacks, strict=True)) or _owing(host) > owing):
-        return False
-    for pool, before in zip(guarded, slacks, strict=True):
+    if guarded:
+        after = [slack for pool in guarded for slack in pool.slacks()]
+        if _owing(host) > owing or deepens(before, after):
+            return False
         booked = any(claim.reservation for claim in host.claims)  # what it leaves may count for nothing now
-        state.journal.eased |= booked or min(before) < 0 or any(map(gt, pool.slacks(), before))
+        state.journal.eased |= booked or min(before) < 0 or any(map(gt, after, before))
     return respects_claims(request, new) and (
         not new.unit.job.sociable or ties.spares_holds(state, request, new)
     )
@@ -150,7 +151,24 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim):
             room.add(tuple((name, _unused(other_claim, new, name)) for name in other_share.amounts), -1)
+    for name, _ in new.requests if new.in_quota and claim.holder and not share.team_only else ():
+        room[name] -= _rest_of_its_cells(claim, host, at, name)
     return all(room[n] >= sum(one.idle(n) for one in shut) for n, _ in new.requests if n in share.amounts)
+
+
+def _rest_of_its_cells(hold: Claim, host: Host, at: float, resource: str) -> int:
+    """A sub-node cell can be bound only whole, however little of it the holder uses."""
+    if (account := hold.account) is None:
+        return 0
+    pool, share = account.pool, hold.shares[host]
+    levels = (pool.cell_named(label)[0] or 0 for label in share.in_cells)
+    sizes = (pool.size[level] for level in levels if level > pool.node_level)
+    whole = sum(host.members[pool.resource].share(resource, size) for size in sizes)
+    bound = (cell for cell in host.subcells if cell.account is account and cell.key in hold.cells)
+    staying = sum(
+        dict(seat.requests).get(resource, 0) for cell in bound for seat in cell.seats if seat.end > at
+    )
+    return max(whole - staying - share.idle(resource), 0)
 
 
 def _unused(claim: Claim, new: Seat, resource: str) -> int:

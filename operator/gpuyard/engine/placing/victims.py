@@ -12,6 +12,8 @@ from gpuyard.engine.model import Amounts, Settings, WithinTeam
 
 Rank = tuple[float, bool, int, float]
 _BREAKS_A_BUDGET = 10**6
+_IDLE = 1e-6
+"""What a job that is demoted for being idle costs, against what it would if it worked."""
 
 
 def weight(settings: Settings, gpus: int) -> float:
@@ -27,7 +29,7 @@ class Rule:
     allows: Callable[[Unit, Sequence[Unit]], bool]
     """Whether this one may go, as well as those."""
     hosts: int = -1
-    """Where any such victims are."""
+    """Where any such victims are. If it moves owners, no other host is looked at."""
     moves_owners: bool = False
     thorough: bool = True
     """Look at every host rather than give up after the likeliest."""
@@ -46,10 +48,12 @@ class Rule:
         if rank is None:
             job, settings, budgets = unit.job, self.state.settings, self.state.budgets
             cost = weight(settings, unit.gpus)
-            if budgets.owner and budgets.broken([unit], [unit]):
-                cost += _BREAKS_A_BUDGET
             if job.extra_seats and not unit.extra:
                 cost += job.extra_seats if settings.weight == "jobs" else job.extra_gpus
+            if job in self.state.idlers:
+                cost *= _IDLE
+            if budgets.owner and budgets.broken([unit], [unit]):
+                cost += _BREAKS_A_BUDGET
             lower = sum(map(job.spec.standing.__gt__, job.team.borrowed_priorities))
             since = unit.run.since if unit.run and unit.started else float("inf")
             rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)

@@ -1,13 +1,11 @@
 """Making room for borrowers: for fairness between teams, or because more work then runs.
 
-Neither can loop. A fair eviction strictly raises the smaller of two teams' shares; a consolidation strictly
-raises the weight of what runs, and lowers no share but the largest of two, or of all if it is its own.
+Neither can loop: `shares.fair` has the argument, and a consolidation also raises the weight of what runs.
 """
 
 from collections.abc import Sequence
 
-from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.departments import Branch
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
@@ -17,44 +15,75 @@ from gpuyard.engine.reshuffle import greedy, shares
 from gpuyard.engine.reshuffle.policy import Policy, Waiting
 from gpuyard.engine.reshuffle.question import plain
 from gpuyard.engine.reshuffle.room import EPSILON
+from gpuyard.engine.wording import called
 
 
 class EvenOut(Policy):
-    """Teams give way for as long as they keep the share `floor`, which is more than the unit's team had."""
+    """Others give way for as long as they keep a larger share than the unit's team, or department, had."""
 
-    def __init__(self, state: State, unit: Unit, pool: Pool, floor: float, hosts: int) -> None:
+    def __init__(self, state: State, unit: Unit, rivals: shares.Rivals, hosts: int) -> None:
         super().__init__(state, unit, in_quota=False)
-        self.pool, self.hosts, self.floor = pool, hosts, floor
+        self.rivals, self.hosts = rivals, hosts
+        self._richest = any(isinstance(one, Branch) for one in rivals.spare)
+        """Of a department, only those give way that have the most, or they would take it from each other."""
+        self._only: list[Branch | None] = []
+        """The level of the tree to which the search is confined, if it is."""
 
     def may_stop(self, other: Unit, chosen: Sequence[Unit] = ()) -> bool:
         if other.in_quota or other.run is None or other.job.team is self.team:
             return False
-        theirs = other.job.team.account(self.pool)
+        theirs = self.rivals.fork(other.job.team)
+        if self._only and theirs.parent not in self._only:
+            return False
         lost = shares.lost(theirs, [other, *chosen])
-        return 0 < lost <= shares.above(theirs, self.floor) and greedy.settled_in(self.state, other)
+        if not (lost and self.rivals.may_lose(theirs, lost, self.unit)):
+            return False
+        return (not self._richest or shares.richest(theirs, other.job.team)) and greedy.settled_in(
+            self.state, other
+        )
 
     def propose(self) -> bool:
-        rule = victims.Rule(self.state, self.may_stop, self.hosts, thorough=False)
-        if greedy.displace(self.state, self.unit, False, rule, self.pool):
-            return False
-        greedy.settle(self.state, self.unit)
-        return self.accepts([self.unit])
+        if self._richest and self._try():
+            return True
+        self._richest = False
+        if (fair := self._try()) is not False:
+            return bool(fair)
+        levels = list(dict.fromkeys(one.parent for one in self.rivals.spare))
+        for level in levels if len(levels) > 1 else ():  # Victims at two levels can cancel each other out.
+            self._only = [level]
+            if self._try():
+                return True
+        return False
+
+    def _try(self) -> bool | None:
+        """Whether the victims that it finds are fair ones; None if it finds none."""
+        state, rule = self.state, victims.Rule(self.state, self.may_stop, self.hosts, thorough=False)
+        with state.journal.trial() as trial:
+            if greedy.displace(state, self.unit, False, rule, self.rivals.account.pool):
+                return None
+            greedy.settle(state, self.unit)
+            return trial.keep(self.accepts([self.unit]))
 
     def accepts(self, started: list[Unit]) -> bool:
-        return shares.fair(self.state, self.team, strictly=True) and not _trespass(self.state)
+        return shares.fair(self.state, self.team, self.unit) and not _trespass(self.state)
 
     def why(self, winner: Unit) -> str:
-        name = winner.job.spec.name
-        return f"its GPUs went to {name}, because team {self.team.name} had borrowed less for its weight"
+        forks = {self.rivals.fork(one.job.team).parent for one in greedy.disturbed(self.state)}
+        mine = next(
+            (one for one in reversed(self.rivals.account.path) if one.parent in forks), self.rivals.account
+        )
+        reclaims = isinstance(mine, Branch) and mine.over <= 0
+        cause = "took its idle quota back" if reclaims else "had borrowed less for its weight"
+        return f"its GPUs went to {winner.job.spec.name}, because {called(mine.team)} {cause}"
 
 
 class Consolidate(Policy):
     """Work is moved or stopped so that more of one team's borrowers start."""
 
-    def __init__(self, state: State, account: Account, waiting: Waiting) -> None:
+    def __init__(self, state: State, rivals: shares.Rivals, waiting: Waiting) -> None:
         super().__init__(state, waiting[0][0][0], in_quota=False)
-        self.subject = self.account = account
-        self.groups, self.floor = waiting, shares.share(account)
+        self.subject = self.account = rivals.account
+        self.groups, self.rivals = waiting, rivals
         self.waiting = [group for group in waiting if plain(group[0][0])]
         self.rank = min(units[0].order.rank for units, _ in waiting)
 
@@ -63,16 +92,16 @@ class Consolidate(Policy):
             return False
         if other.job.team is self.team:
             return other.order.rank >= self.rank
-        theirs = other.job.team.account(self.account.pool)
-        return shares.lost(theirs, [other]) <= shares.above(theirs, self.floor)
+        theirs = self.rivals.fork(other.job.team)
+        return self.rivals.may_lose(theirs, shares.lost(theirs, [other]))
 
     def may_move(self, other: Unit) -> bool:
         return (not other.in_quota or other.job.team is self.team) and greedy.movable(self.state, other)
 
     def budgets(self) -> dict[str, int]:
-        team, spare = self.team, shares.spare(self.account.pool, self.floor)
-        found = {f"limit/{name}": max(limit - team.used[name], 0) for name, limit in team.limits.items()}
-        return found | {f"share/{other.team.name}": gpus for other, gpus in spare.items()}
+        left = [(limit - one.used[n], n) for one in self.team.limited for n, limit in one.limits.items()]
+        found = {f"limit/{name}": max(room, 0) for room, name in sorted(left, reverse=True)}
+        return found | {f"share/{other.team.name}": gpus for other, gpus in self.rivals.spare.items()}
 
     def propose(self) -> bool:
         def allows(other: Unit, _: object) -> bool:
@@ -107,7 +136,7 @@ class Consolidate(Policy):
                 return False
         if any(caps.beyond(unit) for unit in started) or _trespass(state):
             return False
-        return greedy.worth(state) > EPSILON and shares.fair(state, self.team, strictly=False)
+        return greedy.worth(state) > EPSILON and shares.fair(state, self.team)
 
     def why(self, winner: Unit) -> str:
         return f"room was made for {winner.job.spec.name}, so that more work runs"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.jobs import Seat, Unit
-from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import AGED
 from gpuyard.engine.lifecycle import runs
@@ -21,24 +21,23 @@ def displace(state: State, unit: Unit, in_quota: bool, rule: Rule, pool: Pool | 
     with state.journal.trial() as trial:
         miss = place(state, request)
         if miss is None and not trial.keep(within_borrow_limit(state, unit, rule)):
-            miss = Miss(Cause.BORROW_LIMIT, unit.accounts[0].pool)
+            miss = Miss.at_borrow_limit(unit.overdrawn or unit.accounts[0])
     return miss
 
 
 def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
-    """Unseat the team's own borrowers until the unit's flavors are back within their borrow limits."""
-    for account in unit.accounts:
-        if account.headroom >= 0:
+    """Unseat its team's borrowers, or its department's, until all are back within their borrow limits."""
+    for scope in (one for account in unit.accounts for one in account.path):
+        if scope.room >= 0:
             continue
-        own = [other for other in account.team.borrowers if account in other.accounts]
         were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
-        own += [other for other in were_owners if account in other.accounts]
-        own = [other for other in own if rule.allows(other, ())]
-        short = -account.headroom
-        for other in sorted(own, key=lambda other: (other.gpus < short, rule.rank(other))):
-            if account.headroom < 0:
+        own = [*(other for account in scope.leaves() for other in account.team.borrowers), *were_owners]
+        own = [other for other in own if any(scope in account.path for account in other.accounts)]
+        short, allowed = -scope.room, (other for other in own if rule.allows(other, ()))
+        for other in sorted(allowed, key=lambda u: (not u.job.idles, u.gpus < short, rule.rank(u))):
+            if scope.room < 0 and (scope.team is unit.job.team or rule.allows(other, ())):
                 state.journal.lift_whole(other)
-        if account.headroom < 0:
+        if scope.room < 0:
             return False
     return True
 
@@ -50,7 +49,7 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
         since, gpus = unit.run.since if unit.run else 0, sum(seat.gpus for seat in old)
-        return unit.extra, not old[0].in_quota, -gpus, unit.order.rank, since, unit.order
+        return unit.extra, not old[0].in_quota, unit.job.idles, -gpus, unit.order.rank, since, unit.order[2:]
 
     return dict(sorted(found, key=worth))
 
@@ -65,10 +64,11 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
             return False
     if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state, unit)):
         return False
-    for victim, old in unseated(state).items():
-        stays = spare(state, victim, old, unit, in_quota=False)
+    # All who can stay are put back first, or a move could fit under a cap only while they are away.
+    left = [one for one in unseated(state).items() if not spare(state, *one, unit, in_quota=False)]
+    for victim, old in left:
         roomy = old[0].member is None or old[0].member.pool.free >= old[0].gpus
-        if roomy and not (stays or old[0].in_quota) and movable(state, victim):
+        if roomy and not old[0].in_quota and movable(state, victim):
             relocate(state, victim, old, unit)
     return True
 
@@ -97,7 +97,7 @@ def movable(state: State, unit: Unit) -> bool:
     job, run = unit.job, unit.run
     if run is None or unit.extra or not state.settings.reshuffle or job.spec.portability <= 0:
         return False
-    if job.record.succeeded or job.spec.invalid or any(extra.run for extra in job.extras.values()):
+    if job.record.succeeded or job.spec.invalid or job.idles or any(one.run for one in job.extras.values()):
         return False
     if any(not spot.flavor and job.shapes[spot.task].gpus for spot in run.spots):
         return False

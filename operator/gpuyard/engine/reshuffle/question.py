@@ -132,7 +132,7 @@ def _pods(state: State, frame: _Frame, request: Request, parts: list[Part]) -> t
 def _uses(frame: _Frame, unit: Unit, gpus: int, sign: int) -> Amounts:
     """What starting the unit (1) or stopping it (-1) takes from the budgets."""
     team = unit.job.team
-    uses = {f"share/{team.name}": gpus if sign < 0 else 0}
+    uses = {f"share/{one.name}": gpus if sign < 0 else 0 for one in team.line}
     if team is frame.policy.team:
         uses |= {f"limit/{name}": sign * amount for name, amount in unit.demand().items()}
         uses["borrow"] = sign * gpus

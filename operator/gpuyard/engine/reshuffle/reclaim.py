@@ -14,7 +14,7 @@ from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, victims
-from gpuyard.engine.placing.placement import choices, place_free, request_for
+from gpuyard.engine.placing.placement import choices, fits_free, request_for
 from gpuyard.engine.reshuffle import greedy, means, priorities
 from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.reshuffle.question import pending
@@ -53,6 +53,8 @@ class Reclaim(Policy):
     def _offer(self, has_plan: bool) -> bool:
         """Let the solver better the plan on the same flavors, or find one."""
         state, unit = self.state, self.unit
+        if any(victim.job.idles for victim in greedy.disturbed(state)):
+            return has_plan  # The solver would weigh them like work.
         if not unit.extra and (not has_plan or greedy.disturbs(state)):
             pools = {seat.task: seat.member.pool for seat in unit.seats if seat.member}
             options = choices(state, request_for(state, unit, True))
@@ -74,8 +76,9 @@ class Repack(Reclaim):
             self.miss.also(Miss(self.miss.cause, own=True, ending=unit.end(state.now)))
             return self._offer(self._move_owners(RETRIES))
         account = self.team.account(pool)
-        size, unowned = unit.line.sizes[0][1:], pool.by_unowned.pods(1, -1)
-        if not account.put_off.due(state.wakeups, state.now, "move", size, unowned):
+        size, confined = unit.line.sizes[0][1:], self.miss.cause is Cause.CELLS
+        room = account.total - account.in_quota if confined else pool.by_unowned.pods(1, -1)
+        if not account.put_off.due(state.wakeups, state.now, "repack" if confined else "move", size, room):
             return False
         if not self._move_owners(1):
             return False
@@ -90,7 +93,9 @@ class Repack(Reclaim):
             return self.may_stop(other) or (other.in_quota and other not in rooted and may_move(other))
 
         for pool in unit.line.pools if unit.line else ():
-            hosts |= self.team.account(pool).cell_mask | (pool.mask & ~state.journal.in_cells)
+            account = self.team.account(pool)
+            confined = self.miss.cause is Cause.CELLS and not (pool.small or account.promised[-1])
+            hosts |= account.cell_mask | (0 if confined else pool.mask & ~state.journal.in_cells)
         for _ in range(tries):
             rule = victims.Rule(state, allows, hosts or -1, moves_owners=True, thorough=False)
             with state.journal.trial() as trial:
@@ -110,7 +115,7 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         made, miss = _take(state, unit, miss)
     budget = state.budgets.met
     if made is False and miss.cause in (Cause.NODES, Cause.CELLS) and not unit.extra:
-        if unit.line and unit.line.may_borrow and place_free(state, unit, in_quota=False) is None:
+        if unit.line and unit.line.may_borrow and fits_free(state, unit, in_quota=False):
             runs.enact(state)
             return None
         if state.settings.reshuffle and _owed_moves(unit, miss):

@@ -6,7 +6,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import WithinTeam
 from gpuyard.engine.placing import victims
-from gpuyard.engine.placing.placement import place_free
+from gpuyard.engine.placing.placement import fits_free
 from gpuyard.engine.reshuffle import greedy, priorities
 from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.wording import reclaimed_text
@@ -35,8 +35,7 @@ class Takeover(Policy):
 
 
 def _miss(state: State, unit: Unit) -> Miss | None:
-    idle = sum(pool.free for pool in state.layout.pools.values())
-    if idle >= unit.gpus and place_free(state, unit, in_quota=True) is None:
+    if fits_free(state, unit, in_quota=True):
         return None
     return greedy.displace(state, unit, True, victims.borrowers(state, unit))
 

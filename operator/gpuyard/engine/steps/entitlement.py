@@ -1,8 +1,9 @@
-"""Giving each team's free quota to its jobs, waiting or borrowing, by priority and then age."""
+"""Giving each team's free quota to its jobs, waiting or borrowing, by priority, past use and age."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
-from math import inf
+from operator import attrgetter
 
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
@@ -38,71 +39,70 @@ def _turns(state: State, team: TeamState) -> Iterator[bool]:
     since, refused = wakeups.count, team.refused
     if refused is None or wakeups.over(Wait(refused.since, (team.topics.queue, *refused.topics))):
         yield from _serve_lines(state, team, promotions)
-    yield from promotions.before(None)
+    else:
+        while promotions.next_between(None, None):
+            yield True
     wakeups.sleep(GRANT, team.name, team.refused or wakeups.wait(team.topics.quota))
-    team.unpromoted = Wait(since, tuple(promotions.topics))
-    wakeups.sleep(GRANT, team.name, team.unpromoted)
+    team.unpromoted = Wait(since, tuple(promotions.topics)) if team.refused else None
+    wakeups.sleep(GRANT, team.name, Wait(since, tuple(promotions.topics)))
 
 
 def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Iterator[bool]:
-    """While all refusals stand, only the first line and the new ones are looked at."""
-    refusals, over, journal = Refusals(state, in_quota=True), state.wakeups.over, state.journal
-    old, team.refused, since = team.refused, None, state.wakeups.count
-    stand, news, team.has_untried = not over(old), team.has_untried, False
-    topics = {team.topics.quota, *(old.topics if old and stand else ())}
-    current, outdone = old and not over(Wait(old.since)), _Outdone(state, team).refuses
+    """Lines and borrowers in one order. Whenever anything changes, the lines to come are listed anew."""
+    refusals, wakeups, journal = Refusals(state, in_quota=True), state.wakeups, state.journal
+    old, team.refused, since = team.refused, None, wakeups.count
+    topics = {team.topics.quota, *(old.topics if old and not wakeups.over(old) else ())}
     first: Unit | None = None
-    last, pause_at = None, journal.work + state.settings.slice // 8
-    for line in team.queue.walk():
-        if promotions.next and promotions.next.order < line.order:
-            yield from promotions.before(line.order)
-            stand = not over(old)
-        miss = line.quota_miss
-        if stand and first and not (news or team.has_untried):
-            break
-        if first and miss and (stand or (current and outdone(line, miss))):
+    lines: list[EqualJobs] = []
+    reached, listed, pause_at = None, None, journal.work + state.settings.slice // 8
+    while True:
+        if listed != wakeups.count:
+            listed, lines = wakeups.count, team.queue.behind(reached)
+            lines = (_worth_a_look(state, team, lines, old) if first else lines)[::-1]
+        if promoted := promotions.next_between(reached, lines[-1].order if lines else None):
+            reached = promoted
+            yield True
             continue
-        if miss is None or over(miss.wait):
+        if not lines:
+            break
+        line = lines.pop()
+        reached, miss = line.order, line.quota_miss
+        if miss is None or wakeups.over(miss.wait):
+            reached = reached.frozen() if team.by_use else reached
             miss = _serve(state, line, refusals)
             if miss and miss.cause is Cause.UNDECIDED:
-                promotions.next = None
                 return
             if miss:
                 refusals.note(line, miss)
-        if miss and miss.wait and miss.wait is not last:
-            last = miss.wait
-            topics.update(last.topics)
+        if miss and miss.wait:
+            topics.update(miss.wait.topics)
         if miss and first is None and holds.keep(state, line):
-            first = line.head
+            first, listed = line.head, None
             holds.put_first(state, team, first)
         elif first is None and line.unholdable:
             topics.update(line.unholdable.topics)
         if miss is None or journal.work > pause_at:
             yield True
             pause_at = journal.work + state.settings.slice // 8
-        stand = stand and not over(old)
     if first is None:
         holds.put_first(state, team, None)
         runs.drop_hold(state, team)
     team.refused = Wait(since, (*topics, HARDWARE) if first else tuple(topics))
 
 
-class _Outdone:
-    """Quota that comes back is mostly gone again before the queue's tail is reached."""
+def _worth_a_look(state: State, team: TeamState, lines: list[EqualJobs], old: Wait | None) -> list[EqualJobs]:
+    """While the `old` refusals all stand, only new lines. Else all but those that plainly lack quota still.
 
-    def __init__(self, state: State, team: TeamState) -> None:
-        self._wakeups, self._team, self._topics = state.wakeups, team, (team.topics.quota,)
-        self._count, self._unused, self._lowest = -1, 0, inf
-
-    def refuses(self, line: EqualJobs, miss: Miss) -> bool:
-        """Whether the line lacked nothing but quota, and plainly lacks it still."""
-        if self._count != self._wakeups.count:
-            self._count, team = self._wakeups.count, self._team
-            self._unused = sum(max(account.total - account.in_quota, 0) for account in team.accounts.values())
-            self._lowest = inf if team.reserves else priorities.lowest_owner(team)
-        if line.gpus <= self._unused or line.order.rank < self._lowest:
-            return False
-        return miss.cause is Cause.QUOTA and miss.wait is not None and miss.wait.topics == self._topics
+    Quota that comes back is mostly gone again before the queue's tail is reached.
+    """
+    if not state.wakeups.over(old):
+        return [line for line in lines if line.quota_miss is None]
+    if old is None or team.reserves or state.wakeups.over(Wait(old.since)):
+        return lines
+    unused = sum(max(account.total - account.in_quota, 0) for account in team.accounts.values())
+    outranking = bisect_left(lines, priorities.lowest_owner(team), key=attrgetter("order.rank"))
+    rest = [line for line in lines[outranking:] if line.gpus <= unused or not line.lacks_only_quota]
+    return lines[:outranking] + rest
 
 
 def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:

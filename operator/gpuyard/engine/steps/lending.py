@@ -1,6 +1,5 @@
 """Lending idle GPUs: the team with the lowest share of a flavor borrows first."""
 
-import heapq
 from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
@@ -34,22 +33,22 @@ def lend(state: State) -> None:
     teams = woken | {team: None for size in sizes for team in state.lack_room[size]}
     last = woken | {team: None for size in sizes if size.pool is None for team in state.lack_room[size]}
     pools = lender.idle - lender.paused
-    accounts = (a for team in teams for a in team.accounts.values() if a.pool in pools)
-    heap = [(shares.share(a), a.team.age, a.team.name, a.pool.name, a) for a in accounts]
-    heapq.heapify(heap)
-    turns: dict[object, Iterator[bool]] = {}
-    while heap and not state.spent:
-        account = heapq.heappop(heap)[-1]
-        team, pool = account.team, account.pool
-        if next(turns.setdefault(account, lender.turns(team, pool)), False):
-            heapq.heappush(heap, (shares.share(account), team.age, team.name, pool.name, account))
-            if sizes and not (sizes := [size for size in sizes if lender.fits(size)]):
-                heap = sorted(entry for entry in heap if entry[-1].team in woken)
-    for team in last:
-        while not state.spent and next(turns.setdefault(team, lender.turns(team, None)), False):
-            pass
-        if not state.spent and not lender.paused:
-            _file(state, team)
+    accounts = [a for team in teams for a in team.accounts.values() if a.pool in pools]
+    for lender.last in (False, True) if state.metering.any_spent else (False,):
+        lineup, turns = shares.Lineup(accounts, state.now), dict[object, Iterator[bool]]()
+        while not state.spent and (account := lineup.first()):
+            if not next(turns.setdefault(account, lender.turns(account.team, account.pool)), False):
+                lineup.done(account)
+            elif sizes and not (sizes := [size for size in sizes if lender.fits(size)]):
+                accounts = [one for one in accounts if one.team in woken]
+                lineup = shares.Lineup(accounts, state.now)
+            else:
+                lineup.served(account)
+        for team in last:
+            while not state.spent and next(turns.setdefault(team, lender.turns(team, None)), False):
+                pass
+    for team in last if not (state.spent or lender.paused) else ():
+        _file(state, team)
     if lender.paused or state.spent:
         state.lent = None
         wakeups.awake[LEND].update((team.name, None) for team in woken)
@@ -60,6 +59,8 @@ class _Lender:
         self._state = state
         self._fits: dict[tuple[Size, int], bool] = {}
         self.paused = contested(state)
+        self.last = False
+        """Whether it is the turn of those whose allowance is spent."""
         self.idle = {pool for pool in state.layout.pools.values() if pool.free}
 
     def fits(self, size: Size, hosts: int = -1) -> bool:
@@ -85,7 +86,7 @@ class _Lender:
         lines = Queue(sorted(chain(*hopeful), key=attrgetter("order")))
         while lines:
             line = lines.pop(0)
-            if line.borrow_miss and not over(line.borrow_miss.wait):
+            if line.last is not self.last or (line.borrow_miss and not over(line.borrow_miss.wait)):
                 continue
             survey(state, line)
             first = next((other for other in line.pools if other in self.idle), None)
@@ -99,7 +100,9 @@ class _Lender:
                 self._fits.clear()
                 if filled := {size for size in team.lacks if size not in full and not self.fits(size)}:
                     full |= filled
-                    lines = Queue(one for one in lines if not (one.lacks and full.issuperset(one.lacks)))
+                    lines = Queue([one for one in lines if not (one.lacks and full.issuperset(one.lacks))])
+                if team.by_use:
+                    lines.sort(key=attrgetter("order"))
                 if line.units:
                     lines.add(line)
             if miss is None or state.spent:
@@ -129,5 +132,5 @@ def _file(state: State, team: TeamState) -> None:
         state.lack_room.setdefault(size, {})[team] = None
     team.lacks = sizes
     if team.lacking:
-        topics = [team.topics.caps, *([HARDWARE] if () in team.lacking else [])]
+        topics = [team.topics.caps, *([HARDWARE, *team.topics.above] if () in team.lacking else [])]
         state.wakeups.sleep(LEND, team.name, state.wakeups.wait(*topics))

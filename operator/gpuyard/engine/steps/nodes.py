@@ -52,6 +52,7 @@ def follow(state: State) -> bool:
     for _ in recharge.restore_entitlements(state, jobs):
         pass
     for host in shaken:
+        state.wakeups.emit(*host.awaited_by())
         for cell in [host.cell] if host.cell else host.subcells:
             cell.account.recount(cell)
             state.wakeups.freed(cell.account.team.topics, in_quota=True)

@@ -1,8 +1,7 @@
 """Promoting a borrower in place, when its team's quota can cover it where it is."""
 
-from collections.abc import Iterator
-from functools import partial
-from operator import mul
+from functools import partial, reduce
+from operator import mul, or_
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
@@ -15,109 +14,119 @@ from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.reshuffle import means, priorities
 
+Topics = tuple[str, ...]
+
 
 class Promotions:
-    """One pass over a team's borrowers, in order; over none, if the last pass still holds."""
+    """One pass over a team's borrowers, each at its turn in the queue; over none while the last holds."""
 
     def __init__(self, state: State, team: TeamState) -> None:
-        self._state = state
-        old, own = team.unpromoted, team.topics
-        due = old is None or state.wakeups.over(Wait(old.since, (own.queue, *old.topics)))
-        self.topics = {own.quota, own.beside, *(old.topics if old and not due else ())}
-        self._hopefuls = _hopefuls(state, team, self.topics) if due else iter(())
-        self.next = next(self._hopefuls, None)
+        self._state, self._team = state, team
+        self._usual = team.topics.quota, team.topics.owning, team.topics.beside
+        old = team.unpromoted
+        self._last = old and Wait(old.since, (team.topics.queue, *old.topics))
+        self.topics = {team.topics.quota, *(old.topics if old and not state.wakeups.over(self._last) else ())}
+        """What could lift the refusals so far."""
+        self._glances: dict[object, tuple[int, int]] = {}
+        self._left: list[Unit] | None = None
 
-    def before(self, order: Order | None) -> Iterator[bool]:
-        """Yields after each promotion."""
-        while self.next and (order is None or self.next.order < order):
-            if promote(self._state, self.next):
-                yield True
-            elif self.next.unpromoted:
-                self.topics.update(self.next.unpromoted.topics)
-            self.next = next(self._hopefuls, None)
+    def next_between(self, after: Order | None, order: Order | None) -> Order | None:
+        """Promote the next one that can be between two places in the queue, and give its own."""
+        left, wakeups = self._left, self._state.wakeups
+        if left is None:
+            if not (self._team.exists and wakeups.over(self._last)):
+                return None
+            left = self._left = self._team.borrowers.behind(after)[::-1]
+        while left and (order is None or left[-1].order < order):
+            unit = left.pop()
+            if (wait := unit.unpromoted) is None or wakeups.over(wait):
+                if not unit.seats or unit.in_quota:
+                    continue
+                use = unit.order.use
+                if not (topics := self._at_a_glance(unit) or _promote(self._state, unit)):
+                    return unit.order.with_use(use[:])
+                wait = unit.unpromoted = wakeups.wait(*topics)
+            self.topics.update(wait.topics)
+        return None
 
-
-def _hopefuls(state: State, team: TeamState, topics: set[str]) -> Iterator[Unit]:
-    """All but those that a glance rules out. Adds the topics that could change its answer."""
-    glances: dict[object, int] = {}
-    lowest, wakeups = priorities.lowest_owner(team), state.wakeups
-    for unit in list(team.borrowers) if team.exists else ():
-        seat = next(iter(unit.seats), None)
-        if seat is None:
-            continue
-        if not wakeups.over(unit.unpromoted):
-            yield unit  # Its turn may come only after its wait has ended.
-            continue
-        account, outranks, hold = seat.account, unit.order.rank < lowest, team.hold
+    def _at_a_glance(self, unit: Unit) -> Topics:
+        """What it has to wait for, if that is plain to see."""
+        state, team, seat = self._state, self._team, next(iter(unit.seats))
+        account, hold = seat.account, team.hold
+        if not unit.job.may_own or (unit.extra and not unit.job.gang.in_quota):
+            return self._usual
         booked = team.reserves and any(one.host.claims or one.shape.task.reservation for one in unit.seats)
         if account is None or booked or len(unit.parts) > 1:
-            yield unit
-        elif outranks or seat.gpus <= account.total - account.in_quota:
-            held: object = hold is not None and seat.end > hold.start and unit.order > hold.unit.order
-            held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
-            hosts = glances.get(key := (wakeups.count, account, outranks or (seat.gpus, held)))
-            if hosts is None:
-                part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
-                topics.update(() if outranks or not _binds(state, request, part) else (OWNED, NODES))
-                hosts = _at_best(state, account) if outranks else candidates.usable(state, request, part, -1)
-                glances[key] = hosts
-            if seat.host.bit & hosts and not (outranks and unit.mask & ~hosts):
-                yield unit
+            return self._usual if unit.gpus and not any(one.account for one in unit.seats) else ()
+        outranks = priorities.outranked(unit)
+        if not outranks and seat.gpus > account.total - account.in_quota:
+            return self._usual
+        if unit.mask & state.journal.in_cells & ~account.cell_mask:
+            return self._usual
+        if outranks:
+            return self._usual if unit.mask & ~_at_best(account) else ()
+        held: object = hold is not None and seat.end > hold.start and not unit.ahead_of(hold.unit)
+        held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
+        if (key := (state.wakeups.count, account, seat.gpus, held)) not in self._glances:
+            part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
+            usable = candidates.usable(state, request, part, -1)
+            self._glances[key] = usable, _unbound_on(state, request, part, account)
+        usable, unbound = self._glances[key]
+        if seat.host.bit & usable:
+            return ()
+        return (*self._usual, OWNED, NODES) if seat.host.bit & unbound else self._usual
 
 
-def _binds(state: State, request: Request, part: Part) -> bool:
-    """Whether its team has quota that is on no node yet, so that what others are owed matters."""
-    account = request.unit.job.team.account(part.pool) if part.pool else None
-    levels = (level for level in charging.sources(state, request, part) if level >= 0)
-    return any(account and account.has_left(at, 1) and candidates.payable(request, part, at) for at in levels)
+def _unbound_on(state: State, request: Request, part: Part, account: Account) -> int:
+    """Where its team could use quota that is on no node yet, so that what others are owed matters."""
+    levels = (at for at in charging.sources(state, request, part) if at >= 0 and account.has_left(at, 1))
+    return reduce(or_, (candidates.payable(request, part, at) for at in levels), 0)
 
 
-def _at_best(state: State, account: Account) -> int:
+def _at_best(account: Account) -> int:
     """The hosts on which the team's quota could pay for a pod, if lower priorities gave theirs up."""
     pool = account.pool
-    shared = any(account.promised[pool.node_level + 1 :])
-    return account.cell_mask | (~state.journal.in_cells if shared else pool.vacant)
+    return -1 if any(account.promised[pool.node_level + 1 :]) else account.cell_mask | pool.vacant
 
 
-def promote(state: State, unit: Unit) -> bool:
-    job, team = unit.job, unit.job.team
-    if not job.may_own or not state.wakeups.over(unit.unpromoted):
-        return False
-    uncounted = unit.gpus and not any(seat.account for seat in unit.seats)
-    if unit.in_quota or not unit.seats or uncounted or (unit.extra and not job.gang.in_quota):
-        return False
+def _promote(state: State, unit: Unit) -> Topics:
+    """If it can't be done, what could change that."""
+    team = unit.job.team
     if rival := _shut_out_by(request_for(state, unit, True)):
-        topics = [rival.topics.quota]
+        topics = [rival.topics.quota, team.topics.beside]
     elif not (team.reserves or means.within_reach(state, unit)):
         # Work that is ahead of the holder may keep a cell bound, whose room the hold then can't count on.
-        topics = [team.topics.queue] if team.hold and any(one.cells for one in team.hold.claims) else []
+        topics = [team.topics.owning] if team.hold and any(one.cells for one in team.hold.claims) else []
     elif _covers(state, unit) or _takes_quota(state, unit):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
-        return True
+        return ()
     else:
         topics = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
         if topics and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
-            topics.append(team.topics.queue)  # Other cells may then be given up, or bound for it to ride in.
-    unit.unpromoted = state.wakeups.wait(team.topics.quota, *topics)
-    return False
+            topics.append(team.topics.owning)  # Other cells may then be given up, or bound for it to ride in.
+    return team.topics.quota, *topics
 
 
 def _takes_quota(state: State, unit: Unit) -> bool:
     hopeful = bool(unit.gpus) and priorities.outranked(unit)
-    if hopeful and unit.job.team.reserves:  # For other teams, `promote` has asked that.
+    if hopeful and unit.job.team.reserves:  # For other teams, `_promote` has asked that.
         hopeful = means.within_reach(state, unit)
     return hopeful and priorities.take_quota(state, unit, partial(_covers, state, unit))
 
 
 def _shut_out_by(request: Request) -> TeamState | None:
-    """Another team whose hold leaves it no room where it runs, whoever else leaves."""
+    """Another team whose hold leaves it no room where it runs, whoever of its own team leaves."""
+    team = request.unit.job.team
     for seat in request.unit.seats:
-        name = seat.shape.resource
-        for claim, share in seat.host.claims.items():
-            foreign = claim.team != seat.unit.job.team.name and not share.team_only
-            full = share.exclusive or share.idle(name) > seat.host.base[name] - seat.gpus
-            if claim.holder and foreign and full and request.meets(claim):
+        name, host = seat.shape.resource, seat.host
+        for claim, share in host.claims.items():
+            if not claim.holder or claim.team == team.name or share.team_only or not request.meets(claim):
+                continue
+            owners = (s for s in host.seats if s.in_quota and s.unit.job.team is not team)
+            at = max(claim.start, request.start)
+            staying = sum(s.gpus for s in owners if s.end > at and s.shape.resource == name)
+            if share.exclusive or 0 < share.idle(name) > host.capacity[name] - staying - seat.gpus:
                 return claim.holder.job.team
     return None
 

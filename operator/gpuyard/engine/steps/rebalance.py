@@ -1,8 +1,7 @@
 """Choosing the waiting borrowers for whom room is sought."""
 
-from collections.abc import Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from math import floor, inf
 
 from gpuyard.engine.cluster.accounts import Account
@@ -22,23 +21,25 @@ NEEDIEST = 4
 """On a large flavor, for how many of the teams with the lowest shares each size of gang is searched."""
 LINES = 8
 """How many kinds of a team's waiting borrowers are considered at a time."""
+TIED = 2
+"""On a large flavor, how many lines of one kind are if their ties differ, beside one that has none."""
 COPIES = 128
 
 
 def rebalance(state: State) -> None:
     """Make one change, for the team with the lowest share that has one to gain."""
     wakeups, spare = state.wakeups, cache(shares.spare)
-    for account, sizes in sorted(_hopeful(state).items(), key=lambda entry: shares.share(entry[0])):
+    for account, sizes in sorted(_hopeful(state).items(), key=lambda entry: shares.standing(entry[0])):
         if state.spent:
             return
         if not wakeups.over(account.searched) or pending(state, account):
             continue
-        pool, kept = account.pool, _share_to_leave(state, account)
-        made = _even_out(state, account, sizes, spare(pool, kept), kept)
+        pool = account.pool
+        made = _even_out(state, shares.Rivals(account, spare, _gap(state, account), EPSILON), sizes)
         if made and state.now >= pool.evens_at and not pool.small:
             pool.evened = state.now
         if made is False:
-            made = _consolidate(state, account, sizes, spare(pool, shares.share(account)))
+            made = _consolidate(state, shares.Rivals(account, spare), sizes)
         if made is False:
             topics = account.team.topics
             account.searched = wakeups.wait(PLACED, ROOM, NODES, LABELS, AGED, topics.queue, topics.later)
@@ -51,22 +52,23 @@ def rebalance(state: State) -> None:
             pool.evened, pool.evens_at = inf, pool.evened + PUT_OFF
 
 
-def _share_to_leave(state: State, account: Account) -> float:
+def _gap(state: State, account: Account) -> float:
     """Soon after shares were evened out, only a large gap evicts: jobs that end close most small ones."""
     if account.pool.small or state.now >= account.pool.evens_at:
-        return shares.share(account) + EPSILON
+        return 1
     state.wakeups.emit_at(account.pool.evens_at, account.team.topics.later)
-    return 2 * shares.share(account) + EPSILON
+    return 2
 
 
 def _hopeful(state: State) -> dict[Account, list[Size]]:
-    paused, ranked = contested(state), cache(shares.ranked)
+    paused, ranking = contested(state), shares.Ranking()
     found: dict[Account, list[Size]] = {}
     for size, teams in state.lack_room.items():
         if size.pool and size.pool not in paused:
-            accounts: Iterator[Account] = (team.account(size.pool) for team in teams)
             if len(teams) > NEEDIEST and not size.pool.small:
-                accounts = islice((one for one in ranked(size.pool) if one.team in teams), NEEDIEST)
+                accounts = ranking.first(size.pool, teams, NEEDIEST)
+            else:
+                accounts = [team.account(size.pool) for team in teams]
             for account in accounts:
                 found.setdefault(account, []).append(size)
     return dict(sorted(found.items(), key=lambda entry: (entry[0].pool.name, entry[0].team.name)))
@@ -75,49 +77,53 @@ def _hopeful(state: State) -> dict[Account, list[Size]]:
 def _lines(
     state: State, account: Account, purpose: str, sizes: list[Size], spare: int = 0
 ) -> list[EqualJobs]:
-    """The first line of each kind of gang that lacks only room, and whose search is not put off."""
+    """The first line of each kind of gang that lacks only room, and whose search is not put off.
+
+    After them come those of the same kinds with other ties, which may fit where the first can't.
+    """
     pool, small = account.pool, account.pool.small
     if not small and account not in state.answers:
         prospects = spare, pool.free, max(pool.by_free, default=0)
         sizes = [
             s for s in sizes if account.put_off.due(state.wakeups, state.now, purpose, s[1:], *prospects)
         ]
-    found: dict[object, EqualJobs] = {}
-    wanted, headroom = set(sizes), account.headroom
+    found: dict[object, list[EqualJobs]] = {}
+    wanted, headroom = set(sizes), account.room
     for line in account.team.queue if sizes else ():
         if line.borrow_miss and line.borrow_miss.outside and not wanted.isdisjoint(line.sizes):
             unit, level = line.head, line.head.job.spec.required_level
-            key = (line.kind if small else line.sizes, level, level and unit.extra and unit.job)
-            if key not in found and line.gpus <= headroom and not (line.never or caps.over_cap(state, unit)):
-                found[key] = line
+            excused = account.parent and not unit.job.record.serial  # see `shares.fair`
+            key = (line.kind if small else line.sizes, level, level and unit.extra and unit.job, excused)
+            alike, most = found.get(key, []), TIED if line.ties and not small else LINES
+            if len(alike) >= most or any(other.ties == line.ties for other in alike):
+                continue
+            if line.gpus <= headroom and not (line.never or line.last or caps.over_cap(state, unit)):
+                found[key] = [*alike, line]
                 if len(found) == (LINES if small else min(LINES, 2 * len(sizes))):
                     break
-    return list(found.values())
+    return list(islice(filter(None, chain(*zip_longest(*found.values()))), LINES))
 
 
-def _even_out(
-    state: State, account: Account, sizes: list[Size], others: dict[Account, int], kept: float
-) -> bool | None:
-    spare = sum(others.values())
+def _even_out(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | None:
+    account, spare = rivals.account, sum(rivals.spare.values())
     most = account.pool.free + spare if spare else 0
     lines = _lines(state, account, "fair", [s for s in sizes if s.shape.gpus * s.pods <= most], spare)
     hosts = 0
-    for other in others if lines else ():
-        hosts |= other.borrow_mask
+    for holder in rivals.spare if lines else ():
+        for other in holder.leaves():
+            hosts |= other.borrow_mask
     for line in lines:
-        made = line.gpus <= most and make_room(state, EvenOut(state, line.head, account.pool, kept, hosts))
+        made = line.gpus <= most and make_room(state, EvenOut(state, line.head, rivals, hosts))
         if made is not False:
             return made
     return False
 
 
-def _consolidate(
-    state: State, account: Account, sizes: list[Size], others: dict[Account, int]
-) -> bool | None:
-    settings, pool = state.settings, account.pool
+def _consolidate(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | None:
+    settings, account, pool = state.settings, rivals.account, rivals.account.pool
     if not settings.reshuffle or (settings.weight == "gpus" and not pool.free):
         return False
-    most = pool.free + account.borrowed + sum(others.values())
+    most = pool.free + account.borrowed + sum(rivals.spare.values())
     if settings.weight == "gpus" and settings.portability < 1:
         most = min(most, floor(pool.free / (1 - settings.portability)))  # beyond it, more stops than starts
     waiting: Waiting = []
@@ -126,4 +132,4 @@ def _consolidate(
         parts = next((parts for parts in options if parts[0].pool is pool), None)
         if parts and (settings.weight != "gpus" or ceiling(state, line.head, parts) > EPSILON):
             waiting.append((line.units[: min(most // (parts[0].shape.gpus * parts[0].count), COPIES)], parts))
-    return make_room(state, Consolidate(state, account, waiting)) if waiting else False
+    return make_room(state, Consolidate(state, rivals, waiting)) if waiting else False

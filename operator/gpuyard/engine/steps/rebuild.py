@@ -11,8 +11,9 @@ from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
-from gpuyard.engine.steps import nodes, recharge
+from gpuyard.engine.steps import nodes, recharge, tallying
 from gpuyard.engine.timeline import reservations
+from gpuyard.engine.tree import Tree
 
 
 def update(state: State) -> bool:
@@ -67,6 +68,7 @@ def _rebuild(state: State) -> Iterator[None]:
         yield
     reservations.arrange(state)
     yield from recharge.restore_entitlements(state, placed)
+    yield from tallying.recount(state)
     state.stale_jobs.update(state.judging)
 
 
@@ -77,6 +79,9 @@ def _build_accounts(state: State) -> None:
         team.configure(state.teams.get(name))
         team.hold, team.leaving, team.lacks = None, {}, {}
         state.touch(team)
+    state.tree = Tree(state.teams.values())
+    for name, team in state.team_states.items():
+        team.join([state.team_states[one] for one in state.tree.above(name)])
     state.holds = {job: None for job in state.jobs.values() if job.record.held or job in state.holds}
     for pool in state.layout.pools.values():
         quotas = [(t, q) for t in state.team_states.values() for q in t.spec.quotas if q.flavor == pool.name]

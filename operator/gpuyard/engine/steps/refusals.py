@@ -56,9 +56,12 @@ class Refusals:
         topics = [team.quota if of_quota and miss.cause is not Cause.BORROW_LIMIT else team.caps]
         if of_quota and not line.may_own:
             topics.clear()
+        if team.above and not (of_quota and miss.cause is Cause.QUOTA and len(line.pools) == 1):
+            topics += [*team.above, HARDWARE]
         if line.never or (line.may_own and not line.eligible):
             topics.append(HARDWARE)
-        if miss.watches or miss.by_moves or (line.choosy and miss.cause is Cause.BORROW_LIMIT):
+        moves_anywhere = miss.by_moves and miss.cause is not Cause.CELLS
+        if miss.watches or moves_anywhere or (line.choosy and miss.cause is Cause.BORROW_LIMIT):
             topics += [NODES, LABELS] if line.choosy else [NODES]
         elif miss.by_labels:  # Any other change to a node of its team's cells gives the team quota back.
             topics.append(LABELS)
@@ -79,7 +82,8 @@ class Refusals:
         if old is None or old.cause is not miss.cause or old.claim is not miss.claim:
             self._state.words.retried[line] = None
         if self._in_quota:
-            line.quota_miss = miss
+            line.quota_miss, topics = miss, miss.wait.topics if miss.wait else ()
+            line.lacks_only_quota = miss.cause is Cause.QUOTA and topics in ((), (line.team.topics.quota,))
         else:
             line.borrow_miss = miss
             line.team.note_lack(line)

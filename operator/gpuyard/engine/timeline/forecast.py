@@ -91,7 +91,7 @@ def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: flo
 def _end_of_claimed(seat: Seat, clear: float, waiting: Unit) -> float:
     """It starts when all victims have gone; but if it was let in to end before a held start, only in time."""
     unit, held, end = seat.unit, waiting.job.record.held, seat.unit.end(clear)
-    ahead = unit.job.team is waiting.job.team and unit.order < waiting.order
+    ahead = unit.job.team is waiting.job.team and unit.ahead_of(waiting)
     return min(end, held.start) if held and held.start and seat.end <= held.start and not ahead else end
 
 
@@ -102,7 +102,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     best: Forecast | None = None
     rule = replace(victims.borrowers(state, unit), priced=False)
     held = state.layout.mask(spot.node for spot, _ in job.record.held.spots) if job.record.held else 0
-    unkept = {(a, at) for a in job.team.accounts.values() for at in a.pool.guarded if not a.unbound[at]}
+    mixed = (account for account in job.team.accounts.values() if sum(map(bool, account.promised)) > 1)
+    unkept = {(a, at) for a in mixed for at in a.pool.guarded if a.promised[at] and not a.unbound[at]}
 
     def fits(taken: int) -> bool:
         nonlocal best
@@ -126,12 +127,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
         if job.team.limits and _limited(state, unit, at):
             return False
         # What its own team gives back comes first, since other hardware may be owed to others meanwhile.
-        request.within = freed if job.spec.required_level else 0
-        if not request.within or place(state, request):
-            request.within = -1
-            if place(state, request):
-                return False
-        if not greedy.within_borrow_limit(state, unit, rule):
+        placed = _place(state, request, freed if job.spec.required_level else 0)
+        if not (placed and greedy.within_borrow_limit(state, unit, rule)):
             return False
         best = (at, list(unit.seats))
         return True
@@ -140,6 +137,17 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     with trials[0], state.budgets.overridden_by(job.team):
         _first(max(fewest - 1, 0), len(steps), fits)
     return best
+
+
+def _place(state: State, request: Request, first: int) -> bool:
+    """On the `first` hosts, or else anywhere."""
+    for hosts in filter(None, (first, -1)):
+        request.within = hosts
+        if place(state, request) is None:
+            return True
+    # A pod on the plain count can spoil the only node on which the next could have had a cell.
+    unkept, request.unkept = request.unkept, ()
+    return bool(unkept) and place(state, request) is None
 
 
 def _limited(state: State, unit: Unit, at: float) -> bool:

@@ -151,7 +151,7 @@ def expected_start(state: State, unit: Unit) -> float | None:
     else:
         miss = unit.line.quota_miss if unit.line and team.first is unit else None
         start = found[0] if miss and (found := forecast(state, unit, miss.outside, EVER)) else inf
-    return start if state.now < start < inf and not unit.job.at_others_mercy else None
+    return start if state.now < start < inf and not (unit.job.at_others_mercy or team.shares_limits) else None
 
 
 def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold | None:
@@ -165,6 +165,7 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
+    unsure |= unit.job.team.shares_limits
     unsure |= unit.job.at_others_mercy or (unit.job.gpuless and any(map(_on_a_share, seats)))
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))

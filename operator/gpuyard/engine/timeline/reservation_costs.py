@@ -121,5 +121,6 @@ def deduct(claim: Claim, now: float) -> None:
     account.set_aside = _taken(account, account.claims)
     active = _taken(account, [other for other in account.claims if other.start <= now])
     account.paid = sum(taken * size for taken, size in zip(active, account.pool.size, strict=True))
+    account.report()
     for level in range(len(active)):
         account.refresh(level)

@@ -15,7 +15,7 @@ from gpuyard.hooks import Stored
 from gpuyard.ledger.entries import Census, Entry
 
 _KINDS = {kind.__name__: kind for kind in get_args(Entry)}
-_OF_A_RECORD = ("team", "runs", "succeeded", "stop", "finished_at", "reason", "message")
+_OF_A_RECORD = ("team", "runs", "succeeded", "stop", "finished_at", "reason", "message", "idle")
 
 
 def encode(writer: str, batch: Sequence[tuple[int, Entry]]) -> bytes:
@@ -63,4 +63,6 @@ def _lean_status(stored: Stored) -> Stored:
 
 def _lean_job(job: JobSpec) -> JobSpec:
     tasks = tuple(Task(task.name, ((task.resource, task.gpus),), task.resource) for task in job.tasks)
-    return JobSpec(job.uid, job.name, job.team, tasks, priority=job.priority, user=job.user)
+    return JobSpec(
+        job.uid, job.name, job.team, tasks, priority=job.priority, user=job.user, labels=job.labels
+    )

@@ -39,8 +39,18 @@ function card(team) {
   return [
     el("h3", "", badge(team.name), el("span", "note", `${number(team.running)} running, ${number(team.waiting)} waiting`)),
     ...team.quotas.map(meter),
+    ...remarks(team).map((remark) => el("p", "note", remark)),
     ...team.problems.map((problem) => el("p", "problem", problem)),
   ];
+}
+
+function remarks({ department, teams: below, budget, idle_gpus: idle }) {
+  return [
+    below.length && `A department of ${count(below.length, "team")}, whose figures these include`,
+    department && `Part of ${department}`,
+    budget && `${number(Math.round(budget.spent))} of a budget of ${number(budget.amount)} spent by ${time(budget.at)}`,
+    idle && `${count(idle, "GPU")} held by idle jobs`,
+  ].filter(Boolean);
 }
 
 function meter({ flavor, promised, in_quota: own, borrowed, set_aside: reserved }) {
