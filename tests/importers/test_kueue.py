@@ -330,3 +330,26 @@ def test_what_kubectl_get_adds_is_left_out_and_finished_jobs_do_not_run_again():
 def test_bad_input_is_refused_with_its_place(bad, says):
     with pytest.raises(ManifestError, match=rf"in.yaml:\d+: ClusterQueue a: .*{says}"):
         run(bad)
+
+
+def test_cohorts_become_departments_with_their_quotas_and_weights():
+    specs, notes, _ = run(
+        queue("a", has(GPU, 4), cohortName="a"),
+        queue("b", has(GPU, 2, flavor="g"), cohortName="top"),
+        obj(
+            "Cohort",
+            "a",
+            parentName="top",
+            resourceGroups=[has(GPU, 3, borrowingLimit=1)],
+            fairSharing={"weight": 2},
+        ),
+    )
+    assert specs["a-2"] == {
+        "parent": "top",
+        "quotas": [{"flavor": "f", "gpus": 3, "borrowLimit": 1}],
+        "weight": 2,
+    }
+    assert specs["top"] == {"quotas": [{"flavor": name, "gpus": 0, "borrowLimit": 0} for name in "fg"]}
+    assert (specs["a"]["parent"], specs["b"]["parent"]) == ("a-2", "top")
+    assert "the cohort a is the department a-2" in notes
+    assert "form a loop" in run(obj("Cohort", "x", parentName="y"), obj("Cohort", "y", parentName="x"))[1]

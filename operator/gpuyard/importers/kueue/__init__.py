@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from gpuyard.api.kinds import VirtualCluster
 from gpuyard.api.manifests import Manifest
+from gpuyard.importers.kueue.cohorts import add_departments, named_cohorts
 from gpuyard.importers.kueue.configuration import note_device_classes, wait_for_pods_ready
 from gpuyard.importers.kueue.flavors import add_flavors
 from gpuyard.importers.kueue.jobs import QUEUE_LABEL, job_for, priorities_of
@@ -33,16 +34,19 @@ def translate(manifests: Iterable[Manifest], gpu_resources: Collection[str] = ()
     out = Translation()
     found = _sort(out, manifests)
     queues = found["ClusterQueue"]
-    teams = Names().assign(queues)
+    names, cohorts = Names(), named_cohorts(queues, found["Cohort"])
+    teams, departments = names.assign(queues), names.assign(cohorts)
     quotas = Quotas(queues, found["Cohort"], gpu_resources)
     flavors = add_flavors(out, found["ResourceFlavor"], found["Topology"], quotas)
     local_queues = read_local_queues(found["LocalQueue"].values(), teams)
     readiness = wait_for_pods_ready(found["Configuration"].get(""), list(queues.values()))
     note_device_classes(found["Configuration"].get(""))
+    add_departments(out, cohorts, departments, quotas, flavors)
     for name, queue in queues.items():
         if teams[name] != name:
             queue["metadata"]["name"].approximate(f"is named {teams[name]}")
         spec = {
+            **filled(parent=departments.get(quotas.cohort(name))),
             **access(queue["spec"], teams[name], local_queues),
             **quotas.of(name, flavors),
             **policies(queue["spec"], shares=quotas.shares(name)),

@@ -50,12 +50,12 @@ def add_flavors(
 
 
 def _gpu_resources(flavors: Mapping[str, Field], quotas: Quotas) -> dict[str, set[str]]:
-    if not quotas.grants:
+    if not (quotas.grants or any(quotas.cohort_grants.values())):
         for flavor in flavors.values():
             flavor.approximate(f"with no ClusterQueue in the input, its resource is taken to be {_USUAL}")
         return {name: {_USUAL} for name in flavors}
     resources: dict[str, set[str]] = {}
-    for grants in quotas.grants.values():
+    for grants in (*quotas.grants.values(), *quotas.cohort_grants.values()):
         for grant in grants:
             if quotas.is_gpu(grant.resource):
                 resources.setdefault(grant.flavor, set()).add(grant.resource)

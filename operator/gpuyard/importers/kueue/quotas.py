@@ -31,6 +31,7 @@ class Quotas:
     ) -> None:
         self._gpu_resources = gpu_resources
         self.grants = {name: list(_grants(queue["spec"])) for name, queue in queues.items()}
+        self.cohort_grants: dict[str, list[Grant]] = {}
         self._groups = {name: queue["spec"]["resourceGroups"] for name, queue in queues.items()}
         self._parents = {
             name: c["spec"].either("parentName", "parent").text("") for name, c in cohorts.items()
@@ -42,13 +43,8 @@ class Quotas:
                 {(g.flavor, g.resource): g.nominal for g in grants}
             )
         for name, cohort in cohorts.items():
-            spec = cohort["spec"]
-            self._pool(name).update({(g.flavor, g.resource): g.nominal for g in _grants(spec)})
-            cohort.approximate("there are no cohorts: all teams share one pool of idle GPUs")
-            spec["resourceGroups"].drop(
-                "GPUs that are promised to no team are lent to all, with no common cap"
-            )
-            spec["fairSharing"].drop("only teams have weights")
+            self.cohort_grants[name] = list(_grants(cohort["spec"]))
+            self._pool(name).update({(g.flavor, g.resource): g.nominal for g in self.cohort_grants[name]})
 
     def is_gpu(self, resource: str) -> bool:
         if self._gpu_resources:
@@ -61,8 +57,6 @@ class Quotas:
     def of(self, queue: str, flavors: Mapping[tuple[str, str], str]) -> dict[str, Any]:
         """The `quotas` and `limits` of its team."""
         grants, cohort = self.grants[queue], self._cohorts[queue]
-        if self.shares(queue):
-            cohort.approximate("the team borrows any idle GPU of its flavors, also from outside this cohort")
         quotas = []
         others: dict[str, list[Grant]] = defaultdict(list)
         for grant in grants:
@@ -81,6 +75,37 @@ class Quotas:
                 "Kueue admits none that requests a resource which its queue doesn't cover"
             )
         return filled(quotas=quotas, limits=limits)
+
+    def cohort(self, queue: str) -> str:
+        return self._cohorts[queue].text("")
+
+    def parent(self, cohort: str) -> str:
+        return self._parents.get(cohort, "")
+
+    def above(self, cohort: str) -> list[str]:
+        found: list[str] = []
+        while (cohort := self.parent(cohort)) and cohort not in found:
+            found.append(cohort)
+        return found
+
+    def of_cohort(self, cohort: str, flavors: Mapping[tuple[str, str], str]) -> list[dict[str, Any]]:
+        """The `quotas` of its department. As in Kueue, a whole tree borrows nothing from outside."""
+        quotas, top = {}, not self.parent(cohort)
+        for grant in self.cohort_grants.get(cohort, ()):
+            if self.is_gpu(grant.resource):
+                name = flavors[grant.flavor, grant.resource]
+                quotas[name] = _quota(grant, name, shares=not top)
+            else:
+                grant.field.take()
+                grant.field.approximate(f"{grant.resource} counts only in the limits of the cohort's teams")
+        inside = (
+            queue for queue in self.grants if cohort in (self.cohort(queue), *self.above(self.cohort(queue)))
+        )
+        for grant in (grant for queue in inside for grant in self.grants[queue]) if top else ():
+            if self.is_gpu(grant.resource):
+                name = flavors[grant.flavor, grant.resource]
+                quotas.setdefault(name, {"flavor": name, "gpus": 0, "borrowLimit": 0})
+        return list(quotas.values())
 
     def _limit(self, queue: str, grants: list[Grant]) -> int | str:
         """The most that Kueue would have let it use, over all flavors."""
@@ -109,11 +134,7 @@ class Quotas:
 
     def _pool(self, cohort: str) -> Counter[tuple[str, str]]:
         """All the quota in the tree that a cohort is part of."""
-        seen = set()
-        while self._parents.get(cohort) and cohort not in seen:
-            seen.add(cohort)
-            cohort = self._parents[cohort]
-        return self._pools[cohort]
+        return self._pools[[cohort, *self.above(cohort)][-1]]
 
 
 def _grants(spec: Field) -> Iterator[Grant]:

@@ -73,12 +73,17 @@ def access(spec: Field, team: str, local_queues: LocalQueues) -> dict[str, Any]:
     }
 
 
+def weight_of(spec: Field) -> dict[str, float]:
+    if not (weight := spec["fairSharing"]["weight"]):
+        return {}
+    if not weight.millis():
+        weight.approximate(f"a weight must be above 0, so it is {_LEAST_WEIGHT}")
+    return {"weight": weight.millis() / 1000 or _LEAST_WEIGHT}
+
+
 def policies(spec: Field, *, shares: bool) -> dict[str, Any]:
     settings: dict[str, Any] = {"preemption": {"withinTeam": _preemption(spec["preemption"], shares)}}
-    if weight := spec["fairSharing"]["weight"]:
-        settings["weight"] = weight.millis() / 1000 or _LEAST_WEIGHT
-        if not weight.millis():
-            weight.approximate(f"a weight must be above 0, so it is {_LEAST_WEIGHT}")
+    settings |= weight_of(spec)
     if spec["queueingStrategy"].choice("BestEffortFIFO", "StrictFIFO") == "StrictFIFO":
         settings["holdAfter"] = "0s"
         spec["queueingStrategy"].approximate(
