@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
 from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team, Ties
+from gpuyard.engine.usage import Allowance
 
 TEAMS = 20
 EVENTS, TURN = 1000, 100
@@ -49,8 +50,16 @@ def _jobs_differ(options: Options, build: "type[Load]") -> Iterator[Figure]:
 
 def _teams_grow(options: Options, build: "type[Load]") -> Iterator[Figure]:
     nodes, teams = options.sized(500), options.sized(1000)
-    base, costs = by_turns(build(nodes, cells=False), load := build(nodes, teams, cells=False))
-    yield _growth(f"{teams} teams / {TEAMS}", costs, base, load)
+    gc.collect()
+    gc.freeze()  # The tree's cycles are timed as it fills, and must not pay for collecting other clusters.
+    tree = build(nodes, teams, cells=False, organized=True)
+    gc.unfreeze()
+    flat = build(nodes, teams, cells=False)
+    base, costs, in_tree = by_turns(build(nodes, cells=False), flat, tree)
+    yield _growth(f"{teams} teams / {TEAMS}", costs, base, flat)
+    yield _growth(f"{teams} teams in a tree / {TEAMS} in none", in_tree, base, tree)
+    yield Figure(f"p95 with {teams} teams in a tree", _p95(in_tree), "ms", at_most=20)
+    yield Figure(f"longest cycle with {teams} teams in a tree", tree.cluster.longest, "s", at_most=0.5)
 
 
 def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
@@ -113,20 +122,38 @@ def _p95(costs: list[float]) -> float:
     return statistics.quantiles(costs, n=20)[-1]
 
 
+def _in_a_tree(teams: list[Team]) -> list[Team]:
+    """Eight teams make a department, five of those the next, and five of those one at the top."""
+    placed, level, ample = [], teams, Allowance(10**9)
+    for prefix, size in (("c", 8), ("b", 5), ("a", 5)):
+        placed += [replace(one, parent=f"{prefix}{at // size}") for at, one in enumerate(level)]
+        level = [Team(f"{prefix}{at}", weight=1 + at % 2) for at in range(-(-len(level) // size))]
+    return [replace(one, allowance=ample) for one in (*placed, *level)]
+
+
 class Load:
     """A cluster with four waiting jobs a node. Four fifths of its GPUs are promised."""
 
     def __init__(
-        self, nodes: int, teams: int = TEAMS, capped: bool = False, distinct: bool = False, cells: bool = True
+        self,
+        nodes: int,
+        teams: int = TEAMS,
+        capped: bool = False,
+        distinct: bool = False,
+        cells: bool = True,
+        organized: bool = False,
     ) -> None:
-        """Every other team has `cells` of a node. If `capped`, borrowing may add a tenth."""
-        self._teams, self._distinct = teams, distinct
+        """Every other team has `cells` of a node. If `capped`, borrowing may add a tenth.
+
+        If `organized`, teams are under three levels of departments, all have budgets, and jobs have users.
+        """
+        self._teams, self._distinct, self._organized = teams, distinct, organized
         gpus = max(nodes * NODE_GPUS * 4 // 5 // teams, 1)
         limit = gpus // 8 if capped else None
         quotas = [Quota("gpu", gpus, (), limit)]
         quotas += [Quota("gpu", 0, (("node", max(gpus // NODE_GPUS, 1)),), limit)] if cells else []
         owners = [Team(f"t{index}", (quotas[index % len(quotas)],)) for index in range(teams)]
-        self.cluster = cluster = Cluster(nodes, owners, Settings())
+        self.cluster = cluster = Cluster(nodes, _in_a_tree(owners) if organized else owners, Settings())
         self.furnish(nodes)
         while (lacking := 4 * nodes - cluster.submitted + len(cluster.pods)) > 0:
             for _ in range(max(lacking, TEAMS)):
@@ -149,6 +176,7 @@ class Load:
         if self._distinct:
             own = {"priority": draw.randrange(10**6), "time_limit": draw.uniform(2, 48) * HOUR}
             own |= {"user": f"u{cluster.submitted}", "cpu": draw.randrange(1000, 8000)}
+        own |= {"user": f"u{draw.randrange(4)}"} if self._organized else {}
         kind = draw.choices(list(SchedulingClass), [8, 1, 1])[0]
         cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, task={"ties": self.ties()}, **own)
 

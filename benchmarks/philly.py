@@ -17,7 +17,7 @@ from gpuyard.simulator.trace import read_trace
 
 NODE_GPUS = 8
 REFERENCE_WAIT_HOURS, REFERENCE_UTILIZATION = 78.8, 68.6
-"""Of each team alone on its own nodes, in a separate replay: arrival order, best fit, no holds."""
+"""Of each team alone on its own nodes, in a separate replay: arrival order, best fit, no holds or moves."""
 
 
 def load(
@@ -52,11 +52,13 @@ def timed(
 def run(options: Options) -> Iterator[Figure]:
     if options.philly is None:
         raise Skipped("it needs the trace: make bench PHILLY=DIR, where DIR has jobs.csv and teams.csv")
-    private, seconds = timed(options.philly, private=True)
+    private, seconds = timed(options.philly, settings=Settings(reshuffle=False), private=True)
     yield from _near_reference("private", private, within=0.02)
     yield from _soundness("private", private, seconds)
     shared, seconds = timed(options.philly)
     yield from compare("node cells", shared, seconds, private, targets=True)
+    moving, _ = timed(options.philly, private=True)
+    yield from _waits("node cells, if private shares moved jobs", shared, moving)
     yield from compare("plain counts", *timed(options.philly, cells=False), private)
     yield from compare("reshuffle off", *timed(options.philly, settings=Settings(reshuffle=False)), private)
 
@@ -64,6 +66,16 @@ def run(options: Options) -> Iterator[Figure]:
 def compare(
     label: str, shared: Outcome, seconds: float, private: Outcome, targets: bool = False
 ) -> Iterator[Figure]:
+    yield from _waits(label, shared, private, targets)
+    theirs, least = f"private {show(_percent(private), '%')}", 73 if targets else None
+    yield Figure(f"{label}: utilization", _percent(shared), "%", at_least=least, baseline=theirs)
+    totals = summary.figures(shared.fates)
+    stops = f"of {show(totals.gpu_hours)}; {totals.evictions} evictions, {totals.moves} moves"
+    yield Figure(f"{label}: lost work", totals.lost_gpu_hours, "GPU-h", baseline=stops)
+    yield from _soundness(label, shared, seconds)
+
+
+def _waits(label: str, shared: Outcome, private: Outcome, targets: bool = False) -> Iterator[Figure]:
     def target(bound: float) -> float | None:
         return bound if targets else None
 
@@ -74,12 +86,6 @@ def compare(
     both = f"{show(_hours(shared), 'h')} against {show(_hours(private), 'h')}"
     ratio = _hours(shared) / _hours(private)
     yield Figure(f"{label}: mean wait / private", ratio, at_most=target(0.25), baseline=both)
-    theirs = f"private {show(_percent(private), '%')}"
-    yield Figure(f"{label}: utilization", _percent(shared), "%", at_least=target(73), baseline=theirs)
-    totals = summary.figures(shared.fates)
-    stops = f"of {show(totals.gpu_hours)}; {totals.evictions} evictions, {totals.moves} moves"
-    yield Figure(f"{label}: lost work", totals.lost_gpu_hours, "GPU-h", baseline=stops)
-    yield from _soundness(label, shared, seconds)
 
 
 def _near_reference(label: str, outcome: Outcome, within: float) -> Iterator[Figure]:
