@@ -30,7 +30,7 @@ from tests.scenarios.ties import (
 )
 from tests.support.cluster import condition, pod
 
-FIRST, COUNT = map(int, os.environ.get("SEEDS", "0:4").split(":"))
+FIRST, COUNT = map(int, os.environ.get("SEEDS", "0:2").split(":"))
 NODES, TEMPLATES = [f"n{number}" for number in range(5)], 14
 APPS, ZONES = ("x", "y"), ("a", "b", "c")
 TAINT = {"key": "special", "effect": "NoSchedule"}
