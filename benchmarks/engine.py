@@ -11,6 +11,7 @@ from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
 from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team, Ties
 from gpuyard.engine.usage import Allowance
+from gpuyard.serve import tune_collector
 
 TEAMS = 20
 EVENTS, TURN = 1000, 100
@@ -22,6 +23,7 @@ def run(options: Options) -> Iterator[Figure]:
 
 
 def measure(options: Options, build: "type[Load]") -> Iterator[Figure]:
+    tune_collector()
     yield from _nodes_grow(options, build)
     yield from _jobs_differ(options, build)
     yield from _teams_grow(options, build)
