@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from math import inf
 
 from gpuyard.engine.cluster.claims import Claim, Hold
@@ -35,7 +36,7 @@ def _kept(state: State, unit: Unit, department: TeamState) -> Miss | None:
     if (first := department.awaited[1]) is None or first.job is unit.job:
         return None
     same = first.job.team is unit.job.team
-    if unit.order < first.order if same else unit.job.record.queued < first.job.record.queued:
+    if unit.order < first.order if same else _older(unit, first):
         return None
     if name := _passes(department.used + Counter(first.demand()), unit.demand(), department.limits):
         text = (
@@ -43,6 +44,15 @@ def _kept(state: State, unit: Unit, department: TeamState) -> Miss | None:
         )
         return Miss(Cause.LIMIT, resource=name, text=text, department=department.name)
     return None
+
+
+def _older(unit: Unit, other: Unit) -> bool:
+    """It, and also each job that past use has put ahead of it, which it would pass otherwise."""
+    age = other.job.record.queued
+    if unit.job.record.queued >= age:
+        return False
+    ahead = takewhile(lambda line: line.order < unit.order, unit.job.team.queue)
+    return all(line.head.job.record.queued < age for line in ahead if line.order.rank == unit.order.rank)
 
 
 def _awaited(state: State, department: TeamState) -> Unit | None:

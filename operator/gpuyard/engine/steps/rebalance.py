@@ -92,7 +92,7 @@ def _lines(
     for line in account.team.queue if sizes else ():
         if line.borrow_miss and line.borrow_miss.outside and not wanted.isdisjoint(line.sizes):
             unit, level = line.head, line.head.job.spec.required_level
-            excused = account.parent and not unit.job.record.serial  # see `shares.fair`
+            excused = purpose == "fair" and account.parent and not unit.job.record.serial  # see `shares.fair`
             key = (line.kind if small else line.sizes, level, level and unit.extra and unit.job, excused)
             alike, most = found.get(key, []), TIED if line.ties and not small else LINES
             if len(alike) >= most or any(other.ties == line.ties for other in alike):
