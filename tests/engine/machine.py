@@ -210,6 +210,9 @@ class Healthy:
         if snapshot.windows or any(tenant.hold for tenant in self.w.state._state.team_states.values()):
             return
         singles = [(name, 1) for name, quota in account.quotas.items() if quota.gpus > account.counted[name]]
+        if any(isinstance(shape, int) for _, shape in account.owned):  # Those keep their share of the CPUs.
+            on_cpus = {s.team for s in snapshot.seats if s.in_quota and not any(t.gpus for t in s.job.tasks)}
+            singles = [(name, one) for name, one in singles if name not in on_cpus]
         for owner, shape in [*(account.owned - account.bound()), *singles]:
             if not self.w.objects["team"][owner].limits:
                 self.probe(owner, shape, account.pool)
