@@ -272,12 +272,11 @@ spec:
                 minimum: 0
                 type: integer
               adopted:
-                description: Set by the operator on the GpuJob that it makes for a Job, a gated pod or a gang of
-                  them. The rest of the spec then follows that workload, and edits are undone. It can't be changed.
-                enum:
-                - Job
-                - Pod
-                - Gang
+                description: 'Set by the operator on the GpuJob that it makes for another workload: Pod, Gang, or
+                  a kind such as Job or JobSet. The rest of the spec then follows that workload, and edits are undone.
+                  It can''t be changed.'
+                maxLength: 63
+                pattern: ^[A-Z][A-Za-z0-9]*$
                 type: string
               tasks:
                 description: Its groups of identical pods.
@@ -551,8 +550,8 @@ spec:
                       - Borrowed
                       type: string
                     stage:
-                      description: 'Claimed: its room is held while victims leave. Starting: its pods are being
-                        created. Created: they were, so a missing one is lost.'
+                      description: 'Claimed: its room is held while victims leave or nodes are added. Starting:
+                        its pods are being created. Created: they were, so a missing one is lost.'
                       enum:
                       - Claimed
                       - Starting
@@ -572,7 +571,7 @@ spec:
                       description: The part of the team's quota that pays for the pods; empty for none.
                       type: string
                     node:
-                      description: The pods' node.
+                      description: The pods' node, or `<flavor>/new-<number>` for one that has been asked for.
                       type: string
                     replicas:
                       description: The pods' replica numbers, such as `0-3,8`.
@@ -698,6 +697,43 @@ spec:
                     description: People with less past use have passed it so often that it now goes first in its
                       priority.
                     type: boolean
+                  scaleUp:
+                    description: While it waits for new nodes.
+                    required:
+                    - since
+                    - due
+                    type: object
+                    properties:
+                      since:
+                        description: When they were asked for.
+                        format: date-time
+                        type: string
+                      due:
+                        description: When the request is withdrawn.
+                        format: date-time
+                        type: string
+                  stockouts:
+                    description: The flavors that could not get nodes for it.
+                    type: array
+                    items:
+                      required:
+                      - flavor
+                      - until
+                      type: object
+                      properties:
+                        flavor:
+                          description: Whose nodes did not come.
+                          type: string
+                        count:
+                          description: How often, since the job last started.
+                          type: integer
+                        until:
+                          description: When they may be asked for again.
+                          format: date-time
+                          type: string
+                        message:
+                          description: What happened.
+                          type: string
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string

@@ -70,6 +70,10 @@ spec:
             default: {}
             description: Which nodes and resource it is. If empty, every node's nvidia.com/gpu.
             type: object
+            x-kubernetes-validations:
+            - message: 'autoscale needs devices.assignment: Count'
+              rule: '!has(self.autoscale) || !has(self.devices) || !has(self.devices.assignment) || self.devices.assignment
+                == ''Count'''
             properties:
               nodeLabels:
                 additionalProperties:
@@ -219,6 +223,86 @@ spec:
                 maximum: 1000000000
                 minimum: 0
                 type: number
+              autoscale:
+                description: Set it if a node autoscaler adds and removes its nodes. Those that it could have then
+                  count for quotas, and are asked for when a job in quota can't start without them.
+                required:
+                - maxNodes
+                - node
+                type: object
+                x-kubernetes-validations:
+                - message: 'provisioningClassName needs method: ProvisioningRequest'
+                  rule: '!has(self.method) || self.method == ''ProvisioningRequest'' || self.provisioningClassName
+                    == ''best-effort-atomic-scale-up.autoscaling.x-k8s.io'''
+                properties:
+                  maxNodes:
+                    description: The most nodes that it may have, those that exist included.
+                    maximum: 5000
+                    minimum: 1
+                    type: integer
+                  node:
+                    description: What a new node offers. It will have the flavor's labels.
+                    required:
+                    - gpus
+                    - cpu
+                    - memory
+                    type: object
+                    properties:
+                      gpus:
+                        description: Units of the flavor's resource.
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      cpu:
+                        description: What is left for jobs, beside the kubelet's reserve and any DaemonSets.
+                        minimum: 0
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: The same.
+                        minimum: 0
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      resources:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Anything else that jobs ask for, such as ephemeral-storage.
+                        maxProperties: 32
+                        type: object
+                  method:
+                    default: Pods
+                    description: 'How nodes are asked for. Pods: by placeholder pods, which every autoscaler sees.
+                      ProvisioningRequest: by that kind, with which the Cluster Autoscaler adds all of a gang''s
+                      nodes or none.'
+                    enum:
+                    - Pods
+                    - ProvisioningRequest
+                    type: string
+                  provisioningClassName:
+                    default: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+                    description: 'ProvisioningRequest only: its class.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  placeholderImage:
+                    default: busybox
+                    description: The image of the placeholders, which run `sleep`.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  timeout:
+                    default: 15m
+                    description: After this long without all its nodes, a job's request is withdrawn, and it backs
+                      off.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 5m, 1h30m or 7d
+                      rule: self.matches('^(0|([0-9]{1,9}([.][0-9]+)?(ms|s|m|h|d|w))+)$')
+                    - message: must be longer than 0s
+                      rule: self.matches('[1-9]')
           status:
             description: How much of it there is, and how much is promised and used.
             type: object
@@ -243,6 +327,9 @@ spec:
                 type: integer
               short:
                 description: Promised GPUs that the healthy hardware can't deliver in the promised shape.
+                type: integer
+              requestedNodes:
+                description: Nodes that an autoscaler has been asked for, and that jobs wait for.
                 type: integer
               suspectNodes:
                 description: Nodes on which several jobs in a row have failed. Every job tries them last.

@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 
 from tests.engine.directed import DIRECTED
+from tests.engine.growing import GROWING
 from tests.engine.machine import MACHINES
 from tests.engine.organized import ORGANIZED
 from tests.engine.repeating import REPEATING
 from tests.engine.tied import TIED
 
 STEPS = 30
-FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED = (n * 10**9 for n in range(1, 5))
+FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING = (n * 10**9 for n in range(1, 6))
 
 
 def steps_of(seed):
@@ -24,7 +25,7 @@ def steps_of(seed):
 
 
 def machine_of(seed):
-    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED)[seed // FIRST_DIRECTED]
+    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING)[seed // FIRST_DIRECTED]
     return kinds[seed % len(kinds)](seed)
 
 
@@ -83,11 +84,12 @@ def main():
     parser.add_argument("--tied", action="store_true", help="with volumes, affinity, budgets and services")
     parser.add_argument("--repeating", action="store_true", help="with jobs that are requeued and retried")
     parser.add_argument("--organized", action="store_true", help="with departments, past use and budgets")
+    parser.add_argument("--growing", action="store_true", help="with an autoscaled flavor")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # a tenth faster
-    kinds = (True, options.directed, options.tied, options.repeating, options.organized)
+    kinds = (True, options.directed, options.tied, options.repeating, options.organized, options.growing)
     first = options.first + FIRST_DIRECTED * max(at for at, chosen in enumerate(kinds) if chosen)
     seeds, found = range(first, first + options.count), []
     if options.show is not None:

@@ -4,13 +4,14 @@ import pytest
 
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
-from tests.engine.histories import FIRST_ORGANIZED, FIRST_REPEATING, FIRST_TIED, play
+from tests.engine.histories import FIRST_GROWING, FIRST_ORGANIZED, FIRST_REPEATING, FIRST_TIED, play
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
 TIED = range(FIRST_TIED, FIRST_TIED + 60)
 REPEATING = range(FIRST_REPEATING, FIRST_REPEATING + 18)
 ORGANIZED = range(FIRST_ORGANIZED, FIRST_ORGANIZED + 30)
+GROWING = range(FIRST_GROWING, FIRST_GROWING + 18)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -21,13 +22,14 @@ ONCE_BROKEN = """
 2000000086 2000000088 2000000197 2000000556 2000000635 2000000737 2000000832 2000000954 2000001472
 2000001544 2000001754 2000002060 2000002420 2000003400 2000004329 2000004440
 2000004458 530047 530612 561605 1000030335 3000000615 3000002733 662151 665266 701146 2000008850 1000034018
-752571 4000000156 4000000610 4000000691 4000006079 4000006258 4000006519
+752571 4000000156 4000000610 4000000691 4000006079 4000006258 4000006519 4000009040 4000009148
+2000011655 5000000057
 """
 
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    for seed in [*SEEDS[first::6], *TIED[first::6], *REPEATING[first::6], *ORGANIZED[first::6]]:
+    for seed in [seed for kind in (SEEDS, TIED, REPEATING, ORGANIZED, GROWING) for seed in kind[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
 
@@ -129,3 +131,17 @@ def test_they_notice_one_that_ignores_past_use(monkeypatch):
     w.advance(3600)
     with pytest.raises(BrokenPromise, match="past use"):
         w.finish("first")
+
+
+@pytest.mark.parametrize(
+    ("rule", "broken", "promise"),
+    [
+        ("reshuffle.growth.grow", _always(False), r"\(entitled|can't have its free"),
+        ("steps.deliveries._give_up", _always(None), "idle claim"),
+    ],
+)
+def test_they_notice_one_that_buys_no_nodes_or_waits_for_ever(monkeypatch, rule, broken, promise):
+    monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
+    with pytest.raises(AssertionError, match=promise):
+        for seed in GROWING:
+            play(seed)

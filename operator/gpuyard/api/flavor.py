@@ -10,9 +10,11 @@ from gpuyard.api.fields import (
     LabelKey,
     LabelValue,
     Model,
+    Quantity,
     Rule,
     ShortName,
     Time,
+    Timeout,
     distinct,
     matches,
 )
@@ -119,6 +121,48 @@ ConditionType = Annotated[
 ]
 
 
+class NewNode(Model):
+    gpus: Annotated[int, Field(ge=1, le=1024)]
+    """Units of the flavor's resource."""
+    cpu: Quantity
+    """What is left for jobs, beside the kubelet's reserve and any DaemonSets."""
+    memory: Quantity
+    """The same."""
+    resources: Annotated[dict[str, Quantity], Field(max_length=32)] = Field(default_factory=dict)
+    """Anything else that jobs ask for, such as ephemeral-storage."""
+
+
+_ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
+_IMAGE = "busybox"
+
+
+class Autoscale(Model):
+    max_nodes: Annotated[int, Field(ge=1, le=5000)]
+    """The most nodes that it may have, those that exist included."""
+    node: NewNode
+    """What a new node offers. It will have the flavor's labels."""
+    method: Literal["Pods", "ProvisioningRequest"] = "Pods"
+    """How nodes are asked for. Pods: by placeholder pods, which every autoscaler sees. ProvisioningRequest:
+    by that kind, with which the Cluster Autoscaler adds all of a gang's nodes or none."""
+    provisioning_class_name: Annotated[str, Field(max_length=253, pattern=f"^{SUBDOMAIN}$")] = _ATOMIC
+    """ProvisioningRequest only: its class."""
+    placeholder_image: Annotated[str, Field(min_length=1, max_length=512)] = _IMAGE
+    """The image of the placeholders, which run `sleep`."""
+    timeout: Timeout = "15m"
+    """After this long without all its nodes, a job's request is withdrawn, and it backs off."""
+
+
+CheckedAutoscale = Annotated[
+    Autoscale,
+    Rule(
+        "provisioningClassName needs method: ProvisioningRequest",
+        "!has(self.method) || self.method == 'ProvisioningRequest'"
+        f" || self.provisioningClassName == '{_ATOMIC}'",
+        lambda a: a.method == "ProvisioningRequest" or a.provisioning_class_name == _ATOMIC,
+    ),
+]
+
+
 class FlavorSpec(Model):
     node_labels: Annotated[dict[str, LabelValue], Field(max_length=32)] = Field(default_factory=dict)
     """The labels that its nodes have; none means every node. A node's resource belongs to one flavor:
@@ -139,6 +183,20 @@ class FlavorSpec(Model):
     takes no new work."""
     price: Annotated[float, Field(ge=0, le=10**9)] = 1
     """Of one GPU-hour, in any unit that all flavors and budgets share."""
+    autoscale: CheckedAutoscale | None = None
+    """Set it if a node autoscaler adds and removes its nodes. Those that it could have then count for
+    quotas, and are asked for when a job in quota can't start without them."""
+
+
+CheckedFlavorSpec = Annotated[
+    FlavorSpec,
+    Rule(
+        "autoscale needs devices.assignment: Count",
+        "!has(self.autoscale) || !has(self.devices) || !has(self.devices.assignment)"
+        " || self.devices.assignment == 'Count'",
+        lambda spec: spec.autoscale is None or spec.devices.assignment == "Count",
+    ),
+]
 
 
 class SuspectNode(Model):
@@ -165,6 +223,8 @@ class FlavorStatus(Model):
     """GPUs in use."""
     short: int | None = None
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""
+    requested_nodes: int | None = None
+    """Nodes that an autoscaler has been asked for, and that jobs wait for."""
     suspect_nodes: list[SuspectNode] = Field(default_factory=list)
     """Nodes on which several jobs in a row have failed. Every job tries them last."""
     message: str = ""

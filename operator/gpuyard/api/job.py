@@ -11,6 +11,7 @@ from gpuyard.api.people import User
 from gpuyard.api.policy import JobPolicy
 
 TaskName = Annotated[str, Field(max_length=MAX_TASK_NAME), DNS_LABEL]
+KindName = Annotated[str, Field(max_length=63, pattern="^[A-Z][A-Za-z0-9]*$")]
 _Replicas = Annotated[int, Field(ge=1, le=MAX_PODS)]
 
 
@@ -94,9 +95,9 @@ class JobSpec(JobPolicy):
     """The job succeeds, and its other pods are stopped, when these tasks have; otherwise when all have."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
     """The job is deleted this long after it finishes; otherwise it is kept."""
-    adopted: Literal["Job", "Pod", "Gang"] | None = None
-    """Set by the operator on the GpuJob that it makes for a Job, a gated pod or a gang of them. The rest of
-    the spec then follows that workload, and edits are undone. It can't be changed."""
+    adopted: KindName | None = None
+    """Set by the operator on the GpuJob that it makes for another workload: Pod, Gang, or a kind such as Job
+    or JobSet. The rest of the spec then follows that workload, and edits are undone. It can't be changed."""
     tasks: Annotated[
         list[CheckedTask],
         Field(min_length=1, max_length=MAX_TASKS),

@@ -27,8 +27,8 @@ class Place(Model):
     entitlement: _Entitlement | None = None
     """Whether the run is protected or may be evicted."""
     stage: Literal["Claimed", "Starting", "Created"] | None = None
-    """Claimed: its room is held while victims leave. Starting: its pods are being created. Created: they
-    were, so a missing one is lost."""
+    """Claimed: its room is held while victims leave or nodes are added. Starting: its pods are being
+    created. Created: they were, so a missing one is lost."""
     since: Time | None = None
     """When the run started or, while Claimed, was placed."""
     task: str | None = None
@@ -38,7 +38,7 @@ class Place(Model):
     charge: str | None = None
     """The part of the team's quota that pays for the pods; empty for none."""
     node: str | None = None
-    """The pods' node."""
+    """The pods' node, or `<flavor>/new-<number>` for one that has been asked for."""
     replicas: str | None = None
     """The pods' replica numbers, such as `0-3,8`."""
     devices: list[str] = Field(default_factory=list)
@@ -128,6 +128,24 @@ class Idle(Model):
     """It only borrows, and is the first to be evicted."""
 
 
+class ScaleUp(Model):
+    since: Time
+    """When they were asked for."""
+    due: Time
+    """When the request is withdrawn."""
+
+
+class Stockout(Model):
+    flavor: str
+    """Whose nodes did not come."""
+    count: int = 1
+    """How often, since the job last started."""
+    until: Time
+    """When they may be asked for again."""
+    message: str = ""
+    """What happened."""
+
+
 class Bookkeeping(Model):
     last_run: int = 0
     """The highest number given to a run so far."""
@@ -165,6 +183,10 @@ class Bookkeeping(Model):
     """The entries of `after` that were seen to hold, as `job:condition`."""
     overdue: bool = False
     """People with less past use have passed it so often that it now goes first in its priority."""
+    scale_up: ScaleUp | None = None
+    """While it waits for new nodes."""
+    stockouts: list[Stockout] = Field(default_factory=list)
+    """The flavors that could not get nodes for it."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 

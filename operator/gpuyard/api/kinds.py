@@ -7,7 +7,7 @@ from pydantic import Field, WithJsonSchema
 
 from gpuyard.api import names
 from gpuyard.api.fields import Model
-from gpuyard.api.flavor import FlavorSpec, FlavorStatus
+from gpuyard.api.flavor import CheckedFlavorSpec, FlavorSpec, FlavorStatus
 from gpuyard.api.job import FIXED_ONCE_PLACED, CheckedJobSpec
 from gpuyard.api.job_status import JobStatus
 from gpuyard.api.reservation import CheckedReservationSpec, ReservationStatus
@@ -25,7 +25,7 @@ class Resource(Model):
 class ResourceFlavor(Resource):
     """One kind of hardware."""
 
-    spec: FlavorSpec = FlavorSpec()
+    spec: CheckedFlavorSpec = FlavorSpec()
     """Which nodes and resource it is. If empty, every node's nvidia.com/gpu."""
     status: FlavorStatus | None = None
     """How much of it there is, and how much is promised and used."""

@@ -49,11 +49,20 @@ ADMISSION_GATE = f"{GROUP}/admission"
 SEAT_ANNOTATION = f"{GROUP}/seat"
 """On a pod that gpuyard ungated: `<UID of the GpuJob>/<run>/<task>/<replica>`."""
 ADMISSION_ANNOTATION = f"{GROUP}/admitted"
-"""On a Job that gpuyard unsuspended: `<UID of the GpuJob>/<run>`."""
+"""On a Job or the like that gpuyard unsuspended: `<UID of the GpuJob>/<run>`."""
 RETRIES_ANNOTATION = f"{GROUP}/retries"
 """On such a Job: its own backoffLimit, and how many of its failed pods don't count against that."""
 OF_JOB_ANNOTATION = f"{GROUP}/queued-with-job"
-"""On the pods of such a Job, which therefore don't queue by themselves."""
+"""On their pods, which therefore don't queue by themselves: `true`, or `<kind>/<name>/<UID>/<task>`."""
+KINDS_CONFIG_MAP = "gpuyard-kinds"
+PROTECTION = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
+"""Annotations that keep node autoscalers from evicting a pod."""
+PLACEHOLDER_CLASS = "gpuyard-placeholder"
+PLACEHOLDER_LABEL = f"{GROUP}/placeholder"
+"""On what asks an autoscaler for nodes: the flavor."""
 
 IDENTITY_POLICY = "gpuyard-identity"
 WORKSPACE_PATH = "/workspace"

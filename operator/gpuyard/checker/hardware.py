@@ -20,6 +20,7 @@ from gpuyard.engine.model import (
     Terms,
     Toleration,
     Volume,
+    is_prospect,
 )
 from gpuyard.engine.record import Record
 
@@ -105,12 +106,18 @@ class Hardware:
         return _tolerates(task.tolerations + (pool.flavor.tolerations if pool else ()), self.nodes[name])
 
     def selects(self, terms: Terms, name: str) -> bool:
-        return not terms or any(all(_holds(need, self.labels[name]) for need in term) for term in terms)
+        """A prospect can be bought with any label that it does not have already."""
+        labels = self.labels[name]
+        fixed = {*labels, "kubernetes.io/hostname"} if is_prospect(name) else None
+        stated = ([need for need in term if fixed is None or need.key in fixed] for term in terms)
+        return not terms or any(all(_holds(need, labels) for need in term) for term in stated)
 
     def usable(self, task: Task, flavor: str) -> frozenset[str]:
         key = task.affinity, task.tolerations, _volumes(task), flavor
         if key not in self._usable:
-            self._usable[key] = frozenset(name for name in self.nodes if self.allows(task, flavor, name))
+            self._usable[key] = frozenset(
+                name for name in self.nodes if not is_prospect(name) and self.allows(task, flavor, name)
+            )
         return self._usable[key]
 
 

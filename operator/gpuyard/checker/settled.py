@@ -8,14 +8,23 @@ from functools import cached_property, reduce
 from math import inf
 from operator import and_
 
-from gpuyard.checker import departments
+from gpuyard.checker import departments, growth
 from gpuyard.checker.borrowers import missed_promotions, unfair_victim
 from gpuyard.checker.cells import Account
 from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
 from gpuyard.checker.people import cost, personal_use
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, total
 from gpuyard.checker.ties import welcoming
-from gpuyard.engine.model import NODE, Assignment, JobSpec, SchedulingClass, Task, Team, WithinTeam
+from gpuyard.engine.model import (
+    NODE,
+    Assignment,
+    JobSpec,
+    SchedulingClass,
+    Task,
+    Team,
+    WithinTeam,
+    is_prospect,
+)
 from gpuyard.engine.record import Entitlement, Held, Phase, Record, Stage
 
 Wanted = tuple[tuple[Task, int], ...]
@@ -61,9 +70,11 @@ def _pods(snapshot: Snapshot) -> Iterator[Violation]:
 
 
 def _claims(snapshot: Snapshot) -> Iterator[Violation]:
-    if not snapshot.leaving and all(pod.deleted_by is None for pod in snapshot.foreign):
+    leaving = any(pod.deleted_by is not None for pod in snapshot.foreign)
+    if not (snapshot.leaving or leaving or any(pod.placeholder for pod in snapshot.pods)):
         for spec, record in snapshot.jobs:
-            if any(run.stage is Stage.CLAIMED for run in record.runs):
+            awaits_nodes = growth.named([record]) and record.scale_up and snapshot.now < record.scale_up.due
+            if any(run.stage is Stage.CLAIMED for run in record.runs) and not awaits_nodes:
                 yield Violation(4, "idle claim", f"{spec.name} holds room, and no victim is leaving")
 
 
@@ -155,6 +166,7 @@ class _Search:
             spec.user,
             spec.surge,
             record.unbindable,
+            record.stockouts,
         )
         ties = next((task.ties for task, _ in wanted if task.ties and task.ties.sociable), None)
         if kind in self.tried or any(task.reservation for task, _ in wanted):
@@ -201,12 +213,25 @@ class _Search:
                     4, "unfair", f"{spec.name} waits, and {victim.job.name} has more than its share"
                 )
                 return
+            ask = self._grown(record, ask, wanted[0][0])
             left = (
                 self._unheld(spec, record, ask) if owed and ask.gpus and self._knowable(ask.flavor) else None
             )
             if left and self._entitled(spec, team, left, wanted[0][0]):
                 yield Violation(3, "entitled", f"{spec.name} waits, and fits its team's {ask.flavor} quota")
                 return
+
+    def _grown(self, record: Record, ask: Ask, task: Task) -> Ask:
+        """With the nodes that could be bought for it."""
+        snapshot, hardware = self.snapshot, self.snapshot.hardware
+        paused = any(one.flavor == ask.flavor and one.until > snapshot.now for one in record.stockouts)
+        if record.runs or paused or not (ask.flavor and hardware.pools[ask.flavor].flavor.autoscale):
+            return ask
+        taken = growth.named(record for _, record in snapshot.jobs)
+        free = (node for node in hardware.pools[ask.flavor].gpus if is_prospect(node) and node not in taken)
+        return replace(
+            ask, nodes=ask.nodes | {node for node in free if hardware.allows(task, ask.flavor, node)}
+        )
 
     def _has_room(self, team: Team, ask: Ask) -> bool:
         """Under its departments' borrow limits."""

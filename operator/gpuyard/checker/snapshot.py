@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from gpuyard.checker import growth
 from gpuyard.checker.hardware import Hardware, survey
 from gpuyard.checker.outside import less_outside
 from gpuyard.checker.windows import Window, window
@@ -97,7 +98,10 @@ class Snapshot:
 
     @cached_property
     def hardware(self) -> Hardware:
-        return survey(tuple(self.nodes), tuple(self.flavors))
+        real = survey(tuple(self.nodes), tuple(self.flavors))
+        growing = (flavor for flavor in self.flavors if flavor.autoscale)
+        more = [n for f in growing for n in growth.prospects(f, len(real.pools[f.name].gpus), self.jobs)]
+        return survey((*self.nodes, *more), tuple(self.flavors)) if more else real
 
     @cached_property
     def team(self) -> dict[str, Team]:
@@ -127,7 +131,9 @@ class Snapshot:
 
     @cached_property
     def foreign(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.owner is None and pod.phase not in ENDED]
+        return [
+            pod for pod in self.pods if pod.owner is None and pod.phase not in ENDED and not pod.placeholder
+        ]
 
     @cached_property
     def leaving(self) -> list[Pod]:

@@ -8,8 +8,8 @@ from gpuyard.checker import accounting, timeline
 from gpuyard.checker.cells import COUNT, Account, slot_size
 from gpuyard.checker.hardware import Pool, amount_of
 from gpuyard.checker.snapshot import Snapshot, Violation, by_node, total
-from gpuyard.engine.model import JobSpec, SchedulingClass
-from gpuyard.engine.record import Entitlement, Phase, Record
+from gpuyard.engine.model import JobSpec, SchedulingClass, is_prospect
+from gpuyard.engine.record import Entitlement, Phase, Record, Stage
 
 ACTIVE = (Phase.PENDING, Phase.ADMITTED, Phase.RUNNING)
 
@@ -36,6 +36,9 @@ def _runs(spec: JobSpec, record: Record) -> Iterator[Violation]:
     if len(placed) > 1 and len(set(placed)) < len(placed):
         yield Violation(2, "pod twice", f"{spec.name} has two places for one pod")
     for run in record.runs:
+        entitled = run.stage is Stage.CLAIMED and run.entitlement is Entitlement.IN_QUOTA and not run.extra
+        if any(is_prospect(spot.node) for spot in run.spots) and not (entitled and record.scale_up):
+            yield Violation(1, "scale-up", f"{spec.name} may not have nodes that don't exist")
         if run.entitlement is Entitlement.BORROWED:
             if any(spot.charge for spot in run.spots):
                 yield Violation(8, "leak", f"{spec.name} borrows and is still charged to quota")

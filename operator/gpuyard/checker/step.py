@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gpuyard.checker import accounting, departments, timeline
+from gpuyard.checker import accounting, departments, growth, timeline
 from gpuyard.checker.cells import COUNT, Account
 from gpuyard.checker.evictions import check_evictions
 from gpuyard.checker.hardware import amount_of
@@ -12,7 +12,7 @@ from gpuyard.checker.people import device_violations, personal_limits
 from gpuyard.checker.settled import may_start
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, task_of, total
 from gpuyard.checker.ties import tie_violations
-from gpuyard.engine.model import JobSpec, SchedulingClass
+from gpuyard.engine.model import JobSpec, SchedulingClass, is_prospect
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Phase, Record, Run, Stage
 
@@ -61,7 +61,17 @@ def check_step(before: Snapshot, after: Snapshot, decisions: Sequence[Decision])
             s for s in after.seats if (s.job.uid, s.run.serial) in protected or _extended(before, after, s)
         ]
         found += timeline.admissions(after, placed, gained)
+    found += _purchases(before, after)
     return [*found, *_classes(before, after, decisions), *_deficits(before, after, protected)]
+
+
+def _purchases(before: Snapshot, after: Snapshot) -> Iterator[Violation]:
+    for flavor in (flavor for flavor in after.flavors if flavor.autoscale):
+        nodes = after.hardware.pools[flavor.name].gpus
+        old, new = (growth.named(record for _, record in one.jobs) & nodes.keys() for one in (before, after))
+        has = len(new) + sum(not is_prospect(node) for node in nodes)
+        if flavor.autoscale and len(new) > len(old) and has > flavor.autoscale.max_nodes:
+            yield Violation(1, "scale-up", f"{flavor.name} is taken to {has} nodes, beyond its maximum")
 
 
 def _extended(before: Snapshot, after: Snapshot, seat: Seat) -> bool:
@@ -130,6 +140,7 @@ def _queue_order(
             or (theirs.queued >= record.queued and other.user == spec.user)
             or other.tasks != spec.tasks
             or theirs.unbindable
+            or theirs.stockouts
         ):
             continue
         waited = other.uid in before.job and other.uid not in decided
@@ -203,6 +214,8 @@ def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]
     stuck = {pod.node for pod in after.overdue}
     for name, pool in after.hardware.pools.items() if protected else ():
         if not stuck.isdisjoint(pool.healthy) or _frees_a_damaged_cell(before, after, name):
+            continue
+        if len(pool.gpus) < len(before.hardware.pools[name].gpus):  # A prospect stood in for an unsound node.
             continue
         account = Account(after, pool, after.seats)
         if after.reserves(name) or not account.plain or not (short := account.deficits()):

@@ -2,13 +2,22 @@
 
 from math import inf
 
-from gpuyard.engine.cluster import suspects
+from gpuyard.engine.cluster import prospects, suspects
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import GRANT
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import advance, starts, time_limits
 from gpuyard.engine.plan import Plan
-from gpuyard.engine.steps import arrivals, clock, cpu_shares, entitlement, lending, rebuild, tallying
+from gpuyard.engine.steps import (
+    arrivals,
+    clock,
+    cpu_shares,
+    deliveries,
+    entitlement,
+    lending,
+    rebuild,
+    tallying,
+)
 from gpuyard.engine.steps.rebalance import rebalance
 from gpuyard.engine.timeline import holds, windows
 
@@ -23,6 +32,7 @@ def cycle(state: State, now: float) -> Plan:
         while not state.settings.observe_only and not state.spent and _round(state):
             state.journal.work += 8
         holds.record(state)
+        prospects.follow(state)
     plan.unfinished = state.spent or state.behind or tallying.overdue(state)
     if not plan.unfinished:
         state.answers.clear()
@@ -59,7 +69,11 @@ def _catch_up(state: State, now: float) -> bool:
 def _round(state: State) -> bool:
     """Whether anything happened that another round could build on."""
     wakeups = state.wakeups
+    if state.layout.prospects:
+        deliveries.follow(state)
     advance.advance(state)
+    if state.layout.prospects and wakeups.over(state.grown):  # What has just come free is theirs first.
+        return True
     if state.served != wakeups.count and not state.stale_jobs:
         state.served = wakeups.count
         windows.enforce(state)

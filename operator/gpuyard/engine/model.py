@@ -140,10 +140,16 @@ class Node:
     """Why its description can't be trusted. It takes no new work."""
     broken: str = ""
     """Which of its flavor's `unhealthyConditions` hold. It takes no new work."""
+    created: float = 0
 
     @property
     def healthy(self) -> bool:
         return self.not_ready_since is None and not (self.cordoned or self.problem or self.broken)
+
+
+def is_prospect(node: str) -> bool:
+    """Whether a name is that of a node which a flavor could have, and doesn't: `<flavor>/new-<number>`."""
+    return "/" in node
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +168,14 @@ class Level:
 
 
 @dataclass(frozen=True, slots=True)
+class Autoscale:
+    max_nodes: int
+    node: Amounts
+    """What a new one offers."""
+    timeout: float = 900
+
+
+@dataclass(frozen=True, slots=True)
 class Flavor:
     name: str
     resource: str = "nvidia.com/gpu"
@@ -174,6 +188,7 @@ class Flavor:
     units_per_card: int = 1
     price: float = 1
     """Of one GPU-hour."""
+    autoscale: Autoscale | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -366,6 +381,8 @@ class JobSpec:
     """Another controller makes, replaces and judges its pods; see `lifecycle.adopted`."""
     counts_failures: bool = False
     """That controller has a limit of its own for failed pods, which disruptions must not use up."""
+    followers: tuple[str, ...] = ()
+    """Its tasks whose pods come only when others have finished, and so are not late until then."""
     family: str = ""
     """The same for the jobs that are single pods of one controller."""
     needs_vetting: bool = True
@@ -435,6 +452,8 @@ class Pod:
     """Its marks, and whom it shuns. While it has a seat, its task's count instead."""
     budgets: tuple[str, ...] = ()
     """The disruption budgets that cover it."""
+    placeholder: bool = False
+    """It only keeps its node from being scaled down, and goes when anyone needs the room."""
 
     @property
     def finished(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpuyard.engine.model import Node, Suspicion
+from gpuyard.engine.model import Amounts, Node, Suspicion, Terms, Toleration
 from gpuyard.engine.problem import Problem
 from gpuyard.engine.record import Reason, Run
 
@@ -75,6 +75,24 @@ class FlavorReport:
     broken: tuple[str, ...] = ()
     """What is wrong with single nodes. That need not break a promise."""
     suspects: tuple[Suspicion, ...] = ()
+    requested: int = 0
+    """Nodes that jobs wait for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Purchase:
+    """Equal nodes that one job waits for."""
+
+    flavor: str
+    nodes: int
+    requests: Amounts
+    """What each must have room for. That is all its GPUs, so that no node which is in use will do."""
+    affinity: Terms
+    tolerations: tuple[Toleration, ...]
+    may_add: int
+    """How many nodes the flavor is below its maximum."""
+    idle: int
+    """The flavor's nodes on which nothing runs, and which an autoscaler will take for enough."""
 
 
 class NodeReport(NamedTuple):

@@ -22,6 +22,7 @@ class Reason(StrEnum):
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_NODES = "WaitingForNodes"
     WAITING_FOR_VICTIMS = "WaitingForVictims"
+    WAITING_FOR_SCALE_UP = "WaitingForScaleUp"
     WAITING_FOR_PODS = "WaitingForPods"
     WAITING_FOR_VOLUME = "WaitingForVolume"
     WAITING_FOR_JOB = "WaitingForJob"
@@ -56,7 +57,7 @@ class Entitlement(StrEnum):
 
 class Stage(StrEnum):
     CLAIMED = "Claimed"
-    """Its room is held while victims leave. It has no pods yet."""
+    """Its room is held while victims leave, or nodes are added. It has no pods yet."""
     STARTING = "Starting"
     """Its pods are to be created."""
     CREATED = "Created"
@@ -160,6 +161,26 @@ class Idle:
 
 
 @dataclass(frozen=True, slots=True)
+class ScaleUp:
+    """A claimed gang waits for nodes that don't exist yet."""
+
+    since: float
+    due: float
+
+
+@dataclass(frozen=True, slots=True)
+class Stockout:
+    """A flavor's nodes were asked for, and did not come."""
+
+    flavor: str
+    count: int
+    """How often, since the job last started."""
+    until: float
+    """When they may be asked for again."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """A job's state. Its pods are exactly the unfinished spots of the runs that are not Claimed.
 
@@ -217,6 +238,8 @@ class Record:
     overdue: bool = False
     """People with less past use have passed it so often that it now goes first in its priority."""
     idle: Idle | None = None
+    scale_up: ScaleUp | None = None
+    stockouts: tuple[Stockout, ...] = ()
 
     @property
     def entitlement(self) -> Entitlement | None:

@@ -268,6 +268,16 @@ class Scheduler(View):
         if job := self._stale(uid):
             job.outcome = (succeeded, message)
 
+    def scale_up_failed(self, uid: str, flavor: str, message: str) -> None:
+        """The job's nodes of that flavor won't come, so it need not wait for the timeout."""
+        if (job := self._stale(uid)) and job.record.scale_up:
+            job.no_nodes = flavor, message
+
+    def scale_up_delayed(self, uid: str, message: str) -> None:
+        """What the autoscaler says meanwhile."""
+        if (job := self._stale(uid)) and job.record.scale_up:
+            job.notes["nodes"] = message
+
     def vetted(self, uid: str, error: str = "") -> None:
         """The answer to `Plan.vet`."""
         state = self._state

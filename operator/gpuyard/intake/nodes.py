@@ -34,6 +34,7 @@ def read_node(obj: Json) -> Node:
         taints=shared(tuple(sorted(taints, key=lambda taint: (taint.key, taint.effect)))),
         cordoned=bool(spec.get("unschedulable") or metadata.get("deletionTimestamp")),
         not_ready_since=_not_ready_since(metadata, status),
+        created=time(metadata.get("creationTimestamp")) or 0,
     )
 
 

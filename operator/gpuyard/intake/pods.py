@@ -28,6 +28,13 @@ HALTED = 1
 _LONGEST_PROBLEM = 500
 
 
+def is_placeholder(obj: Json) -> bool:
+    meta = mapping(obj, "metadata")
+    return meta.get("namespace") == names.SYSTEM_NAMESPACE and names.PLACEHOLDER_LABEL in mapping(
+        meta, "labels"
+    )
+
+
 def read_pod(obj: Json) -> Pod | None:
     """None for a pod that is not ours and holds nothing: one that is unbound or has finished."""
     metadata, spec, status = mapping(obj, "metadata"), mapping(obj, "spec"), mapping(obj, "status")
@@ -40,7 +47,7 @@ def read_pod(obj: Json) -> Pod | None:
     requests = pod_requests(spec, status)
     deleted_by = time(metadata.get("deletionTimestamp"))
     if owner is None:
-        return Pod(name, node, requests, phase=phase, deleted_by=deleted_by)
+        return Pod(name, node, requests, phase=phase, deleted_by=deleted_by, placeholder=is_placeholder(obj))
 
     if phase is not PodPhase.SUCCEEDED:  # A kubelet calls every pod that it halts Failed, whatever its exit.
         deleted_by = min(filter(None, (deleted_by, kept_until(obj))), default=None)

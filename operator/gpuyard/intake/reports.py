@@ -29,6 +29,7 @@ def flavor_status(report: FlavorReport, obj: Json, now: float) -> Json:
         "promised": report.promised,
         "used": min(report.used, _MOST),
         "short": report.short,
+        **({"requestedNodes": report.requested} if report.requested else {}),
         **({"suspectNodes": listed} if listed else {}),
         **_health(report.short, report.problems, obj, now),
     }

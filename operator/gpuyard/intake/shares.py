@@ -12,7 +12,7 @@ from gpuyard.api.team import Quota as QuotaSpec
 from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import seconds
 from gpuyard.api.usage import Budget
-from gpuyard.engine.model import Assignment, Flavor, Level, Quota, Team, Toleration, WithinTeam
+from gpuyard.engine.model import Assignment, Autoscale, Flavor, Level, Quota, Team, Toleration, WithinTeam
 from gpuyard.engine.usage import Allowance, IdlePolicy
 from gpuyard.intake.cost import amounts
 from gpuyard.intake.errors import Invalid
@@ -20,6 +20,7 @@ from gpuyard.intake.lenient import Json, labels, mapping, salvage, text
 from gpuyard.intake.people import Roster
 
 _Spec = TypeVar("_Spec", bound=Model)
+_KUBELET_PODS = 110
 _MODELS: dict[str, type[Model]] = {names.FLAVOR_KIND: FlavorSpec, names.TEAM_KIND: TeamSpec}
 
 
@@ -55,7 +56,17 @@ def flavor_of(name: str, spec: FlavorSpec) -> Flavor:
         pods_per_device=spec.devices.max_pods_per_device,
         units_per_card=spec.devices.units_per_card,
         price=spec.price,
+        autoscale=_autoscale(spec),
     )
+
+
+def _autoscale(spec: FlavorSpec) -> Autoscale | None:
+    if spec.autoscale is None:
+        return None
+    node = spec.autoscale.node
+    stated = {"cpu": node.cpu, "memory": node.memory, spec.resource_name: node.gpus}
+    offered = amounts({"pods": _KUBELET_PODS} | node.resources | stated)
+    return Autoscale(spec.autoscale.max_nodes, offered, seconds(spec.autoscale.timeout))
 
 
 def team_of(name: str, spec: TeamSpec) -> Team:

@@ -1,6 +1,7 @@
 """A job's Record as its status, and back. Nothing is lost on the way, since a restart begins from here."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from itertools import groupby
 from math import ceil
 
@@ -8,7 +9,21 @@ from gpuyard.api import job_status as api
 from gpuyard.api.job_status import HeldRoom
 from gpuyard.api.names import MAX_PODS, RETRY_ANNOTATION
 from gpuyard.api.units import format_time
-from gpuyard.engine.record import Attempt, Failure, Held, Idle, Phase, Progress, Reason, Record, Spot, Stop
+from gpuyard.engine.record import (
+    Attempt,
+    Failure,
+    Held,
+    Idle,
+    Phase,
+    Progress,
+    Reason,
+    Record,
+    ScaleUp,
+    Spot,
+    Stage,
+    Stockout,
+    Stop,
+)
 from gpuyard.intake.conditions import Fact, observed
 from gpuyard.intake.lenient import Json, conditions, mapping, salvage, time
 from gpuyard.intake.placement import read_placement, read_ranges, write_placement, write_ranges
@@ -18,7 +33,7 @@ _REASONS = {reason.value: reason for reason in Reason}
 
 def job_status(record: Record, obj: Json, now: float) -> Json:
     """The whole status. Empty fields are left out, so it must replace the old one, not be merged into it."""
-    stop, failure = record.stop, record.failure
+    stop, failure, awaited = record.stop, record.failure, record.scale_up
     succeeded = groupby(sorted(record.succeeded), lambda pod: pod[0])
     notes = _stated(
         sequence=record.queued[1],
@@ -35,6 +50,8 @@ def job_status(record: Record, obj: Json, now: float) -> Json:
         held=record.held and _write_held(record.held),
         met=list(record.met),
         overdue=record.overdue,
+        scaleUp=awaited and {"since": _time(awaited.since), "due": _time(awaited.due)},
+        stockouts=[asdict(one) | {"until": _time(one.until)} for one in record.stockouts],
         retryToken=record.retry_token,
     )
     if record.time_limit is not None:
@@ -80,6 +97,7 @@ def read_record(obj: Json) -> Record | None:
     ended = time(status.finished_at, finished.get("lastTransitionTime"), created) or 0
     last_run = notes.last_run if "last_run" in notes.model_fields_set else status.attempt
     failure = None if runs or phase.finished else notes.failure
+    awaited = notes.scale_up if runs and runs[0].stage is Stage.CLAIMED else None
     return Record(
         phase=phase,
         reason=_REASONS.get(status.reason),
@@ -112,6 +130,11 @@ def read_record(obj: Json) -> Record | None:
         met=tuple(notes.met),
         overdue=notes.overdue and not runs,
         idle=_read_idle(status.idle) if status.idle and runs else None,
+        scale_up=ScaleUp(time(awaited.since) or 0, time(awaited.due) or 0) if awaited else None,
+        stockouts=tuple(
+            Stockout(one.flavor, _counter(one.count), time(one.until) or 0, one.message)
+            for one in notes.stockouts
+        ),
         array=Progress(**status.array.model_dump()) if status.array else None,
     )
 

@@ -147,7 +147,9 @@ class Scenario:
             raise InputError(f"{one.where}: {error}") from None
         if flavor.assignment is not Assignment.COUNT:
             self.notes.append(f"{one.where}: devices are simulated as a count, from status.allocatable")
-        return replace(flavor, assignment=Assignment.COUNT, pods_per_device=1)
+        if flavor.autoscale:
+            self.notes.append(f"{one.where}: autoscale is not simulated; only the Nodes that are given count")
+        return replace(flavor, assignment=Assignment.COUNT, pods_per_device=1, autoscale=None)
 
     def _team(self, one: Manifest) -> Team:
         try:

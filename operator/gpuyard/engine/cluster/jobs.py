@@ -16,7 +16,7 @@ from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.cluster.tallies import Bar, Draw, Person
 from gpuyard.engine.cluster.wakeups import Wait
 from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, SchedulingClass, Task, Ties
-from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
+from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage, Stockout
 from gpuyard.engine.usage import UNUSED
 
 if TYPE_CHECKING:
@@ -194,7 +194,8 @@ class Unit:
         """When its pods are sure to be gone, if it runs or were to start now."""
         job = self.job
         if job.gang.run is None or not job.gang.started:
-            return job.end_from(now, job.spec.time_limit)
+            awaited = job.record.scale_up
+            return job.end_from(max(now, awaited.due) if awaited else now, job.spec.time_limit)
         return job.end_from(job.gang.run.since, job.record.time_limit)
 
     def demand(self, personal: bool = False) -> dict[str, int]:
@@ -208,9 +209,9 @@ class Unit:
 class Job:
     __slots__ = (
         "_stored", "bar", "busy_at", "created", "ended", "extra_gpus", "extra_seats", "extras",
-        "first_failure", "gang", "notes", "outcome", "overstayed", "pod_removed", "ready_by", "recall",
-        "record", "refusal", "retry_asked", "retry_unplaced", "seen_idle", "shapes", "sociable", "spare",
-        "spec", "team", "ties", "vetted_until", "volume_hosts", "wake_at",
+        "first_failure", "gang", "no_nodes", "notes", "outcome", "overstayed", "pod_removed", "ready_by",
+        "recall", "record", "refusal", "retry_asked", "retry_unplaced", "seen_idle", "shapes", "sociable",
+        "spare", "spec", "stockouts", "team", "ties", "vetted_until", "volume_hosts", "wake_at",
     )  # fmt: skip
 
     def __init__(self, spec: JobSpec, record: Record, team: TeamState) -> None:
@@ -226,6 +227,10 @@ class Job:
         self.overstayed = False
         """It is a service that is past its time limit."""
         self.bar: Bar | None = None
+        self.stockouts: tuple[Stockout, ...] = ()
+        """Those of its record whose pause has not ended."""
+        self.no_nodes: tuple[str, str] | None = None
+        """What `Scheduler.scale_up_failed` was told."""
         self.seen_idle: bool | None = None
         """What `Scheduler.observe_gpus` was told since the last look."""
         self.busy_at = -inf

@@ -6,9 +6,9 @@ from functools import reduce
 from operator import and_
 
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
-from gpuyard.engine.cluster.hosts import Host, hosts_in, labels_of, mask_of, toggle
-from gpuyard.engine.matching import holds
-from gpuyard.engine.model import Assignment, Device, Flavor, Node, Requirement, Taint, Terms
+from gpuyard.engine.cluster.hosts import HOSTNAME, Host, hosts_in, labels_of, mask_of, toggle
+from gpuyard.engine.matching import NAME, holds
+from gpuyard.engine.model import Assignment, Device, Flavor, Node, Requirement, Taint, Terms, is_prospect
 
 Owned = list[tuple[Pool, tuple[Device, ...]]]
 
@@ -20,6 +20,8 @@ class Layout:
         """By bit. One that was removed stays until its bit is given out again."""
         self.named: dict[str, Host] = {}
         self.present = self.healthy = self.with_gpus = self.with_fixed_gpus = 0
+        self.prospects = 0
+        """The hosts that don't exist yet. They count for promises, and only `growth` places on them."""
         self.tainted: dict[tuple[Taint, ...], int] = {}
         self.kinds: dict[Hashable, int] = {}
         """The sets of hosts that have the same resources."""
@@ -42,6 +44,9 @@ class Layout:
                 if devices if exact else pool.resource in has:
                     owned[pool.resource] = (pool, tuple(devices))
         return list(owned.values())
+
+    def pools_of(self, node: Node) -> list[Pool]:
+        return [pool for pool, _ in self._owned(node)]
 
     def rank(self, node: Node) -> tuple[tuple[int, str], ...]:
         """An order in which neighbours are adjacent."""
@@ -104,6 +109,7 @@ class Layout:
         node, bit = host.node, host.bit
         self.present ^= bit
         self.healthy ^= bit if node.healthy else 0
+        self.prospects ^= bit if is_prospect(node.name) else 0
         self.with_gpus ^= bit if host.members else 0
         toggle(self.kinds, (node.capacity, *host.capacity.items()), bit)
         if node.taints:
@@ -133,8 +139,15 @@ class Layout:
         return hosts
 
     def selected(self, need: Requirement) -> int:
+        """A prospect can be asked for with any label that its flavor leaves open."""
         self.consulted.add(need.key)
-        masks, having = self._labelled.get(need.key, {}), self._having.get(need.key, 0)
+        having = self._having.get(need.key, 0)
+        return self._selected(need, having) | (
+            0 if need.key in (NAME, HOSTNAME) else self.prospects & ~having
+        )
+
+    def _selected(self, need: Requirement, having: int) -> int:
+        masks = self._labelled.get(need.key, {})
         if need.operator in ("Exists", "DoesNotExist"):
             return having if need.operator == "Exists" else self.present ^ having
         listed = need.operator in ("In", "NotIn")

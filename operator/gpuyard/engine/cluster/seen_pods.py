@@ -108,6 +108,8 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
     role, lost = Role.FIXED, state.now >= lost_at(state, host)
     if seat or host is None or pod.finished:
         role = Role.UNCOUNTED
+    elif pod.placeholder:
+        role = Role.LEAVING
     elif pod.owner and pod.owner.job not in state.aside:
         grace = job.spec.grace if job else DEFAULT_GRACE
         seen.unwanted_until = min(seen.unwanted_until, state.now + grace)

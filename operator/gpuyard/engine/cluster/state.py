@@ -79,6 +79,7 @@ class State:
 
         # What it was told.
         self.nodes: dict[str, Node] = {}
+        self.prospects: dict[str, Node] = {}
         self.flavors: dict[str, Flavor] = {}
         self.teams: dict[str, Team] = {}
         self.reservations: dict[str, Reservation] = {}
@@ -127,6 +128,7 @@ class State:
         self.lack_room: dict[Size, dict[TeamState, None]] = {}
         """The teams that would borrow, by the size of gang for which there is no room."""
         self.lent: Wait | None = None
+        self.grown: Wait | None = None
         self.enforced: Wait | None = None
         self.served = -1
         """The count of wakeups at which all steps last had their turn."""

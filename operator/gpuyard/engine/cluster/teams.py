@@ -281,7 +281,7 @@ def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
     if unit.extra:
         return (spec.uid, unit.parts), (spec.uid, unit.parts)
     pods = ((shape.rough, count, *dict(shape.requests)) for shape, count in unit.kind)
-    terms = spec.scheduling_class, spec.surge, spec.collective, spec.grace, job.bar
+    terms = spec.scheduling_class, spec.surge, spec.collective, spec.grace, job.bar, job.stockouts
     likeness = (*pods, spec.required_level, spec.preferred_level, *terms)
     person = spec.user, spec.user_limits, spec.reject_at_limit and not job.record.attempt, job.record.overdue
     return (likeness, unit.kind, _ties(unit), spec.standing, spec.time_limit, person), likeness

@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs
 from gpuyard.engine.cluster.wakeups import LABELS, NODES, PLACED, ROOM
-from gpuyard.engine.explain import ahead
+from gpuyard.engine.explain import ahead, purchases
 from gpuyard.engine.explain.shortage import nodes_text
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import transitions
@@ -138,7 +138,10 @@ def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
         spent, more = wording.bar_text(bar, state.settings.epoch), _text(state, line, borrow, False)
         return Reason.BUDGET_SPENT, f"{spent}, so it only borrows, after everyone else: {more}"
     if quota.cause is Cause.QUOTA and not line.may_own:
-        return (_reason(borrow), f"it only borrows: {_text(state, line, borrow, False)}") if borrow else None
+        if borrow is None:
+            return None
+        notes = purchases.why_none(state, line) if borrow.cause is Cause.NODES else ()
+        return _reason(borrow), "; ".join((f"it only borrows: {_text(state, line, borrow, False)}", *notes))
     reason, message = _reason(quota), _text(state, line, quota, True)
     if borrow and quota.cause in (Cause.QUOTA, Cause.CELLS, Cause.CLAIM):
         if borrow.cause is not Cause.CLAIM or borrow.claim is not quota.claim:
@@ -147,6 +150,10 @@ def _line_text(state: State, line: EqualJobs) -> tuple[Reason, str] | None:
             reason = Reason.RESERVED
     elif not line.may_borrow and line.gpus and not line.never and _fits(state, line.head, None):
         message += "; as a Flexible job it would borrow and start now"
+    lacks_nodes = quota.cause is Cause.NODES or (borrow and borrow.cause is Cause.NODES and not line.eligible)
+    if lacks_nodes and (notes := purchases.why_none(state, line)):
+        message = "; ".join((message, *notes))
+        reason = Reason.WAITING_FOR_SCALE_UP if line.head.job.stockouts else reason
     if quota.budget:
         message += f"; the disruption budget {quota.budget} keeps the pods that would have to go"
     if line.head.job.record.unbindable:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import add
 
+from gpuyard.engine.cluster import prospects
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.model import Node
@@ -43,22 +45,28 @@ def outsiders(state: State) -> list[Outsider]:
 
 def flavor_report(state: State, name: str) -> FlavorReport:
     pool = state.layout.pools[name]
-    capacity = sum(member.full for member in pool.members)
-    healthy = sum(_outside_maintenance(member, state.now) for member in pool.members if member.sound)
+    members = [member for member in pool.members if not member.host.bit & state.layout.prospects]
+    capacity, most = sum(member.full for member in members), sum(member.full for member in pool.members)
+    healthy = sum(_outside_maintenance(member, state.now) for member in members if member.sound)
     promised = sum(_promised(account) for account in pool.accounts.values())
     used = sum(a.in_quota + a.borrowed + a.reserved + _uncovered(a) for a in pool.accounts.values())
-    problems = [f"{promised} GPUs are promised but only {capacity} exist"] if promised > capacity else []
+    exist = "can exist" if pool.flavor.autoscale else "exist"
+    problems = [f"{promised} GPUs are promised but only {most} {exist}"] if promised > most else []
     problems += [f"short of {level_text(pool, level, n)}" for level, n in _deficits(pool).items()]
+    if prospects.may_add(state.layout, pool) and not pool.mask & state.layout.prospects:
+        problems.append("spec.autoscale has no effect: a node with its labels would belong to another flavor")
     problems += _untileable(pool)
     problems += [problem for account in pool.accounts.values() for problem in _unshaped(account)]
     problems += [f"node {node.name} is out of use: {node.problem}" for node in _doubtful(state, pool)][:5]
     short = max((n * pool.size[level] for level, n in _deficits(pool).items()), default=0)
     short += sum(_damaged(account) + _promised(account) - account.total for account in pool.accounts.values())
-    nodes = [member.host.node for member in pool.members]
+    nodes = [member.host.node for member in members]
     broken = tuple(f"node {node.name} takes no new work: {node.broken}" for node in nodes if node.broken)
     suspects = tuple(state.suspects[node.name] for node in nodes if node.name in state.suspects)
-    counts = len(pool.members), capacity, healthy, promised, used, short
-    return FlavorReport(*counts, tuple(problems), broken, suspects)
+    awaited = pool.mask & prospects.claimed(state)
+    used -= sum(seat.gpus for host in hosts_in(state.layout.hosts, awaited) for seat in host.seats)
+    counts = len(members), capacity, healthy, promised, used, short
+    return FlavorReport(*counts, tuple(problems), broken, suspects, awaited.bit_count())
 
 
 def _outside_maintenance(member: NodeInFlavor, now: float) -> int:

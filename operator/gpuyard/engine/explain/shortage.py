@@ -24,7 +24,7 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
     in_quota &= not (unit.job.record.unbindable or miss.budget)  # It has only the room that is free.
     kind = f"{pool.name} " if pool else ""
     needs = f"needs {count(pods, 'pod')}" + (f" of {count(shape.gpus, kind + 'GPU')}" if shape.gpus else "")
-    everything = pool.mask if pool else state.layout.present
+    everything = (pool.mask if pool else state.layout.present) & ~state.layout.prospects
     if not everything:
         return f"{needs}, but there is no {kind}node"
     if named := state.claims.get(shape.task.reservation):

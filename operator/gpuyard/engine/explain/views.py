@@ -5,10 +5,10 @@ from math import inf
 from types import MappingProxyType
 
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.explain import occupancy, report
+from gpuyard.engine.explain import occupancy, purchases, report
 from gpuyard.engine.explain.report import Outsider as Outsider
-from gpuyard.engine.model import Flavor, JobSpec, Pod
-from gpuyard.engine.plan import Block, FlavorReport, NodeReport, ReservationReport, TeamReport
+from gpuyard.engine.model import Flavor, JobSpec, Pod, is_prospect
+from gpuyard.engine.plan import Block, FlavorReport, NodeReport, Purchase, ReservationReport, TeamReport
 from gpuyard.engine.record import Record
 from gpuyard.engine.tree import Tree
 from gpuyard.engine.usage import Usage
@@ -85,6 +85,16 @@ class View:
         """The jobs whose gangs have a place, and wait for victims."""
         return [unit.job.spec.uid for unit in self._state.claimed if not unit.extra]
 
+    def purchases(self) -> dict[str, list[Purchase]]:
+        """By the UID of each job that waits for nodes, those that must be asked for on its behalf."""
+        return purchases.purchases(self._state)
+
+    def seated_on(self, node: str) -> list[str]:
+        """The jobs that have GPUs there, or are about to start there."""
+        host = self._state.layout.named.get(node)
+        seats = (seat for seat in (host.seats if host else ()) if seat.gpus or not seat.unit.started)
+        return [seat.unit.job.spec.uid for seat in seats]
+
     def gang_gpus(self, uid: str) -> int:
         return self._state.jobs[uid].gang.gpus
 
@@ -117,7 +127,8 @@ class View:
 
     def nodes_in(self, flavor: str) -> list[NodeReport]:
         """Neighbours are adjacent."""
-        return [occupancy.node_report(member) for member in self._state.layout.pools[flavor].members]
+        members = self._state.layout.pools[flavor].members
+        return [occupancy.node_report(member) for member in members if not is_prospect(member.host.name)]
 
     def blocks(self, flavor: Flavor, node: str) -> list[Block]:
         return occupancy.blocks(self._state, self._state.layout.named[node].members[flavor.resource])

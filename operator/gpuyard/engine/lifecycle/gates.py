@@ -69,11 +69,24 @@ def follow_allowances(state: State, job: Job) -> None:
         state.touch(job.team)
 
 
+def _follow_stockouts(state: State, job: Job) -> None:
+    """While a flavor is paused for it, it is in a line of its own."""
+    paused = tuple(one for one in job.record.stockouts if one.until > state.now)
+    if paused != job.stockouts:
+        job.stockouts = paused
+        if job.gang.line:
+            runs.leave_queue(state, job.gang)
+    for one in paused:
+        state.wake(job, one.until)
+
+
 def queue(state: State, job: Job) -> None:
     """Put a job that has no run, and is neither suspended nor deactivated, in line if no gate is shut."""
     if job.record.phase is not Phase.PENDING:
         runs.save(state, job, phase=Phase.PENDING, reason=None, message="")
     follow_allowances(state, job)
+    if job.stockouts or job.record.stockouts:
+        _follow_stockouts(state, job)
     if any(gate(state, job) for gate in GATES):
         return
     if job.gang.line is None:

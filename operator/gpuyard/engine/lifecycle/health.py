@@ -96,9 +96,15 @@ def _cause(pod: Pod | None) -> str:
 def examine(state: State, unit: Unit, pods: Pods) -> Health:
     assert unit.run is not None
     health, done = Health(), unit.job.record.succeeded
-    for spot in unit.run.spots:
-        if (spot.task, spot.replica) not in done:
-            _examine(state, unit, spot, pods.get((unit.run.serial, spot.task, spot.replica)), health)
+    spots = [spot for spot in unit.run.spots if (spot.task, spot.replica) not in done]
+    awaited = 0
+    for spot in spots:
+        pod, unready = pods.get((unit.run.serial, spot.task, spot.replica)), health.unready
+        _examine(state, unit, spot, pod, health)
+        if pod is None and spot.task in unit.job.spec.followers:
+            awaited += health.unready - unready
+    if awaited + len(health.succeeded) < len(spots):
+        health.unready -= awaited
     return health
 
 

@@ -19,7 +19,9 @@ from gpuyard.engine.wording import moment
 
 _ATTEMPTS_NOTED, _NODES_NOTED = 10, 16
 _PLACE = attrgetter("task", "host.name", "devices")
-_NO_RUN = {"unready_since": None, "succeeded": frozenset[object](), "time_limit": None, "idle": None}
+_NO_RUN = {"succeeded": frozenset[object]()} | dict.fromkeys(
+    ("unready_since", "time_limit", "idle", "scale_up")
+)
 
 
 def enact(
@@ -167,6 +169,7 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
         return
     job.extras.clear()
     job.notes.clear()
+    job.no_nodes = None
     state.extending.pop(job, None)
     state.idlers.pop(job, None)
     save(state, job, **fields, **_NO_RUN)

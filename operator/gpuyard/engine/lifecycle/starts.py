@@ -13,7 +13,7 @@ from gpuyard.engine.placing import candidates, caps, devices, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Phase, Reason, Run, Stage, Stop
-from gpuyard.engine.wording import admitted_message, count, some
+from gpuyard.engine.wording import admitted_message, count, moment, some
 
 
 def drop_hopeless(state: State) -> None:
@@ -46,7 +46,7 @@ def _achievable(state: State, unit: Unit) -> bool:
         off_limits = seat.gpus and not (seat.account and seat.account.quota)
         if off_limits or seat.shape is not job.shapes.get(seat.task):
             return False
-        if not candidates.accepting(state, seat.shape, pool) & host.bit:
+        if not candidates.accepting(state, seat.shape, pool, prospects=-1 if seat.in_quota else 0) & host.bit:
             return False
         if any(host.free[name] < 0 for name, _ in seat.requests):
             return False
@@ -74,6 +74,8 @@ def start_ready(state: State) -> None:
         own = leaving.get((job.spec.uid, unit.parts[0][0], unit.replica) if unit.extra else job.spec.uid, [])
         if not _still_tied(state, unit):
             _replan(state, unit)
+        elif awaited := unit.mask & state.layout.prospects:
+            _await_nodes(state, unit, awaited)
         elif blockers := _blockers(state, unit, own):
             _hurry(state, unit, blockers)
             names = sorted(seen.pod.name for seen in blockers)
@@ -86,11 +88,20 @@ def start_ready(state: State) -> None:
             _start(state, unit)
 
 
+def _await_nodes(state: State, unit: Unit, awaited: int) -> None:
+    job, pools = unit.job, state.layout.pools.values()
+    nodes = (count((awaited & p.mask).bit_count(), f"new {p.name} node") for p in pools if awaited & p.mask)
+    until = f" until {moment(job.record.scale_up.due)}" if job.record.scale_up else ""
+    message = "; ".join(filter(None, (f"it waits for {' and '.join(nodes)}{until}", job.notes.get("nodes"))))
+    if (job.record.reason, job.record.message) != (Reason.WAITING_FOR_SCALE_UP, message):
+        runs.save(state, job, reason=Reason.WAITING_FOR_SCALE_UP, message=message)
+
+
 def _hurry(state: State, unit: Unit, blockers: list[SeenPod]) -> None:
     """Bound the grace of borrowers, and of whatever keeps another team, or person, from its own share."""
     assert unit.run is not None
     spec, by = unit.job.spec, unit.run.since + state.settings.max_borrower_grace
-    for seen in blockers:
+    for seen in (seen for seen in blockers if not seen.pod.placeholder):
         own = seen.pod.owner is not None and seen.pod.owner.job == spec.uid
         stranger = seen.team_name != spec.team or (bool(spec.user_limits) and seen.user != spec.user)
         if by < seen.cut_at and not own and (seen.borrowed or (unit.in_quota and stranger)):
@@ -153,7 +164,7 @@ def _start(state: State, unit: Unit) -> None:
     if not unit.extra:
         job.vetted_until = float("-inf")
         fields = {"phase": Phase.ADMITTED, "reason": Reason.ADMITTED, "attempt": job.record.attempt + 1}
-        fields |= {"time_limit": spec.time_limit, "restarts": 0}
+        fields |= {"time_limit": spec.time_limit, "restarts": 0, "stockouts": ()}
         job.first_failure, job.ready_by, job.overstayed = None, 0, False
         state.wake(
             job, state.now + min(spec.readiness.timeout, spec.time_limit or spec.in_quota_for or float("inf"))

@@ -49,6 +49,7 @@ IDLE            = Transition(Reason.IDLE, Phase.DEACTIVATED, action=Action.EVICT
 SUSPENDED       = Transition(Reason.SUSPENDED, Phase.SUSPENDED, judged=False)
 SENT_BACK       = Transition(Reason.SUSPENDED, to_back=True, judged=False)
 PODS_GONE       = Transition(Reason.POD_DELETED, judged=False)
+NO_NODES        = Transition(Reason.WAITING_FOR_SCALE_UP, judged=False)
 REFUSED_BY_API  = Transition(Reason.INVALID_SPEC, counter="refusals", pauses_from=1, judged=False)
 ACCUSED         = Transition(Reason.POD_FAILED)
 RETRY           = Transition(Reason.POD_FAILED, counter="failures", pauses_from=1, avoids=True)
@@ -138,7 +139,7 @@ def forget(state: State, job: Job) -> None:
 
 def forgive(state: State, job: Job) -> None:
     """A new retry token ends a failure, a deactivation or a backoff."""
-    runs.save(state, job, retry_token=job.spec.retry_token, unbindable=False)
+    runs.save(state, job, retry_token=job.spec.retry_token, unbindable=False, stockouts=())
     if job.record.phase is Phase.FAILED:
         job.update(finished_at=None, succeeded=frozenset(), failures=0, refusals=0, restarts=None)
         job.update(phase=Phase.DEACTIVATED, reason=None, message="")

@@ -16,8 +16,8 @@ DOMAINS_SEEN = 32
 """How many domains are compared where closeness is only a wish."""
 
 
-def accepting(state: State, shape: Shape, pool: Pool | None) -> int:
-    """The healthy hosts whose labels and taints suit the pod."""
+def accepting(state: State, shape: Shape, pool: Pool | None, prospects: int = 0) -> int:
+    """The healthy hosts whose labels and taints suit the pod. Of those that don't exist, only `prospects`."""
     shape, layout = shape.rough, state.layout
     mask, wait = shape.accepting.get(pool.name if pool else "", (0, None))
     if state.wakeups.over(wait):
@@ -28,7 +28,7 @@ def accepting(state: State, shape: Shape, pool: Pool | None) -> int:
                 mask &= ~hosts
         state.journal.work += len(layout.tainted) * len(tolerations) // 32
         shape.accepting[pool.name if pool else ""] = mask, state.wakeups.wait(NODES, LABELS)
-    return mask
+    return mask & (prospects | ~layout.prospects) if layout.prospects else mask
 
 
 def selected(state: State, shape: Shape) -> int:

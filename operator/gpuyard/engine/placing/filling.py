@@ -35,7 +35,7 @@ def fill(state: State, request: Request, parts: list[Part], region: int) -> Part
 
 
 def allowed(state: State, request: Request, part: Part) -> int:
-    hosts = candidates.accepting(state, part.shape, part.pool) & request.within
+    hosts = candidates.accepting(state, part.shape, part.pool, request.prospects) & request.within
     if request.mounts and request.unit.job.ties:
         hosts &= candidates.with_volumes(state, request.unit.job, part.task)
     claim = state.claims.get(part.shape.task.reservation)

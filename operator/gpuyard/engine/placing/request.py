@@ -46,6 +46,8 @@ class Request:
     prompt: bool = False
     """Use only room that is empty now, not room that pods are still leaving."""
     within: int = -1
+    prospects: int = 0
+    """The hosts that don't exist yet which it may use."""
     near: int = 0
     """Hosts to try first."""
     pools: dict[str, Pool | None] | None = None

@@ -94,7 +94,7 @@ def _scope(state: State, policy: Policy, touched: int) -> int:
     hosts = 0
     for part in parts:
         hosts |= part.pool.mask if part.pool else 0
-    hosts &= state.layout.healthy
+    hosts &= state.layout.healthy & ~state.layout.prospects
     lead, pool = parts[0], parts[0].pool
     if hosts.bit_count() <= SMALL or pool is None:
         return hosts | touched

@@ -1,7 +1,8 @@
 """Making way for an entitled job, by the gentlest means that works.
 
 First borrowers give way; then the team's lower priorities give up their quota; then, unless the job can
-simply borrow, in-quota work is moved. Last, other teams' borrowers lose their disruption budgets.
+simply borrow, in-quota work is moved. Then other teams' borrowers lose their disruption budgets. Last, nodes
+are bought.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, victims
 from gpuyard.engine.placing.placement import choices, fits_free, request_for
-from gpuyard.engine.reshuffle import greedy, means, priorities
+from gpuyard.engine.reshuffle import greedy, growth, means, priorities
 from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.reshuffle.question import pending
 from gpuyard.engine.reshuffle.room import make_room
@@ -125,6 +126,8 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         with state.budgets.overridden_by(unit.job.team):
             made, miss = _take(state, unit, miss)
         miss.budget = state.budgets.met
+    if made is False and state.layout.prospects:
+        made = growth.grow(state, unit, miss)
     if state.budgets.met or unit.job.record.unbindable or unit.job.sociable:
         miss.by_gpus = miss.any_size = False
         miss.watches, miss.tied = True, miss.tied or bool(unit.line and unit.line.ties)

@@ -68,10 +68,10 @@ def _starters(state: State) -> list[Unit]:
 
 
 def _vetted(state: State) -> bool:
-    """Before the what-if may disturb anyone, the pods that it starts must be known to be acceptable."""
+    """Before the what-if may disturb anyone or buy a node, its new pods must be known to be acceptable."""
     gangs = (unit for unit in _starters(state) if not unit.extra and unit.job.spec.needs_vetting)
     unit = next((unit for unit in gangs if state.now > unit.job.vetted_until), None)
-    if unit is None or not greedy.disturbs(state):
+    if unit is None or not (unit.mask & state.layout.prospects or greedy.disturbs(state)):
         return True
     if unit.job not in state.vetting:
         state.vetting[unit.job] = unit

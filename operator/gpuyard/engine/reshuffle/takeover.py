@@ -21,7 +21,7 @@ class Takeover(Policy):
     def propose(self) -> bool:
         if not priorities.take_quota(self.state, self.unit, self._fits):
             return False
-        _settle(self.state, self.unit)
+        settle(self.state, self.unit)
         _try_the_losers_room(self.state, self.unit)
         return True
 
@@ -40,7 +40,7 @@ def _miss(state: State, unit: Unit) -> Miss | None:
     return greedy.displace(state, unit, True, victims.borrowers(state, unit))
 
 
-def _settle(state: State, unit: Unit) -> None:
+def settle(state: State, unit: Unit) -> None:
     greedy.settle(state, unit, frozenset(greedy.unseated(state)))
     demoted = priorities.give_back(state)
     if demoted and unit.job.team.spec.within_team is WithinTeam.IMMEDIATE:
@@ -67,7 +67,7 @@ def _try_the_losers_room(state: State, unit: Unit) -> None:
         for other in losers:
             journal.lift_whole(other)
         if _miss(state, unit) is None:
-            _settle(state, unit)
+            settle(state, unit)
             if trial.keep(greedy.worth(state) > worth):
                 return
     journal.redo(first)

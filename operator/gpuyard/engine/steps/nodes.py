@@ -19,12 +19,12 @@ AT_ONCE = 64
 def follow(state: State) -> bool:
     """False if it takes a rebuild: a flavor's usual node or rack is another, or a reservation's fate is."""
     layout, names, state.stale_nodes = state.layout, state.stale_nodes, {}
-    pairs = [(layout.named.get(name), state.nodes.get(name)) for name in names]
+    pairs = [(layout.named.get(name), state.nodes.get(name) or state.prospects.get(name)) for name in names]
     moved = [(host, node) for host, node in pairs if not (host and node and layout.keeps_place(host, node))]
     if len(moved) > AT_ONCE:
         return False
-    shaken = [host for host, node in pairs if host and node and (host, node) not in moved]
-    shaken = [host for host in shaken if _restate(state, host, state.nodes[host.name])]
+    stayed = [(host, node) for host, node in pairs if host and node and (host, node) not in moved]
+    shaken = [host for host, node in stayed if _restate(state, host, node)]
     if not moved and not shaken:
         return True
     gone = [host for host, _ in moved if host]

@@ -7,7 +7,7 @@ that happens to a run is that no quota covers it any more, and it goes on as a b
 from collections.abc import Hashable, Iterator
 from math import inf
 
-from gpuyard.engine.cluster import seen_pods
+from gpuyard.engine.cluster import prospects, seen_pods
 from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
@@ -21,6 +21,9 @@ def update(state: State) -> bool:
     if state.rebuilding is None:
         stale = state.stale_layout or state.now >= state.relayout_at
         stale = stale or bool(state.stale_nodes and not nodes.follow(state))
+        if not stale:
+            prospects.follow(state)
+            stale = bool(state.stale_nodes and not nodes.follow(state))
         if not stale:
             seen_pods.recount(state)
         if stale or state.overdrawn:
@@ -39,6 +42,11 @@ def _rebuild(state: State) -> Iterator[None]:
     for node in sorted(state.nodes.values(), key=layout.rank):
         layout.add(node)
         state.journal.work += 4 + len(node.labels) // 16
+        yield
+    state.prospects = prospects.wanted(state, layout)
+    for node in state.prospects.values():
+        layout.add(node)
+        state.journal.work += 4
         yield
     state.layout, state.relayout_at, state.holds_lost, state.journal.in_cells = layout, inf, True, 0
     state.leaving, state.stuck, state.claims, state.outside, state.lack_room = {}, {}, {}, {}, {}

@@ -12,6 +12,7 @@ from math import inf, nextafter
 from operator import itemgetter
 from typing import NamedTuple
 
+from gpuyard.engine.cluster import prospects
 from gpuyard.engine.cluster.hosts import mask_of
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Miss
@@ -78,7 +79,8 @@ def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: flo
     """Each gives way at its end, or `by` then."""
     state.journal.work += len(units) // 8
     now, team, steps = state.now, waiting.job.team, []
-    clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in state.leaving)])
+    leaving = (seen for seen in state.leaving if not seen.pod.placeholder)
+    clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in leaving)])
     for unit in units:
         for seat in islice(unit.seats, 1):
             end = min(_end_of_claimed(seat, clear, waiting) if unit in state.claimed else seat.end, by)
@@ -104,6 +106,8 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     held = state.layout.mask(spot.node for spot, _ in job.record.held.spots) if job.record.held else 0
     mixed = (account for account in job.team.accounts.values() if sum(map(bool, account.promised)) > 1)
     unkept = {(a, at) for a in mixed for at in a.pool.guarded if a.promised[at] and not a.unbound[at]}
+    pools = unit.line.pools if unit.line and unit.gpus and state.layout.prospects else ()
+    growing = mask_of(host for pool in pools for host in prospects.open_to(state, job, pool))
 
     def fits(taken: int) -> bool:
         nonlocal best
@@ -128,6 +132,9 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
             return False
         # What its own team gives back comes first, since other hardware may be owed to others meanwhile.
         placed = _place(state, request, freed if job.spec.required_level else 0)
+        if not placed and growing:
+            request.prospects = growing | (freed & state.layout.prospects)
+            placed = _place(state, request, 0)
         if not (placed and greedy.within_borrow_limit(state, unit, rule)):
             return False
         best = (at, list(unit.seats))

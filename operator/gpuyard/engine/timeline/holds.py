@@ -150,7 +150,8 @@ def expected_start(state: State, unit: Unit) -> float | None:
         start = team.hold.start
     else:
         miss = unit.line.quota_miss if unit.line and team.first is unit else None
-        start = found[0] if miss and (found := forecast(state, unit, miss.outside, EVER)) else inf
+        found = forecast(state, unit, miss.outside, EVER) if miss else None
+        start = found[0] if found and not any(s.host.bit & state.layout.prospects for s in found[1]) else inf
     return start if state.now < start < inf and not (unit.job.at_others_mercy or team.shares_limits) else None
 
 
@@ -165,7 +166,7 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
-    unsure |= unit.job.team.shares_limits
+    unsure |= unit.job.team.shares_limits or any(seat.host.bit & state.layout.prospects for seat in seats)
     unsure |= unit.job.at_others_mercy or (unit.job.gpuless and any(map(_on_a_share, seats)))
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
@@ -192,7 +193,7 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
     for spot, pods in held.spots:
         host, shape = state.layout.named.get(spot.node), unit.job.shapes.get(spot.task)
         pool = state.layout.pools.get(spot.flavor)
-        if not (host and shape and host.bit & candidates.accepting(state, shape, pool)):
+        if not (host and shape and host.bit & candidates.accepting(state, shape, pool, prospects=-1)):
             return None
         if not host.bit & candidates.with_volumes(state, unit.job, spot.task):
             return None

@@ -28,6 +28,7 @@ def any_nodes(state: State, spec: Reservation, pool: Pool, claim: Claim, rivals:
     reservation stands must not depend on what happens to run, so new nodes need a plain choice to pay too.
     """
     free = pool.mask & ~mask_of(host for rival in rivals for host in rival.shares if rival.mask & host.bit)
+    free &= ~state.layout.prospects
     if free.bit_count() < spec.node_count:
         others = reservation_costs.names_on(pool, rivals)
         raise Conflict(

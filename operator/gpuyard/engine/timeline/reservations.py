@@ -100,7 +100,7 @@ def _judge(state: State, spec: Reservation, claim: Claim, rivals: list[Claim]) -
 
 def _host(state: State, spec: Reservation, name: str, pool: Pool | None, any_flavor: bool) -> Host | None:
     """None for a node that it was confirmed with and that has gone since: the rest of it stands."""
-    host = state.layout.named.get(name)
+    host = state.layout.named.get(name) if name in state.nodes else None
     if host and (pool is None or pool.mask & host.bit):
         return host
     if name in state.reserved_nodes.get(spec.name, ()):
