@@ -4,13 +4,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo sandbox sandbox-down test test-nodes soak fuzz bench lint format generate
+.PHONY: help install demo sandbox sandbox-down test test-nodes test-controllers soak fuzz bench lint format generate
 
 help:
 	@echo "make demo          watch gpuyard schedule jobs on a local control plane"
 	@echo "make sandbox       leave a cluster and the operator running; make sandbox-down stops them"
 	@echo "make test          run the tests; ARGS='-k quota' goes to pytest"
 	@echo "make test-nodes    run the tests on real kubelets, with the operator in its image; needs root"
+	@echo "make test-controllers CONTROLLERS=DIR   run the tests with JobSet, KubeRay and the like; needs root"
 	@echo "make soak          run over 200 faults against the operator; SEED=N varies them"
 	@echo "make fuzz          play 1,000 fresh histories on the engine; ARGS=--help tells more"
 	@echo "make bench         run the benchmarks; ARGS names some, PHILLY=DIR and OPENB=DIR give the traces"
@@ -43,6 +44,12 @@ test: $(INSTALLED)
 # These tests mostly wait, so each file has its own cluster and several run at once.
 test-nodes: $(INSTALLED)
 	$(BIN)/pytest tests/nodes --numprocesses 3 --dist loadfile $(ARGS)
+
+# Some of these programs listen on every interface and write to /tmp, so they get a network and a /tmp of their own.
+test-controllers: $(INSTALLED)
+	$(BIN)/python -c 'from gpuyard.sandbox.binaries import find_binaries; find_binaries()'
+	GPUYARD_TEST_CONTROLLERS="$(abspath $(CONTROLLERS))" unshare --net --mount sh -ec \
+		'ip link set lo up; mount -t tmpfs none /tmp; exec "$$@"' - $(BIN)/pytest tests/kinds -m real $(ARGS)
 
 soak: $(INSTALLED)
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest -q tests/faults/test_ordeal.py::test_soak $(ARGS)

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
 - rights.yaml
 - user-roles.yaml
+- placeholders.yaml
 - deployment.yaml
 - service.yaml
 - ledger.yaml

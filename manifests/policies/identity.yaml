@@ -90,6 +90,60 @@ spec:
   policyName: gpuyard-identity
   validationActions: [Deny]
 ---
+# The same for other controllers' kinds, such as JobSet, whichever the table of kinds has.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuyard-identity-of-kinds
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: gpuyard.io/virtual-cluster, operator: Exists}]
+    resourceRules:
+    - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: Namespaced}
+    excludeResourceRules:
+    - {apiGroups: ["", apps, batch, gpuyard.io], apiVersions: ["*"], resources: ["*"], operations: ["*"]}
+  variables:
+  # For the new version, then for the old one if there is one: its user and its team. KubeRay copies both from
+  # a RayJob to its RayCluster, which does not queue by itself.
+  - name: claims
+    expression: >-
+      (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
+        o.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.apiVersion == 'ray.io/v1' && owner.kind == 'RayJob')
+        && request.kind.kind == 'RayCluster' || !('gpuyard.io/virtual-cluster' in o.metadata.?labels.orValue({}))
+        ? ['', '']
+        : [string(o.metadata.?annotations[?'gpuyard.io/user'].orValue('')),
+           string(o.metadata.labels['gpuyard.io/virtual-cluster'])])
+  - name: user
+    expression: variables.claims[0][0]
+  - name: copiedByAnAdministrator
+    expression: >-
+      request.operation == 'CREATE'
+      && dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+      && authorizer.group('gpuyard.io').resource('gpujobs').namespace(request.namespace)
+        .check('anything-at-all').allowed()
+  validations:
+  - expression: >-
+      variables.user in ['', request.userInfo.username]
+      || oldObject != null && variables.claims[0] == variables.claims[1]
+      || authorizer.group('gpuyard.io').resource('gpujobs').namespace(request.namespace)
+        .name(variables.user).check('submit-as').allowed() && !variables.copiedByAnAdministrator
+    reason: Forbidden
+    messageExpression: >-
+      'the annotation gpuyard.io/user: this work is in the name of ' + variables.user + ', but you are '
+      + request.userInfo.username
+      + '; use your own name, or ask an admin for the verb submit-as on gpujobs.gpuyard.io'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuyard-identity-of-kinds
+spec:
+  policyName: gpuyard-identity-of-kinds
+  validationActions: [Deny]
+---
 # Bind this to a GitOps controller or a notebook hub that you trust to name users.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -91,12 +91,16 @@ spec:
     resourceRules:
     - {apiGroups: [gpuyard.io], apiVersions: ["*"], resources: [gpujobs], operations: [DELETE]}
     - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [DELETE]}
+    - apiGroups: [jobset.x-k8s.io, trainer.kubeflow.org, kubeflow.org, ray.io]
+      apiVersions: ["*"]
+      resources: [jobsets, trainjobs, pytorchjobs, mpijobs, rayjobs, rayclusters]
+      operations: [DELETE]
   variables:
   - name: runs
     expression: >-
       request.resource.resource == 'gpujobs' ? has(oldObject.status) && has(oldObject.status.placement)
       : 'gpuyard.io/admitted' in oldObject.metadata.?annotations.orValue({})
-        && oldObject.status.?active.orValue(0) > 0
+        && (request.resource.resource != 'jobs' || oldObject.status.?active.orValue(0) > 0)
   # A Job that is deleted with no policy at all leaves its pods behind.
   - name: orphans
     expression: >-

@@ -1,5 +1,5 @@
 {{- /* What no value changes. The folders in files/ are links to crds/ and manifests/. */}}
-{{- $paths := list "operator/rights.yaml" "operator/user-roles.yaml" "operator/service.yaml" "operator/ledger.yaml" }}
+{{- $paths := list "operator/rights.yaml" "operator/user-roles.yaml" "operator/service.yaml" "operator/ledger.yaml" "operator/placeholders.yaml" }}
 {{- if .Values.createNamespace }}
 {{- $paths = append $paths "operator/namespace.yaml" }}
 {{- end }}

@@ -10,20 +10,25 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpuyard.adoption import retries
-from gpuyard.adoption.members import Member, controller_of, footprint, gates_of, template_of, ties_of
+from gpuyard.adoption.members import (
+    Member,
+    controller_of,
+    footprint,
+    gates_of,
+    template_of,
+    ties_of,
+    with_gate,
+)
 from gpuyard.adoption.steps import Steps
-from gpuyard.adoption.workload import Workload, reference, specify
+from gpuyard.adoption.workload import Workload, dry_run_pod, reference, specify, within_its_task
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec
 from gpuyard.engine.record import Reason, Run
-from gpuyard.intake.cost import pod_requests
 from gpuyard.intake.lenient import Json, conditions, mapping
 from gpuyard.intake.placement import read_ranges
-from gpuyard.kube import resources
 from gpuyard.workloads.refusal import refusals
 
 _TASK = "pods"
-_PER_JOB = ("controller-uid", "job-name")
 _DEADLINE = "activeDeadlineSeconds"
 _OUT_OF_RETRIES = "more pods have failed than its Job's backoff limit allows"
 
@@ -31,8 +36,7 @@ _OUT_OF_RETRIES = "more pods have failed than its Job's backoff limit allows"
 @dataclass
 class BatchJob(Workload):
     kind = "Job"
-    resource = resources.JOBS
-    counts_failures = True
+    makes_pods = counts_failures = True
 
     job: Json = field(kw_only=True)
 
@@ -52,9 +56,7 @@ class BatchJob(Workload):
         return not (labelled and own_gate) or suspended(obj)
 
     @classmethod
-    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
-        if obj is None:
-            return None
+    def read(cls, obj: Json, members: list[Member]) -> Self:
         meta, template = obj["metadata"], obj["spec"]["template"]
         owner = reference("batch/v1", "Job", meta)
         workload = cls(owner, meta, [owner], members, size=_width(obj), outcome=_outcome(obj), job=obj)
@@ -72,12 +74,10 @@ class BatchJob(Workload):
         return not self.outcome and not failing(self.job)
 
     def probes(self) -> dict[str, Json]:
-        return {_TASK: _probe(self.job)}
+        return {_TASK: dry_run_pod(self.job["spec"]["template"])}
 
     def task_of(self, pod: Member, spec: JobSpec | None) -> str | None:
-        """Anyone can name a Job as a pod's owner, but must not get more GPUs than it was admitted with."""
-        task = spec.tasks[0] if spec and spec.tasks else None
-        return _TASK if task and dict(pod_requests(pod.spec)).get(task.resource, 0) <= task.gpus else None
+        return within_its_task(pod, _TASK, spec)
 
     async def stop(self, steps: Steps) -> bool:
         job, record = self.job, steps.record
@@ -151,7 +151,7 @@ class BatchJob(Workload):
                 # The template of a Job that has run can be changed only once that is forgotten.
                 await steps.patch({"status": {"startTime": None}}, "status")
             elif not mapping(job, "status").get("active"):
-                await steps.patch(_change(spec | {"template": gate(job)}, admission, care))
+                await steps.patch(_change(spec | {"template": _gate(job)}, admission, care))
 
 
 def _change(spec: Json, admission: str | None, more: Json | None = None) -> Json:
@@ -175,27 +175,10 @@ def gated(job: Json) -> bool:
     return marked and names.ADMISSION_GATE in gates_of(template["spec"])
 
 
-def gate(job: Json) -> Json:
+def _gate(job: Json) -> Json:
     """The merge patch of its template that makes it `gated`."""
-    gates = dict.fromkeys((*gates_of(job["spec"]["template"]["spec"]), names.ADMISSION_GATE))
-    return {
-        "metadata": {"annotations": {names.OF_JOB_ANNOTATION: "true"}},
-        "spec": {"schedulingGates": [{"name": name} for name in gates]},
-    }
-
-
-def _probe(job: Json) -> Json:
-    """A pod for a dry run, the same for Jobs with the same template, before and after they are gated."""
-    template = job["spec"]["template"]
-    labels, notes = (mapping(template, "metadata", key) for key in ("labels", "annotations"))
-    meta = {
-        "name": "gpuyard-dry-run",
-        "labels": {key: value for key, value in labels.items() if key.rpartition("/")[2] not in _PER_JOB},
-        "annotations": {key: value for key, value in notes.items() if not key.startswith(f"{names.GROUP}/")},
-    }
-    spec = {**template["spec"], **gate(job)["spec"]}
-    spec.pop("nodeName", None)
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+    gates = gates_of(job["spec"]["template"]["spec"])
+    return with_gate({"spec": {"schedulingGates": [{"name": name} for name in gates]}}, "true")
 
 
 def _width(job: Json) -> int:

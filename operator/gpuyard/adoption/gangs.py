@@ -49,11 +49,10 @@ class SinglePod(_GatedPods):
 
     @staticmethod
     def identify(pod: Json) -> tuple[str, str] | None:
-        return (pod["name"], pod["uid"]) if _queues_itself(pod) else None
+        return (pod["name"], pod["uid"]) if queues_itself(pod) else None
 
     @classmethod
-    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
-        pod = members[0]
+    def read(cls, pod: Member) -> Self:
         owner = reference("v1", "Pod", pod.meta)
         workload = cls(owner, pod.meta, [owner], [pod])
         if pod.finished:
@@ -77,52 +76,61 @@ class SinglePod(_GatedPods):
 
 class Gang(_GatedPods):
     kind = "Gang"
-    linger = 30
 
     @staticmethod
     def identify(pod: Json) -> tuple[str, str] | None:
         gang = mapping(pod, "labels").get(names.GANG_LABEL)
-        return (gang, gang) if gang and _queues_itself(pod) else None
+        return (gang, gang) if gang and queues_itself(pod) else None
 
     @classmethod
-    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
+    def read(cls, members: list[Member], stand_in: str) -> Self | None:
+        if workload := cls.gather(members, stand_in):
+            specify(
+                workload,
+                workload.count(workload.meta["labels"][names.GANG_LABEL], names.GANG_SIZE_ANNOTATION),
+            )
+        return workload
+
+    @classmethod
+    def gather(cls, members: list[Member], stand_in: str) -> Self | None:
         """Pods that finished under an earlier stand-in belong to an earlier gang."""
         pods = [pod for pod in members if not pod.finished or (pod.seat and pod.seat.job == stand_in)]
         if not pods:
             return None
-        present = [pod for pod in pods if pod.live] or pods
-        first = min(present, key=lambda pod: (pod.meta["creationTimestamp"], pod.name))
-        workload = cls(reference("v1", "Pod", first.meta), first.meta, _owners(pods), pods)
-        written = first.meta["annotations"].get(names.GANG_SIZE_ANNOTATION, "")
+        first = _present(pods)[0]
+        return cls(reference("v1", "Pod", first.meta), first.meta, _owners(pods), pods)
+
+    def count(self, gang: str, size_annotation: str) -> list[Json]:
+        """Work out how it stands, and return its tasks."""
+        pods, present = self.members, _present(self.members)
+        first = present[0]
+        written = first.meta["annotations"].get(size_annotation, "")
         size = number(written.strip()) or 0
         if not 1 <= size <= names.MAX_PODS:
-            workload.problem = (
-                f"the annotation {names.GANG_SIZE_ANNOTATION} of pod {first.name} is {written[:60]!r}: "
+            self.problem = (
+                f"the annotation {size_annotation} of pod {first.name} is {written[:60]!r}: "
                 f"it must be the number of pods in the gang, from 1 to {names.MAX_PODS}"
             )
             size = 1
-        workload.problem = workload.problem or _disagreement(first, present)
+        self.problem = self.problem or _disagreement(present, stand_in_name(self.kind, gang, gang))
         succeeded = sum(_ended(pod, "Succeeded") for pod in pods)
         failed = [pod for pod in pods if _ended(pod, "Failed")]
-        workload.size = max(size - succeeded, 1)
+        self.size = max(size - succeeded, 1)
         if succeeded >= size:
-            workload.outcome = (True, "all its pods succeeded")
+            self.outcome = (True, "all its pods succeeded")
         elif bare := [pod for pod in failed if not controller_of(pod.meta)]:
-            workload.outcome = (
+            self.outcome = (
                 False,
                 f"pod {bare[0].name} failed{_why(bare[0])}, and has no controller to replace it",
             )
-        waiting = [pod for pod in pods if pod.waiting][: workload.size]
-        if len(waiting) < workload.size:
-            workload.missing = _shortage(workload, len(waiting))
-        _note_outsiders(workload)
-        tasks = _tasks(waiting or [first], workload.size)
+        waiting = [pod for pod in pods if pod.waiting][: self.size]
+        if len(waiting) < self.size:
+            self.missing = _shortage(self, gang, len(waiting))
+        _note_outsiders(self)
+        tasks = _tasks(waiting or [first], self.size)
         if len(tasks) > names.MAX_TASKS:
-            workload.problem = (
-                f"the gang's pods are of {len(tasks)} sizes or placements, above {names.MAX_TASKS}"
-            )
-        specify(workload, tasks[: names.MAX_TASKS])
-        return workload
+            self.problem = f"the gang's pods are of {len(tasks)} sizes or placements, above {names.MAX_TASKS}"
+        return tasks[: names.MAX_TASKS]
 
     def notes(self) -> dict[str, str]:
         uids = sorted(pod.meta["uid"] for pod in self.members if pod.waiting)
@@ -134,10 +142,16 @@ class Gang(_GatedPods):
         return others_wait and not any(pod.seat and pod.live for pod in self.members)
 
 
-def _queues_itself(pod: Json) -> bool:
+def queues_itself(pod: Json) -> bool:
     """Not so a pod that its Job has orphaned."""
     marked = names.OF_JOB_ANNOTATION in mapping(pod, "annotations")
     return names.TEAM_LABEL in mapping(pod, "labels") and not marked
+
+
+def _present(pods: list[Member]) -> list[Member]:
+    """The live ones if there are any, oldest first."""
+    present = [pod for pod in pods if pod.live] or pods
+    return sorted(present, key=lambda pod: (pod.meta["creationTimestamp"], pod.name))
 
 
 def _ended(pod: Member, phase: str) -> bool:
@@ -174,13 +188,14 @@ def _owners(pods: list[Member]) -> list[Json]:
     return list(owners.values())
 
 
-def _shortage(workload: Workload, waiting: int) -> str:
+def _shortage(workload: Workload, gang: str, waiting: int) -> str:
     lacking = workload.size - waiting
-    gang = workload.meta["labels"][names.GANG_LABEL]
     text = f"the gang {gang} has {waiting} of its {workload.size} pods; "
     text += "1 is missing" if lacking == 1 else f"{lacking} are missing"
     if hint := _behind_other_gates(workload.members):
         return f"{text}; {hint}"
+    if workload.kind != Gang.kind:
+        return f"{text}; both of a {workload.kind}'s templates need the label and the gate"
     if workload.owners[0]["kind"] == "StatefulSet":
         return f"{text}; a StatefulSet makes them all only with podManagementPolicy: Parallel"
     return text
@@ -196,18 +211,16 @@ def _terms(pod: Member) -> dict[str, str | None]:
     return terms | {names.TEAM_LABEL: mapping(pod.meta, "labels").get(names.TEAM_LABEL)}
 
 
-def _disagreement(first: Member, pods: list[Member]) -> str:
-    agreed = _terms(first)
+def _disagreement(pods: list[Member], stand_in: str) -> str:
+    first, agreed = pods[0], _terms(pods[0])
     for pod in pods:
         if (own := _terms(pod)) != agreed:
             key = next(key for key in agreed if own[key] != agreed[key])
             text = f"the pods {first.name} and {pod.name} of one gang differ in {key}"
             if (first.seat and pod.waiting) or (pod.seat and first.waiting):
-                gang = first.meta["labels"][names.GANG_LABEL]
-                name = stand_in_name(Gang.kind, gang, gang)
                 text += (
                     "; to have the running pods deleted, so that the gang starts anew: "
-                    f"kubectl delete -n {first.meta['namespace']} gpujob {name}"
+                    f"kubectl delete -n {first.meta['namespace']} gpujob {stand_in}"
                 )
             return text
     return ""

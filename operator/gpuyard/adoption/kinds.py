@@ -5,8 +5,11 @@ from dataclasses import replace
 
 from gpuyard.adoption.batch import BatchJob
 from gpuyard.adoption.gangs import Gang, SinglePod
-from gpuyard.adoption.members import Member, controller_of, own_annotations, read_member
+from gpuyard.adoption.groups import Group, group_of, queues_its_groups
+from gpuyard.adoption.members import Member, controller_of, read_member
 from gpuyard.adoption.rollouts import Rollouts
+from gpuyard.adoption.suspendable import Suspendable, mark_of
+from gpuyard.adoption.table import GROUPED, OWN_KINDS, SHIPPED
 from gpuyard.adoption.workload import FIXED, Workload, differing, in_its_terms, stand_in_name
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec
@@ -14,8 +17,8 @@ from gpuyard.engine.record import Entitlement, Record
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.lenient import Json, mapping
 
-KINDS: dict[str, type[Workload]] = {kind.kind: kind for kind in (BatchJob, Gang, SinglePod)}
-"""A pod belongs to the first that identifies it."""
+GANGS = (Gang.kind, *GROUPED)
+_SIZES = tuple(terms.size_annotation for terms in GROUPED.values())
 
 
 def is_stand_in(gpu_job: Json) -> bool:
@@ -23,12 +26,18 @@ def is_stand_in(gpu_job: Json) -> bool:
 
 
 class Workloads:
-    """Both setters return the keys of the workloads that changed."""
+    """The setters return the keys of the workloads that changed."""
 
     def __init__(self) -> None:
         self.all_job_pods = False
         """Also keep the pods of Jobs that gpuyard did not start."""
+        self.rows = dict(SHIPPED)
+        self.readable: set[str] = set()
+        """The kinds of the table whose objects are all known."""
         self._objects: dict[str, tuple[str, Json]] = {}
+        self._made: dict[str, dict[str, Json]] = {}
+        """By their maker's key and their kind, the objects that a controller has made for another."""
+        self._sets: dict[tuple[str, str], Json] = {}
         self._pods: dict[str, dict[str, Member]] = {}
         self._key_of_object: dict[tuple[str, str], str] = {}
         self._key_of_pod: dict[str, tuple[str, str]] = {}
@@ -42,17 +51,59 @@ class Workloads:
         return iter(dict.fromkeys((*self._objects, *self._pods)))
 
     def set_object(self, kind: str, name: str, obj: Json | None) -> list[str]:
+        if obj:
+            obj["metadata"].pop("managedFields", None)
+            notes = obj["metadata"].setdefault("annotations", {})
+            notes.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        if kind in GROUPED:
+            return self._forget(self._set_of_groups(kind, name, obj))
         changed = []
         if former := self._key_of_object.pop((kind, name), None):
-            del self._objects[former]
+            made = self._made.pop(former, {})
+            if made.pop(kind, None) is None:
+                self._objects.pop(former, None)
+            self._made |= {former: made} if made else {}
             changed.append(former)
-        if obj and "deletionTimestamp" not in (meta := obj["metadata"]) and KINDS[kind].joins(obj):
-            meta.pop("managedFields", None)
-            meta["annotations"] = own_annotations(meta)
-            key = self._key_of_object[kind, name] = _key(meta, kind, meta["name"], meta["uid"])
-            self._objects[key] = kind, obj
+        if obj and "deletionTimestamp" not in obj["metadata"] and (key := self._keep(kind, obj)):
+            self._key_of_object[kind, name] = key
             changed.append(key)
         return self._forget(changed)
+
+    def _keep(self, kind: str, obj: Json) -> str:
+        """Returns the key of the workload that it is, or is part of; empty for none."""
+        meta = obj["metadata"]
+        maker = controller_of(meta) or {}
+        row = self.rows.get(maker.get("kind", ""))
+        if row and maker["apiVersion"].partition("/")[0] == row.api_version.partition("/")[0]:
+            if row.pods_of != kind:
+                return ""
+            key = _key(meta, row.kind, maker["name"], maker["uid"])
+            self._made.setdefault(key, {})[kind] = obj
+            return key
+        if names.TEAM_LABEL not in mapping(meta, "labels") or not (kind in self.rows or BatchJob.joins(obj)):
+            return ""
+        key = _key(meta, kind, meta["name"], meta["uid"])
+        self._objects[key] = kind, obj
+        return key
+
+    def _set_of_groups(self, kind: str, name: str, obj: Json | None) -> list[str]:
+        old = self._sets.pop((kind, name), {})
+        if obj and queues_its_groups(GROUPED[kind], obj):
+            self._sets[kind, name] = {"metadata": obj["metadata"], "spec": obj["spec"]}
+        new = self._sets.get((kind, name), {})
+        if all(mapping(old, *at) == mapping(new, *at) for at in (["spec"], ["metadata", "annotations"])):
+            return []
+        namespace = name.partition("/")[0]
+        return list(
+            {key: None for of, key in self._key_of_pod.values() if of == kind and key.startswith(namespace)}
+        )
+
+    def names_of(self, kind: str) -> list[str]:
+        return [name for of, name in (*self._key_of_object, *self._sets) if of == kind]
+
+    def unseen(self, stand_in: Json) -> bool:
+        """Whether its workload may exist and not be known. Then it is left as it is."""
+        return stand_in["spec"]["adopted"] not in (*OWN_KINDS, *GROUPED, *self.readable)
 
     def set_pod(self, name: str, pod: Json | None) -> list[str]:
         changed, old, new = [], None, None
@@ -63,9 +114,9 @@ class Workloads:
                 del self._pods[key]
             changed.append(key)
         joined = _joined(pod, self.all_job_pods) if pod else None
-        if pod and joined and not (KINDS[joined[0]].resource and _finished(pod)):  # a Job may leave thousands
+        if pod and joined and _matters(joined[0], pod):
             self._key_of_pod[name] = joined
-            new = joined[1], read_member(pod)
+            new = joined[1], read_member(pod, *_SIZES)
             self._pods.setdefault(joined[1], {})[name] = new[1]
             changed.append(joined[1])
         return self._forget(changed + self._rollouts.replace(old, new))
@@ -102,7 +153,9 @@ class Workloads:
         spec = {name: value for name, value in stored.items() if name in FIXED}
         if workload is None:
             read = catalog.read_job({**obj, "spec": spec | {"portability": 0}})
-            return replace(read, invalid="no Job or pod stands behind it", lacks="Pods")
+            unseen = f"gpuyard can't read the kind {stored['adopted']}; gpuyard doctor says why"
+            why = unseen if self.unseen(obj) else "no Job or pod stands behind it"
+            return replace(read, invalid=why, lacks="Pods")
         spec |= {name: value for name, value in workload.spec.items() if name not in FIXED}
         notes = (mapping(meta, "annotations") for meta in (obj["metadata"], workload.meta))
         retry = {names.RETRY_ANNOTATION: "".join(one.get(names.RETRY_ANNOTATION, "") for one in notes)}
@@ -116,6 +169,7 @@ class Workloads:
         rejects = read.reject_at_limit and workload.rejectable
         read = replace(read, invalid=in_its_terms(read.invalid), reject_at_limit=rejects)
         read = replace(read, family=workload.family, counts_failures=workload.counts_failures)
+        read = replace(read, followers=workload.followers)
         if workload.problem:
             return replace(read, invalid=workload.problem)
         if workload.missing and not (started and any(pod.seat and pod.live for pod in workload.members)):
@@ -129,7 +183,17 @@ class Workloads:
         pods = self._pods.get(key, {})
         members = sorted(pods.values(), key=lambda pod: pod.order)
         kind, obj = self._objects.get(key) or (self._key_of_pod[next(iter(pods))][0], None)
-        return KINDS[kind].read(obj, members, stand_in)
+        if kind == SinglePod.kind:
+            return SinglePod.read(members[0])
+        if kind == Gang.kind:
+            return Gang.read(members, stand_in)
+        if kind in GROUPED and (group := group_of(members[0].meta)):
+            its_set = self._sets.get((kind, f"{members[0].meta['namespace']}/{group[1]}"))
+            return Group.of(kind, group[2], its_set, members, stand_in)
+        if obj and (row := self.rows.get(kind)):
+            made = self._made.get(key, {}).get(row.pods_of or "")
+            return Suspendable.of(self.rows, row, obj, made, members)
+        return BatchJob.read(obj, members) if obj and kind == BatchJob.kind else None
 
     def _forget(self, keys: list[str]) -> list[str]:
         for key in keys:
@@ -143,8 +207,12 @@ def workload_key(pod: Json) -> str:
     return joined[1] if joined else ""
 
 
-def _finished(pod: Json) -> bool:
-    return mapping(pod, "status").get("phase") in ("Succeeded", "Failed")
+def _matters(kind: str, pod: Json) -> bool:
+    """A Job may leave thousands of finished pods, and counts them itself."""
+    phase = mapping(pod, "status").get("phase")
+    if kind in (SinglePod.kind, *GANGS) or phase not in ("Succeeded", "Failed"):
+        return True
+    return kind != BatchJob.kind and phase == "Succeeded"
 
 
 def _key(meta: Json, kind: str, name: str, identity: str) -> str:
@@ -157,8 +225,13 @@ def _joined(pod: Json, all_job_pods: bool) -> tuple[str, str] | None:
     marked = names.OF_JOB_ANNOTATION in (meta.get("annotations") or ())
     if not (marked or all_job_pods or names.TEAM_LABEL in (meta.get("labels") or ())):
         return None
-    if (controller_of(meta) or {}).get("kind") != names.JOB_KIND:
-        for name, kind in KINDS.items():
-            if identity := kind.identify(meta):
-                return name, _key(meta, name, *identity)
+    if (controller_of(meta) or {}).get("kind") == names.JOB_KIND:
+        return None
+    if (mark := mark_of(meta)) and mark[0] not in (*OWN_KINDS, *GROUPED):
+        return mark[0], _key(meta, *mark[:3])
+    if group := group_of(meta):
+        return group[0], _key(meta, group[0], group[2], group[2])
+    for kind in (BatchJob, Gang, SinglePod):
+        if identity := kind.identify(meta):
+            return kind.kind, _key(meta, kind.kind, *identity)
     return None

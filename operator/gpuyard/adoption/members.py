@@ -75,10 +75,11 @@ class Member:
         return index, self.meta["creationTimestamp"], self.name
 
 
-def read_member(pod: Json) -> Member:
+def read_member(pod: Json, *also: str) -> Member:
+    """`also` are others' annotations to keep."""
     whole, phase = pod["spec"], text(mapping(pod, "status").get("phase"))
     meta = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
-    meta["annotations"] = own_annotations(meta)
+    meta["annotations"] = own_annotations(meta, *also, *names.PROTECTION)
     spec = footprint(whole)
     task = "pods-" + digest(json.dumps(spec, sort_keys=True))
     member = Member(meta, spec, task, gates_of(whole), seat_of(pod), phase, ties=ties_of(whole))
@@ -116,8 +117,18 @@ def gates_of(spec: Json) -> tuple[str, ...]:
     return tuple(gate["name"] for gate in spec.get("schedulingGates") or ())
 
 
-def own_annotations(meta: Json) -> dict[str, str]:
-    return {k: v for k, v in mapping(meta, "annotations").items() if k.startswith(f"{names.GROUP}/")}
+def with_gate(template: Json, mark: str) -> Json:
+    """A template whose pods are born gated, and don't queue by themselves."""
+    meta, gates = mapping(template, "metadata"), (*gates_of(template["spec"]), names.ADMISSION_GATE)
+    return template | {
+        "metadata": meta | {"annotations": mapping(meta, "annotations") | {names.OF_JOB_ANNOTATION: mark}},
+        "spec": template["spec"] | {"schedulingGates": [{"name": name} for name in dict.fromkeys(gates)]},
+    }
+
+
+def own_annotations(meta: Json, *also: str) -> dict[str, str]:
+    notes = mapping(meta, "annotations").items()
+    return {key: value for key, value in notes if key.startswith(f"{names.GROUP}/") or key in also}
 
 
 def controller_of(meta: Json) -> Json | None:

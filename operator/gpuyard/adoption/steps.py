@@ -16,8 +16,8 @@ class Steps(Protocol):
     run: Run | None
     """The gang's, if it is admitted."""
 
-    async def patch(self, change: Json, part: str | None = None) -> None:
-        """Patch the workload's own object, unless it has changed since it was read."""
+    async def patch(self, change: Json, part: str | None = None, of: Json | None = None) -> None:
+        """Patch the workload's own object, or else `of`, unless it has changed since it was read."""
 
     async def admit(self) -> None:
         """Call it before a controller is let loose to make the gang's pods."""
@@ -25,7 +25,7 @@ class Steps(Protocol):
     async def delete(self, pods: list[Member]) -> None: ...
 
     async def fill(self, vacant: list[Spot]) -> bool:
-        """Pin and ungate waiting pods, at first all or none. Returns whether there were enough."""
+        """Pin and ungate waiting pods, at first all or none unless they come piecemeal. False if too few."""
 
     def knows(self, stand_in: str) -> bool: ...
 

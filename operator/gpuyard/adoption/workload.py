@@ -3,18 +3,18 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from gpuyard.adoption.members import Member, controller_of, digest
+from gpuyard.adoption.members import Member, controller_of, digest, with_gate
 from gpuyard.adoption.steps import Steps
 from gpuyard.api import job as api
 from gpuyard.api import names
 from gpuyard.engine.model import JobSpec, Owner
 from gpuyard.engine.record import Run, Spot
-from gpuyard.intake.lenient import Json, mapping
-from gpuyard.kube import Resource
+from gpuyard.intake.cost import pod_requests
+from gpuyard.intake.lenient import Json, mapping, mappings
+from gpuyard.intake.tasks import gpu_resources
 
 IMMUTABLE = ("adopted", "user")
 FIXED = (*IMMUTABLE, *api.FIXED_ONCE_PLACED)
@@ -26,21 +26,23 @@ _ANNOTATIONS = {
     "timeLimit": f"{names.GROUP}/time-limit",
     "user": f"{names.GROUP}/user",
 }
+_CONTAINERS = {"containers", "initContainers"}
+_PER_JOB = ("controller-uid", "job-name")
 _FLAVORS = f"{names.GROUP}/flavors"
 _READY_TIMEOUT = f"{names.GROUP}/ready-timeout"
 
 
 @dataclass
 class Workload(ABC):
-    """One Job, pod or gang as it is now. A kind is a subclass, listed in `kinds.KINDS`."""
+    """One Job, pod, gang or object of the table, as it is now."""
 
-    kind: ClassVar[str]
+    kind = ""
     """As its stand-in's `spec.adopted` has it."""
-    resource: ClassVar[Resource | None] = None
-    """The object that makes its pods, and is watched if it has a team's label. None for mere pods."""
-    counts_failures: ClassVar[bool] = False
-    linger: ClassVar[float] = 0
-    """Seconds for which it keeps its stand-in, and so its place in the queue, once it has no pods."""
+    makes_pods = False
+    """It is an object that does, and not mere pods."""
+    counts_failures = False
+    piecemeal = False
+    """Its pods are let through as they come, since some may come only once others run."""
 
     subject: Json
     """The object that hears its Events: the Job, or the oldest pod."""
@@ -60,16 +62,8 @@ class Workload(ABC):
     """Which pods it lacks to start."""
     outcome: tuple[bool, str] | None = None
     """Once it has finished: whether it succeeded, and how."""
-
-    @staticmethod
-    @abstractmethod
-    def identify(pod: Json) -> tuple[str, str] | None:
-        """From a pod's metadata: the name of its workload, and what tells that from others of the name."""
-
-    @classmethod
-    @abstractmethod
-    def read(cls, obj: Json | None, members: list[Member], stand_in: str) -> Self | None:
-        """`obj` is of its `resource`, and `stand_in` the UID of its GpuJob; either may be missing."""
+    followers: tuple[str, ...] = ()
+    """See `JobSpec.followers`."""
 
     @abstractmethod
     async def stop(self, steps: Steps) -> bool:
@@ -78,11 +72,6 @@ class Workload(ABC):
     @abstractmethod
     async def start(self, steps: Steps, run: Run) -> None:
         """See that the run has its pods. It is called at every change for as long as the run lasts."""
-
-    @staticmethod
-    def joins(obj: Json) -> bool:
-        """Whether a labelled object of its `resource` is a workload."""
-        return True
 
     def probes(self) -> dict[str, Json]:
         """By task, a pod for a dry run. Pods that exist need none."""
@@ -117,7 +106,7 @@ class Workload(ABC):
     @property
     def rejectable(self) -> bool:
         """Nobody can submit a controller's pods again, so they wait at a limit that would reject them."""
-        return self.resource is not None or not any(controller_of(pod.meta) for pod in self.members)
+        return self.makes_pods or not any(controller_of(pod.meta) for pod in self.members)
 
     def seated(self, steps: Steps) -> list[tuple[Owner, Member]]:
         ours = (steps.uid, steps.run.serial) if steps.run else None
@@ -133,6 +122,35 @@ class Workload(ABC):
         taken = {(seat.task, seat.replica) for seat, pod in self.seated(steps) if not pod.finished}
         taken |= steps.record.succeeded
         return [spot for spot in run.spots if (spot.task, spot.replica) not in taken]
+
+
+def within_its_task(pod: Member, name: str, spec: JobSpec | None) -> str | None:
+    """Anyone can make a pod that passes for a workload's, but must not get more GPUs than were admitted."""
+    task = next((task for task in spec.tasks if task.name == name), None) if spec else None
+    asked = dict(pod_requests(pod.spec))
+    gpus = sum(asked[one] for one in gpu_resources(list(asked.items()), [task.resource] if task else []))
+    return name if task and gpus <= task.gpus else None
+
+
+def dry_run_pod(template: Json) -> Json:
+    """The same for equal templates, before and after they are gated."""
+    labels, notes = (mapping(template, "metadata", key) for key in ("labels", "annotations"))
+    meta = {
+        "name": "gpuyard-dry-run",
+        "labels": {key: value for key, value in labels.items() if key.rpartition("/")[2] not in _PER_JOB},
+        "annotations": {key: value for key, value in notes.items() if not key.startswith(f"{names.GROUP}/")},
+    }
+    spec = with_gate(template, "")["spec"]
+    spec.pop("nodeName", None)
+    volumes = {volume.get("name") for volume in mappings(spec.get("volumes"))}
+
+    def mounted(container: Json) -> Json:
+        """Its controller may add the other volumes."""
+        mounts = [one for one in mappings(container.get("volumeMounts")) if one.get("name") in volumes]
+        return container | {"volumeMounts": mounts}
+
+    spec |= {key: list(map(mounted, mappings(spec[key]))) for key in spec.keys() & _CONTAINERS}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 
 
 def stand_in_name(kind: str, name: str, identity: str) -> str:
@@ -167,7 +185,7 @@ def specify(workload: Workload, tasks: list[Json]) -> None:
             spec |= fields
     if controller_of(meta):
         spec.setdefault("user", f"namespace:{meta['namespace']}")
-    elif workload.resource is None and spec.get("priority") != -1:
+    elif not workload.makes_pods and spec.get("priority") != -1:
         spec.setdefault("schedulingClass", "Guaranteed")  # nobody would make an evicted bare pod again
     workload.spec = normal(spec)
 

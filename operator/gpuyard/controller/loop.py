@@ -15,6 +15,7 @@ import structlog
 
 from gpuyard.controller import solver
 from gpuyard.controller.adopting.handover import hand_over
+from gpuyard.controller.adopting.served_kinds import ServedKinds
 from gpuyard.controller.adopting.stand_ins import StandIns
 from gpuyard.controller.leading.leadership import LeaderClient
 from gpuyard.controller.observe_only import Observer
@@ -34,6 +35,7 @@ from gpuyard.controller.writing.hurry import Hurry
 from gpuyard.controller.writing.keep_alive import KeepAlive
 from gpuyard.controller.writing.orphans import Orphans
 from gpuyard.controller.writing.reports import Reports
+from gpuyard.controller.writing.scale_ups import ScaleUps
 from gpuyard.controller.writing.statuses import Store
 from gpuyard.controller.writing.vetting import Vetting
 from gpuyard.controller.writing.writer import Context
@@ -74,6 +76,8 @@ class Loop:
         self._events = Events(kube)
         context = Context(kube, self.state, catalog, self._jobs, self._pods, self._events, wake)
         stand_ins = self._stand_ins = StandIns(context)
+        self._scale_ups = ScaleUps(context)
+        self._kinds = ServedKinds(context, stand_ins, self._scale_ups.feed)
         self._jobs.on_change, self._pods.on_change = self._see_job, self._see_pod
         self._keep_alive = KeepAlive(context)
         self._orphans = Orphans(context)
@@ -101,7 +105,7 @@ class Loop:
         if not self._observer:
             workers = (self._applier, self._vetting, self._events, self._stand_ins, self._causes, self._hurry)
             queues += [self._orphans.queue, self._applier.starts, self._applier.words]
-            queues += [self._arrays.queue, self._keep_alive.queue]
+            queues += [self._arrays.queue, self._keep_alive.queue, self._scale_ups.queue]
             queues += [worker.queue for worker in workers]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.vitals.run())
@@ -115,6 +119,7 @@ class Loop:
                 tasks.create_task(audit(self._kube, feed))
             for optional in self._configuration.optional:
                 tasks.create_task(optional.run(self._kube))
+            tasks.create_task(self._kinds.run())
             for queue in queues:
                 tasks.create_task(queue.run())
             await self._learn_the_cluster()
@@ -137,6 +142,7 @@ class Loop:
         """Nothing is decided before every kind is listed and, within reason, every job is priced."""
         for feed in (*self._feeds, *self._configuration.optional):
             await feed.listed.wait()
+        await self._kinds.listed(_FIRST_PRICES_SECONDS)
         self._jobs.request_prices()
         await self._jobs.dry_runs.queue.lull(_FIRST_PRICES_SECONDS)
         if not self._observer:
@@ -177,6 +183,8 @@ class Loop:
                     tasks.create_task(self.idleness.run())
             for uid in () if self._observer else dict.fromkeys((*plan.changed, *touched)):
                 self._applier.attend(uid)
+            if not (self._observer or plan.unfinished):
+                self._scale_ups.refresh()
             for name in plan.hurry:
                 self._hurry.queue.add(name)
             for uid in plan.vet:
@@ -265,6 +273,7 @@ class Loop:
     def _see_pod(self, key: str, pod: Object | None) -> None:
         self._stand_ins.see_pod(key, pod)
         self._orphans.see_pod(key, pod)
+        self._scale_ups.see_pod(key, pod)
 
     def _check_pods(self, uid: str) -> None:
         """A pod may turn up that no run wants, such as one whose creation got no reply."""

@@ -29,6 +29,11 @@ async def check(kube: Client) -> dict[str, Finding]:
 
 def _flavor(state: View, name: str, spec: FlavorSpec) -> Finding:
     report = state.flavor_report(name)
+    if spec.autoscale and not report.nodes:
+        most = count(spec.autoscale.max_nodes, "node")
+        return (
+            warning("; ".join(report.problems)) if report.problems else ok(f"no nodes now, and up to {most}")
+        )
     if not report.nodes or not report.capacity:
         return broken(f"it has no GPUs: {_why_empty(state, spec)}")
     size = f"{count(report.capacity, 'GPU')} on {count(report.nodes, 'node')}"

@@ -49,6 +49,7 @@ NODES = Resource("v1", "Node", "nodes", False)
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", False)
 PERSISTENT_VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 PODS = Resource("v1", "Pod", "pods")
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SECRETS = Resource("v1", "Secret", "secrets")
 SERVICES = Resource("v1", "Service", "services")
@@ -69,6 +70,7 @@ CSI_CAPACITIES = Resource("storage.k8s.io/v1", "CSIStorageCapacity", "csistorage
 MUTATING_WEBHOOKS = Resource(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
 )
+PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 
 _RBAC = "rbac.authorization.k8s.io/v1"

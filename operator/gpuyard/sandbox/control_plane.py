@@ -33,6 +33,7 @@ ACCESS_KINDS = (
     resources.CLUSTER_ROLE_BINDINGS,
     resources.ROLES,
     resources.ROLE_BINDINGS,
+    resources.PRIORITY_CLASSES,
     resources.ADMISSION_POLICIES,
     resources.ADMISSION_POLICY_BINDINGS,
 )

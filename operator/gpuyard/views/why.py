@@ -166,6 +166,8 @@ def _unknown_start(told: Json) -> str:
         return "once its other pods have stopped, if it has a retry left or the failure was not its own"
     if told["reason"] == "BudgetSpent":
         return "when the budget begins anew or is raised; sooner only if it may borrow"
+    if told["reason"] == "WaitingForScaleUp":
+        return "as soon as the autoscaler has added its nodes"
     if told["reason"] == "WaitingForVictims":
         return "as soon as the work that it displaced has exited"
     return "not known: only a team's next job in quota gets a time, from time limits and reservations"

@@ -100,7 +100,7 @@ class GpuJobWorkload:
             # Admission may add containers, and exact devices take the place of the GPU limits.
             offered = {flavor.resource_name for flavor in self._flavors.values()}
             main = {names.MAIN_ANNOTATION: ",".join(main_containers(pod["spec"], offered))}
-            meta["annotations"] = (meta.get("annotations") or {}) | main
+            meta["annotations"] = names.PROTECTION | (meta.get("annotations") or {}) | main
             if user := self._job["spec"].get("user"):
                 meta["annotations"][names.USER_ANNOTATION] = user
             meta["annotations"][ORIGIN] = f"{self._origin}/{run.entitlement}"

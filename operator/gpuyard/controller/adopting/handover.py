@@ -32,7 +32,7 @@ async def hand_over(
     """`feeds` are by kind of workload. Returns when to call it again even if nothing changes."""
     if workload := context.jobs.workloads.behind(job.obj):
         return await Handover(context, feeds, admission, job, record, workload).apply()
-    if record.entitlement:
+    if record.entitlement and not context.jobs.workloads.unseen(job.obj):
         context.state.requeue(job.uid, record.runs[0].serial, Reason.POD_DELETED, "its pods are gone")
         context.wake()
     return None
@@ -102,6 +102,7 @@ class Handover(Writer):
             changed = [pod for task, pods in waiting.items() if task not in tasks for pod in reversed(pods)]
             pairs += self._rolled(changed, [spot for spot in vacant if all(spot != s for _, s in pairs)])
         enough, starting = len(pairs) == len(vacant), run.stage is Stage.STARTING
+        enough |= self._workload.piecemeal and bool(pairs)
         if enough or not starting or self._workload.seated(self):
             await each(pairs, lambda pair: self._ungate(run, *pair))
             if starting and self._current():
@@ -133,13 +134,15 @@ class Handover(Writer):
         written = self._catalog.templates(job.obj).get(spot.task, {}).get("spec", pod.spec)
         main = main_containers(written, {flavor.resource_name for flavor in self._catalog.flavors.values()})
         notes = {names.SEAT_ANNOTATION: seat_text(seat), names.MAIN_ANNOTATION: ",".join(main)}
+        notes |= {key: value for key, value in names.PROTECTION.items() if key not in pod.meta["annotations"]}
         pin = {key: spec.get(key) for key in ("affinity", "tolerations", "schedulingGates")}
         expected = Pod(f"{job.namespace}/{pod.name}", spot.node, pod_requests(pod.spec), seat, bound=False)
         with self._pods.assuming(expected), refusals(f"pod {pod.name} can't be pinned"):
             await self._patch(self._pods.feed, pod.meta, {"metadata": {"annotations": notes}, "spec": pin})
 
-    async def patch(self, change: Object, part: str | None = None) -> None:
-        await self._patch(self._feeds[self._workload.kind], self._workload.meta, change, part)
+    async def patch(self, change: Object, part: str | None = None, of: Object | None = None) -> None:
+        kind, meta = (of["kind"], of["metadata"]) if of else (self._workload.kind, self._workload.meta)
+        await self._patch(self._feeds[kind], meta, change, part)
 
     async def _patch(self, feed: Feed, meta: Object, change: Object, part: str | None = None) -> None:
         """After a failure the feed gets the newest, since a patch that got no reply may have landed."""

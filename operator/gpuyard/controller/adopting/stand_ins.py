@@ -1,9 +1,9 @@
-"""Keeps one GpuJob, equal to what it asks for, for each Job, pod and gang that has joined the queue."""
+"""Keeps one GpuJob, equal to what it asks for, for each workload that has joined the queue."""
 
 import time
 from functools import partial
 
-from gpuyard.adoption.kinds import KINDS, is_stand_in
+from gpuyard.adoption.kinds import GANGS, is_stand_in
 from gpuyard.adoption.workload import FIXED, IMMUTABLE, Workload, differing
 from gpuyard.api import names
 from gpuyard.controller.reading.tracked import Job
@@ -15,6 +15,8 @@ from gpuyard.kube import ApiError, Object, resources
 from gpuyard.workloads.refusal import passing
 
 _SECOND_LOOK = 15.0
+_LINGER = 30.0
+"""Seconds for which a gang keeps its stand-in, and so its place in the queue, once it has no pods."""
 
 
 class StandIns(Writer):
@@ -23,11 +25,8 @@ class StandIns(Writer):
         self._workloads = self._jobs.workloads
         self._empty_since: dict[str, float] = {}
         self._begun = False
-        self.feeds = {
-            name: Feed(kind.resource, partial(self._see_object, name), labels=names.TEAM_LABEL)
-            for name, kind in KINDS.items()
-            if kind.resource
-        }
+        self.feeds = {"Job": Feed(resources.JOBS, partial(self.see_object, "Job"), labels=names.TEAM_LABEL)}
+        """By kind. Those of the table come and go."""
         # One worker keeps a namespace's order of arrival.
         self.queue = WorkQueue("adopt", self._match, 1, namespace_in, self._note_delay)
 
@@ -49,9 +48,15 @@ class StandIns(Writer):
         if key in self._workloads or (obj and is_stand_in(obj)):
             self._touch(key)
 
-    def _see_object(self, kind: str, name: str, obj: Object | None) -> None:
+    def see_object(self, kind: str, name: str, obj: Object | None) -> None:
         for key in self._workloads.set_object(kind, name, obj):
             self._touch(key)
+
+    def see_kind(self, kind: str) -> None:
+        """Its objects have become known, or unknown."""
+        for job in list(self._jobs.by_uid.values()):
+            if job.obj["spec"].get("adopted") == kind:
+                self._touch(job.key)
 
     def _touch(self, key: str) -> None:
         if job := self._jobs.named(key):
@@ -84,9 +89,10 @@ class StandIns(Writer):
                 await self._create(key, workload)
 
     async def _retire(self, key: str, job: Job | None) -> None:
-        if job and job.stored and job.stored.attempt:
-            linger = KINDS[job.obj["spec"]["adopted"]].linger
-            left = self._empty_since.setdefault(key, time.monotonic()) + linger - time.monotonic()
+        if job and self._workloads.unseen(job.obj):
+            return
+        if job and job.stored and job.stored.attempt and job.obj["spec"]["adopted"] in GANGS:
+            left = self._empty_since.setdefault(key, time.monotonic()) + _LINGER - time.monotonic()
             if left > 0:
                 self.queue.add_later(key, left)
                 return

@@ -7,6 +7,7 @@ object, by resourceVersion, and keeps nothing of it but that number.
 import asyncio
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 from pydantic_core import to_json
@@ -44,12 +45,12 @@ def packed(obj: Object) -> Object:
 
 class Feed:
     def __init__(
-        self, resource: Resource, receive: Callable[[str, Object | None], None], labels: str | None = None
+        self, resource: Resource, receive: Callable[[str, Object | None], None], **scope: Any
     ) -> None:
         """`receive` gets each object's key, with its new state or None when it is gone."""
         self.resource = resource
-        self.labels = labels
-        """A selector that the API server applies."""
+        self.scope = scope
+        """The options of its listings and watches: `labels`, `fields`, `namespace`, `metadata_only`."""
         self._receive = receive
         self._present: dict[str, int] = {}
         self._deleted: dict[str, int] = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 
@@ -17,9 +18,15 @@ class OptionalFeed(Feed):
     """While it can't be listed it counts as listed and empty, and `missing` says why."""
 
     def __init__(
-        self, resource: Resource, receive: Callable[[str, Object | None], None], changed: Callable[[], None]
+        self,
+        resource: Resource,
+        receive: Callable[[str, Object | None], None],
+        changed: Callable[[], None],
+        **scope: Any,
     ) -> None:
-        super().__init__(resource, receive)
+        """`changed` is called when it is first known whether it is missing, and when that changes."""
+        super().__init__(resource, receive, **scope)
+        self._told = False
         self._changed = changed
         self.missing = ""
 
@@ -36,7 +43,7 @@ class OptionalFeed(Feed):
         kind = f"{self.resource.plural} of {self.resource.api_version}"
         while True:
             try:
-                self.replace(await kube.listing(self.resource))
+                self.replace(await kube.listing(self.resource, **self.scope))
                 missing = ""
             except ApiError as error:
                 if error.status not in (403, 404):
@@ -45,7 +52,8 @@ class OptionalFeed(Feed):
                 who = "the cluster does not serve" if error.status == 404 else "the operator may not list"
                 missing = f"{who} {kind}"
             if missing != self.missing:
-                self.missing = missing
                 _log.info(missing or f"now watching {kind}")
+            if missing != self.missing or not self._told:
+                self.missing, self._told = missing, True
                 self._changed()
             return not missing

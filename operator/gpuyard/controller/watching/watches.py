@@ -35,7 +35,7 @@ async def follow(kube: Client, feed: Feed, doubt: Callable[[], None] = lambda: N
     stream = watch(
         kube,
         feed.resource,
-        labels=feed.labels,
+        **feed.scope,
         on_contact=feed.beat,
         on_break=broken,
         renew_seconds=RENEW_SECONDS,
@@ -62,7 +62,7 @@ async def audit(kube: Client, feed: Feed) -> None:
         try:
             if not await _agrees(kube, feed):
                 _log.warning("the watch missed changes; listing again", kind=feed.resource.kind)
-                feed.replace(await kube.listing(feed.resource, labels=feed.labels, keep=packed))
+                feed.replace(await kube.listing(feed.resource, **feed.scope, keep=packed))
         except ApiError as error:
             feed.doubted.set()  # an API server that has just started even refuses what it should allow
             if not error.transient:
@@ -81,9 +81,8 @@ async def _agrees(kube: Client, feed: Feed) -> bool:
 
 
 async def _names(kube: Client, feed: Feed) -> Listing:
-    return await kube.listing(
-        feed.resource, labels=feed.labels, metadata_only=True, page_size=250, keep=name_only
-    )
+    scope: dict[str, Any] = feed.scope | {"metadata_only": True}
+    return await kube.listing(feed.resource, **scope, page_size=250, keep=name_only)
 
 
 class KopfWatch:

@@ -55,6 +55,11 @@ class Events:
         subject = reference(names.API_VERSION, names.JOB_KIND, job.obj["metadata"])
         self._post_once(subject, job.namespace, message, Notice(reason, message), warning=True)
 
+    def warn_config(self, config_map: Object, reason: str, message: str) -> None:
+        meta = config_map["metadata"]
+        subject, occasion = reference("v1", "ConfigMap", meta), f"{meta['resourceVersion']}/{message}"
+        self._post_once(subject, meta["namespace"], occasion, Notice(reason, message), warning=True)
+
     def warn_team(self, team: Object, notice: Notice) -> None:
         subject = reference(names.API_VERSION, names.TEAM_KIND, team["metadata"])
         digest = hashlib.sha256(f"{subject['uid']}/{notice.reason}/{notice.occasion}".encode()).hexdigest()

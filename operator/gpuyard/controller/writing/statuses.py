@@ -59,7 +59,7 @@ async def reread(kube: Client, feed: Feed, meta: Object) -> bool:
     current = await kube.find(feed.resource, meta["name"], meta.get("namespace"))
     if current is None:
         feed.forget({"metadata": meta})
-    elif feed.labels is None or feed.labels in current["metadata"].get("labels", ()):
+    elif "labels" not in feed.scope or feed.scope["labels"] in current["metadata"].get("labels", ()):
         feed.observe(current)
     return current is not None
 

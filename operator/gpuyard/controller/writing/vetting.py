@@ -101,13 +101,16 @@ class Vetting(Writer):
         workload = self._jobs.workloads.behind(job.obj)
         if workload is None or workload.missing:
             raise Refused(workload.missing if workload else "its pods are gone")
-        for probe in self._jobs.workloads.probes(job.obj).values():
+        sizes, gang = {task["name"]: task.get("replicas", 1) for task in workload.spec["tasks"]}, []
+        for task, probe in workload.probes().items():
             await must_exist(self._kube, job.namespace, probe["spec"])
-            with refusals("its Job"):
+            with refusals(f"its {workload.kind}"):
                 pod = await self._kube.create(resources.PODS, probe, job.namespace, dry_run=True)
-            # Pods of its own that are still leaving count against the ResourceQuotas, and will be refunded.
-            if not workload.members and (problem := await self._shortfall(job, [(pod, workload.size)])):
-                raise Refused(problem)
+            gang.append((pod, sizes.get(task, 0)))
+        # Pods of its own that are still leaving count against the ResourceQuotas, and will be refunded.
+        leaving = any(not pod.finished for pod in workload.members)
+        if gang and not leaving and (problem := await self._shortfall(job, gang)):
+            raise Refused(problem)
 
     async def _shortfall(self, job: Job, gang: list[tuple[Object, int]]) -> str:
         quotas = await self._kube.list(resources.RESOURCE_QUOTAS, job.namespace)
