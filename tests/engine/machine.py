@@ -214,7 +214,7 @@ class Healthy:
             on_cpus = {s.team for s in snapshot.seats if s.in_quota and not any(t.gpus for t in s.job.tasks)}
             singles = [(name, one) for name, one in singles if name not in on_cpus]
         for owner, shape in [*(account.owned - account.bound()), *singles]:
-            if not self.w.objects["team"][owner].limits:
+            if account.pool.gpus_in(shape) and not self.w.objects["team"][owner].limits:
                 self.probe(owner, shape, account.pool)
 
     def probe(self, owner, shape, pool):

@@ -215,13 +215,16 @@ def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]
     for name, pool in after.hardware.pools.items() if protected else ():
         if not stuck.isdisjoint(pool.healthy) or _frees_a_damaged_cell(before, after, name):
             continue
-        if len(pool.gpus) < len(before.hardware.pools[name].gpus):  # A prospect stood in for an unsound node.
-            continue
+        if (terms := pool.flavor.autoscale) and len(before.hardware.pools[name].gpus) > terms.max_nodes:
+            continue  # A prospect stood in for a node that is there, and not sound.
         account = Account(after, pool, after.seats)
         if after.reserves(name) or not account.plain or not (short := account.deficits()):
             continue
-        rest = (seat for seat in after.seats if (seat.job.uid, seat.run.serial) not in protected)
-        excuses = [Account(after, pool, rest).deficits(), Account(before, pool, before.seats).deficits()]
+        # A claim that moves to a node which has come is no admission. It makes no deficit, but may shift one.
+        was_short = Account(before, pool, before.seats).deficits()
+        moved = {spec.uid for spec, record in before.jobs if was_short and record.scale_up}
+        rest = (s for s in after.seats if (s.job.uid, s.run.serial) not in protected or s.job.uid in moved)
+        excuses = [Account(after, pool, rest).deficits(), was_short]
         # Where pods without GPUs hold CPU, fewer sub-node cells are left than the GPUs alone suggest.
         cpu_decides = any(excuses) and any(
             seat.in_quota and not seat.gpus for seat in before.seats + after.seats

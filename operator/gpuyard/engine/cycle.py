@@ -71,6 +71,9 @@ def _round(state: State) -> bool:
     wakeups = state.wakeups
     if state.layout.prospects:
         deliveries.follow(state)
+        prospects.follow(state)
+        if state.stale_nodes:
+            return False
     advance.advance(state)
     if state.layout.prospects and wakeups.over(state.grown):  # What has just come free is theirs first.
         return True

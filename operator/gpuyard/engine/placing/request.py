@@ -59,6 +59,8 @@ class Request:
     ignore_holds: bool = False
     counted: bool = False
     """It is moved and has no end, so it takes no more of a plain count than it did."""
+    paid: Container[int] = ()
+    """The levels of quota that it has just given up, and which a hold with no date can't deny it."""
     foreseen: float = inf
     """In a forecast, its start. Minus infinity for a guess, which can't be sure to end before a hold."""
     unkept: Container[tuple[Account, int]] = ()
@@ -98,6 +100,9 @@ class Request:
             return False
         if not account.claims or (self.counted and account.total == account.promised[-1]):
             return True
-        claim = account.in_the_way(level, amount, key, self.start, list(filter(self.meets, account.claims)))
+        claims = list(filter(self.meets, account.claims))
+        if level in self.paid:
+            claims = [one for one in claims if one.reservation or one.start > -inf]
+        claim = account.in_the_way(level, amount, key, self.start, claims)
         self.in_the_way += (claim,) if claim and claim is not self.claim else ()
         return claim is None

@@ -34,6 +34,10 @@ def grow(state: State, unit: Unit, miss: Miss) -> bool | None:
     if made and unit.mask & state.layout.prospects:
         runs.save(state, unit.job, scale_up=ScaleUp(state.now, policy.due))
         runs.overtake(state, unit)
+        state.grown = None
+        team = unit.job.team
+        if any(one.head.job.stockouts for one in team.lines.values()):  # what they wait to buy may be gone
+            state.wakeups.emit(team.topics.caps)
     return made
 
 

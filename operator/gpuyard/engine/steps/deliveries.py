@@ -7,7 +7,7 @@ from itertools import islice
 
 from gpuyard.engine.cluster import prospects
 from gpuyard.engine.cluster.hosts import Host, hosts_in
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import LABELS, NODES, ROOM
 from gpuyard.engine.lifecycle import runs, transitions
@@ -69,41 +69,34 @@ def _onto_a_node(state: State, units: list[Unit], prospect: Host) -> bool:
         with state.journal.trial() as trial:
             for seat in seats:
                 state.journal.vacate(seat)
-            pods = {unit: Counter(seat.task for seat in seats if seat.unit is unit) for unit in units}
-            if trial.keep(all(_seat(state, unit, pods[unit], prospect, host) for unit in units)):
+            moved = (_seat(state, [seat for seat in seats if seat.unit is unit], host) for unit in units)
+            if trial.keep(all(moved)):
                 return True
     return False
 
 
-def _seat(state: State, unit: Unit, pods: Counter[str], prospect: Host, host: Host) -> bool:
+def _seat(state: State, old: list[Seat], host: Host) -> bool:
+    unit, pods, (member,) = old[0].unit, Counter(seat.task for seat in old), old[0].host.members.values()
     shapes, request = unit.job.shapes, request_for(state, unit, True)
-    (member,) = prospect.members.values()
     parts = [
         Part(task, shapes[task], pods[task], member.pool if shapes[task].gpus else None)
         for task, _ in unit.parts
         if pods[task]
     ]
-    request.prospects = -1
+    request.paid = {seat.cell.level if seat.cell else member.pool.count_level for seat in old if seat.gpus}
     return fill(state, request, parts, host.bit) is None and ties.acceptable(state, request)
 
 
 def _move(state: State, units: list[Unit], how: Callable[[], bool]) -> bool:
-    """They have their quota already, so their own teams' holds don't bind them."""
     awaited = {unit: unit.job.record.scale_up for unit in units}
-    holds = [team.hold for team in {unit.job.team: None for unit in units} if team.hold]
-    for hold in holds:
-        hold.lift()
     with state.journal.trial() as trial:
-        moved = trial.keep(how())
-    for hold in holds:
-        hold.lay()
-        hold.planned = None if moved else hold.planned
-    if moved:
-        runs.enact(state, "a node has come for it")
-        for unit in units:
-            if unit.mask & state.layout.prospects:
-                runs.save(state, unit.job, scale_up=awaited[unit])
-    return moved
+        if not trial.keep(how()):
+            return False
+    runs.enact(state, "a node has come for it")
+    for unit in units:
+        if unit.mask & state.layout.prospects:
+            runs.save(state, unit.job, scale_up=awaited[unit])
+    return True
 
 
 def _give_up(state: State, unit: Unit) -> None:

@@ -161,7 +161,8 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     start, seats = found
     choosy = unit.job.spec.required_level or unit.job.ties or any(seat.shape.task.affinity for seat in seats)
     in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
-    scarce = any(min(pool.slacks()) < 0 for pool in {seat.cell.account.pool for seat in seats if seat.cell})
+    pools = {seat.cell.account.pool for seat in seats if seat.cell}
+    scarce = any(min(pool.slacks()) < 0 or pool.flavor.autoscale for pool in pools)
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
     any_cells = not (choosy or scarce or in_use)
