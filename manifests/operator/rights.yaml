@@ -88,9 +88,10 @@ rules:
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [list, watch]
-- apiGroups: [jobset.x-k8s.io, trainer.kubeflow.org, kubeflow.org, ray.io]
-  resources: [jobsets, trainjobs, pytorchjobs, mpijobs, rayjobs, rayclusters]
-  verbs: [get, list, watch, patch]
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch, patch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch, patch]}
 - apiGroups: [leaderworkerset.x-k8s.io]
   resources: [leaderworkersets]
   verbs: [list, watch]

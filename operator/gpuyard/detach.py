@@ -4,14 +4,20 @@ It stops nothing that runs, and may be repeated. Each write is conditional on wh
 """
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from gpuyard.adoption import batch, retries
+from gpuyard.adoption.expressions import nested
 from gpuyard.adoption.members import controller_of, gates_of
+from gpuyard.adoption.table import Row, read_table
 from gpuyard.api import names
+from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import conditions, mapping
 from gpuyard.kube import ApiError, Client, KubeError, Object, Resource, resources
+from gpuyard.workloads.placeholders import ORDER
 
 _TRIES = 20
 _STOPPED = ("Failed", "Deactivated")
@@ -70,9 +76,45 @@ class Detachment:
                 self._tell(job, resources.JOBS, "stays suspended: gpuyard had stopped it for good")
             else:
                 await self._change(resources.JOBS, job, _resume, "is no longer suspended")
+        table = await self._kube.find(resources.CONFIG_MAPS, names.KINDS_CONFIG_MAP, names.SYSTEM_NAMESPACE)
+        for row in read_table(table)[0].values():
+            for obj in await self._list(row.resource) if row.suspend else ():
+                gating += await self._release_object(row, obj)
         for pod in await self._kube.list(resources.PODS, fields="spec.nodeName="):
             await self._release_pod(pod)
+        await self._withdraw_placeholders()
         return gating
+
+    async def _release_object(self, row: Row, obj: Object) -> bool:
+        """Returns whether it may yet create pods with the gate, which its controller keeps once it has it."""
+        with suppress(Invalid):
+            if row.outcome(obj):
+                return False
+
+        def resume(current: Object) -> Iterator[Object]:
+            if row.suspended(current):
+                yield nested(row.suspend, False)
+
+        if obj["metadata"]["uid"] in self._stopped:
+            self._tell(obj, row.resource, "stays suspended: gpuyard had stopped it for good")
+            return False
+        maker = controller_of(obj["metadata"]) or {}
+        if maker.get("uid") in self._stopped:
+            return False
+        if names.TEAM_LABEL in mapping(obj, "metadata", "labels"):
+            await self._change(row.resource, obj, resume, "is no longer suspended")
+        if gated := names.OF_JOB_ANNOTATION in json.dumps(obj.get("spec")):
+            self._tell(obj, row.resource, "runs on, but pods that it creates later will be gated")
+        return gated
+
+    async def _withdraw_placeholders(self) -> None:
+        for resource in (resources.PODS, resources.PROVISIONING_REQUESTS):
+            for obj in await self._list(resource, names.PLACEHOLDER_LABEL):
+                meta = obj["metadata"]
+                if ORDER in mapping(meta, "annotations"):
+                    if not self._dry_run:
+                        await self._kube.delete(resource, meta["name"], meta["namespace"], uid=meta["uid"])
+                    self._tell(obj, resource, "is deleted: it only asked for a node")
 
     async def _release_pod(self, pod: Object) -> None:
         meta, gates = pod["metadata"], gates_of(pod["spec"])

@@ -109,7 +109,7 @@ def _replicas(specs):
     }
 
 
-def _kubeflow(cluster, kind, field, decides):
+def kubeflow(cluster, kind, field, decides):
     for obj in cluster.list(RESOURCES[kind]):
         pods, wanted = _children(cluster, "Pod", obj), _replicas(obj["spec"][field])
         if _phase(pods, decides) == "Succeeded":
@@ -121,11 +121,11 @@ def _kubeflow(cluster, kind, field, decides):
 
 
 def pytorch_jobs(cluster):
-    _kubeflow(cluster, "PyTorchJob", "pytorchReplicaSpecs", "master-0")
+    kubeflow(cluster, "PyTorchJob", "pytorchReplicaSpecs", "master-0")
 
 
 def mpi_jobs(cluster):
-    _kubeflow(cluster, "MPIJob", "mpiReplicaSpecs", "launcher-0")
+    kubeflow(cluster, "MPIJob", "mpiReplicaSpecs", "launcher-0")
 
 
 def ray(cluster):

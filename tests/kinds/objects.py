@@ -3,7 +3,7 @@
 from gpuyard.adoption.table import SHIPPED
 from gpuyard.kube import Resource
 from tests.scenarios.adopting import GATE, TEAM
-from tests.scenarios.stage import RACK
+from tests.scenarios.stage import RACK, flavor
 
 RESOURCES = {kind: row.resource for kind, row in SHIPPED.items()}
 RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
@@ -93,3 +93,8 @@ def leader_worker_set(policy="LeaderCreated", exclusive=False, groups=1):
     }
     notes = {LWS + "exclusive-topology": RACK} if exclusive else {}
     return queued("LeaderWorkerSet", spec, team=None, notes=notes)
+
+
+def cloud(method="Pods", **fields):
+    node = {"gpus": 4, "cpu": 96, "memory": "900Gi"}
+    return flavor(autoscale={"maxNodes": 4, "node": node, "method": method, **fields})

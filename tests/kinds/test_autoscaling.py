@@ -2,24 +2,17 @@
 
 import pytest
 
-from gpuyard.api.names import PLACEHOLDER_LABEL, PROTECTION
+from gpuyard.api.names import PROTECTION
 from gpuyard.kube import resources
 from gpuyard.sandbox import gpu_node
+from tests.kinds.objects import cloud
 from tests.kinds.programs import define
+from tests.kinds.questions import placeholders
 from tests.scenarios.stage import flavor, nodes, quota, task, team
 from tests.support.promises import promises_hold
 
 REQUESTS = resources.PROVISIONING_REQUESTS
 WAYS = [("cluster-autoscaler", "Pods"), ("cluster-autoscaler", "ProvisioningRequest"), ("karpenter", "Pods")]
-
-
-def cloud(method="Pods", **fields):
-    node = {"gpus": 4, "cpu": 96, "memory": "900Gi"}
-    return flavor(autoscale={"maxNodes": 4, "node": node, "method": method, **fields})
-
-
-def placeholders(cluster):
-    return cluster.list("Pod", labels=PLACEHOLDER_LABEL)
 
 
 @pytest.fixture

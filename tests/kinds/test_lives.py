@@ -6,38 +6,11 @@ from gpuyard.api.names import PROTECTION
 from gpuyard.kube import ApiError
 from tests.kinds import objects
 from tests.kinds.objects import JOBSET_EXCLUSIVE, replicated_job
+from tests.kinds.questions import PATIENCE, all_run, bound, stand_ins, theirs
 from tests.scenarios.adopting import event, marks
 from tests.scenarios.stage import RACK, flavor, nodes, task, team
 from tests.support.cluster import condition
 from tests.support.promises import promises_hold
-
-PATIENCE = 90
-"""The garbage collector, on which KubeRay relies, learns of a new kind only every 30 seconds."""
-
-
-def theirs(cluster):
-    return [pod for pod in cluster.list("Pod") if "gpuyard.io/job" not in pod["metadata"].get("labels", {})]
-
-
-def bound(cluster):
-    return [p for p in theirs(cluster) if "nodeName" in p["spec"] and p["status"]["phase"] != "Succeeded"]
-
-
-def all_run(cluster, count):
-    def found():
-        pods = [pod for pod in bound(cluster) if "deletionTimestamp" not in pod["metadata"]]
-        assert [pod["status"]["phase"] for pod in pods] == ["Running"] * count
-        return pods
-
-    return cluster.wait(found, f"{count} running pods", PATIENCE)
-
-
-def stand_ins(cluster, count=1):
-    def found():
-        names = sorted(job["metadata"]["name"] for job in cluster.list("GpuJob") if "adopted" in job["spec"])
-        return len(names) == count and names
-
-    return cluster.wait(found, f"{count} GpuJobs for it")
 
 
 def evict(stage, name, attempt, owner):

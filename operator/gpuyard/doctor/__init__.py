@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 
-from gpuyard.doctor import crds, flavors, leader, ledger, policies, teams
+from gpuyard.doctor import crds, flavors, kinds, leader, ledger, policies, teams
 from gpuyard.doctor.findings import Finding, Verdict, unchecked
 from gpuyard.doctor.port import Port
 from gpuyard.doctor.rights import OperatorRights
@@ -26,6 +26,7 @@ async def examine(kube: Client, namespace: str, operator_url: str | None = None)
         _one("ledger", ledger.check_writing(port)),
         _one("ledger storage", ledger.check_storage(kube, port)),
         _several("flavors", flavors.check(kube)),
+        _one("other kinds", kinds.check(kube, rights)),
         _several("teams", teams.check(kube, caller, rights)),
     )
     return {name: finding for group in groups for name, finding in group.items()}

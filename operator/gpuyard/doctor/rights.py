@@ -49,6 +49,10 @@ class OperatorRights:
             return broken(f"the operator may not {_told(lacking)} in {namespace}; {REINSTALL}")
         return FINE
 
+    async def lacks(self, verbs: Iterable[str], group: str, plural: str) -> str:
+        """Those of these rights that it doesn't have in all namespaces, in words."""
+        return _told(await self._refused(_Right(verb, group, plural, "", "", "") for verb in verbs))
+
     @cached_property
     def _lacking(self) -> asyncio.Task[list[_Right]]:
         """Asked once for the whole cluster, so that a namespace adds questions only if something is amiss."""

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from gpuyard.adoption.table import GROUPED
 from gpuyard.api import names
 from gpuyard.intake.arrays import index_name, index_of, is_array
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 from gpuyard.kube import Client, KubeError, resources
 from gpuyard.preview import live
+
+_SETS = [terms.name_label for terms in GROUPED.values()]
 
 
 async def find(kube: Client, name: str, namespace: str, prefer: str) -> Json:
@@ -31,7 +34,9 @@ def _stands_for(job: Json) -> Iterator[str]:
     yield from owners
     for task in mappings(job["spec"].get("tasks")):
         labels = mapping(task, "template", "metadata", "labels")
-        yield from (text(labels.get(key)) for key in (names.GANG_LABEL, "batch.kubernetes.io/job-name"))
+        yield from (
+            text(labels.get(key)) for key in (names.GANG_LABEL, "batch.kubernetes.io/job-name", *_SETS)
+        )
         yield text(labels.get("statefulset.kubernetes.io/pod-name")).rpartition("-")[0]
         if revision := text(labels.get("pod-template-hash")):
             yield from (re.sub(f"-{re.escape(revision)}(-[a-z0-9]+)?$", "", owner) for owner in owners)

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+from gpuyard.adoption.table import SHIPPED
 from gpuyard.api.kinds import VirtualCluster
 from gpuyard.api.manifests import Manifest
 from gpuyard.importers.kueue.cohorts import add_departments, named_cohorts
 from gpuyard.importers.kueue.configuration import note_device_classes, wait_for_pods_ready
 from gpuyard.importers.kueue.flavors import add_flavors
-from gpuyard.importers.kueue.jobs import QUEUE_LABEL, job_for, priorities_of
+from gpuyard.importers.kueue.jobs import QUEUE_LABEL, cron_job_for, job_for, priorities_of
+from gpuyard.importers.kueue.kinds import object_for
 from gpuyard.importers.kueue.quotas import Quotas
 from gpuyard.importers.kueue.teams import access, policies, read_local_queues
 from gpuyard.importers.naming import Names
@@ -27,7 +29,13 @@ _KNOWN = {
     (_GROUP, "Cohort"): ("v1alpha1", *_BETAS),
     (_CONFIG_GROUP, "Configuration"): _BETAS,
     ("batch", "Job"): ("v1",),
+    ("batch", "CronJob"): ("v1",),
+    **{
+        (row.api_version.split("/")[0], kind): (row.api_version.split("/")[1],)
+        for kind, row in SHIPPED.items()
+    },
 }
+_WORKLOADS = {"Job": job_for, "CronJob": cron_job_for} | dict.fromkeys(SHIPPED, object_for)
 
 
 def translate(manifests: Iterable[Manifest], gpu_resources: Collection[str] = ()) -> Translation:
@@ -54,8 +62,10 @@ def translate(manifests: Iterable[Manifest], gpu_resources: Collection[str] = ()
         }
         out.add(VirtualCluster, teams[name], spec, queue)
     priorities = priorities_of(found["WorkloadPriorityClass"])
-    jobs = (job_for(job, local_queues, priorities) for job in found["Job"].values())
-    out.manifests.extend(filter(None, jobs))
+    for kind, convert in _WORKLOADS.items():
+        out.manifests.extend(
+            filter(None, (convert(one, local_queues, priorities) for one in found[kind].values()))
+        )
     return out
 
 
@@ -86,7 +96,7 @@ def _is_known(root: Field) -> bool:
     if versions:
         root.drop(f"{api_version} is not a version that this importer knows: {', '.join(versions)}")
     elif QUEUE_LABEL in str(root.raw):
-        root.drop("only batch/v1 Jobs are converted; docs/workloads.md says how to queue other kinds")
+        root.drop("this kind is not converted; docs/workloads.md says how to queue its pods")
     else:
         kinds = {known.lower(): known for its_group, known in _KNOWN if its_group == group}
         near = get_close_matches(kind.lower(), kinds, 1, 0.9)
@@ -100,8 +110,8 @@ def _identity(root: Field) -> str:
     kind, meta = root["kind"].text(), root["metadata"]
     if kind == "Configuration":
         return ""
-    if kind == "Job" and not meta["name"] and meta["generateName"]:
+    if kind in _WORKLOADS and not meta["name"] and meta["generateName"]:
         return str(id(root.source))
-    if kind in ("Job", "LocalQueue"):
+    if kind in (*_WORKLOADS, "LocalQueue"):
         return f"{meta['namespace'].text('default')}/{meta['name'].text()}"
     return meta["name"].text()

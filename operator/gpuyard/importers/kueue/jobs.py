@@ -1,4 +1,4 @@
-"""Jobs in Kueue's queues as Jobs in gpuyard's, and WorkloadPriorityClasses as their priorities."""
+"""Jobs and CronJobs, from Kueue's queues into gpuyard's, and WorkloadPriorityClasses as priorities."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -10,9 +10,10 @@ from gpuyard.importers.source import Field
 from gpuyard.importers.translation import BOOKKEEPING, LAST_APPLIED, filled
 from gpuyard.intake import templates
 
-_KUEUE = "kueue.x-k8s.io/"
-QUEUE_LABEL = f"{_KUEUE}queue-name"
+KUEUE = "kueue.x-k8s.io/"
+QUEUE_LABEL = f"{KUEUE}queue-name"
 _PRIORITY, _TIME_LIMIT = f"{GROUP}/priority", f"{GROUP}/time-limit"
+_ENDS = ("Complete", "Completed", "Succeeded", "Failed")
 _GENERATED = (
     "controller-uid",
     "job-name",
@@ -42,31 +43,57 @@ def priorities_of(classes: Mapping[str, Field]) -> dict[str, int]:
 
 
 def job_for(job: Field, local_queues: LocalQueues, priorities: Mapping[str, int]) -> dict[str, Any] | None:
-    meta = job["metadata"]
-    team = _team(job, local_queues)
-    if why := _why_not(job, team):
-        job.drop(why)
+    team = team_for(job, job, local_queues)
+    return {"apiVersion": "batch/v1", "kind": "Job", **_queued(job, team, priorities)} if team else None
+
+
+def cron_job_for(
+    cron: Field, local_queues: LocalQueues, priorities: Mapping[str, int]
+) -> dict[str, Any] | None:
+    template = cron["spec"]["jobTemplate"]
+    if (team := team_for(cron, template, local_queues)) is None:
         return None
-    if not meta["name"]:
-        meta["generateName"].to_do("kubectl apply needs a name, so use kubectl create")
-    if meta["uid"]:
-        job.to_do("this Job is in a cluster already; delete it there before you apply this one")
-    _note_obstacles(job["spec"])
-    annotations = _annotations(job, priorities)
-    generated = not job["spec"]["manualSelector"].flag() and bool(job["spec"]["selector"])
-    metadata = _metadata(meta, generated)
-    metadata["labels"] = metadata.get("labels", {}) | {TEAM_LABEL: team}
-    metadata |= filled(annotations=metadata.get("annotations", {}) | annotations)
+    spec = {key: field.take() for key, field in cron["spec"].entries().items() if key != "jobTemplate"}
+    spec["jobTemplate"] = _queued(template, team, priorities)
     return {
         "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": metadata,
-        "spec": _spec(job["spec"], generated),
+        "kind": "CronJob",
+        "metadata": metadata_of(cron["metadata"]),
+        "spec": spec,
     }
 
 
-def _team(job: Field, local_queues: LocalQueues) -> str | None:
-    namespace, label = job["metadata"]["namespace"].text("default"), job["metadata"]["labels"][QUEUE_LABEL]
+def _queued(job: Field, team: str, priorities: Mapping[str, int]) -> dict[str, Any]:
+    _note_obstacles(job["spec"])
+    annotations = annotations_of(job, priorities)
+    generated = not job["spec"]["manualSelector"].flag() and bool(job["spec"]["selector"])
+    metadata = joined(metadata_of(job["metadata"], generated), team, annotations)
+    return {"metadata": metadata, "spec": _spec(job["spec"], generated)}
+
+
+def joined(metadata: dict[str, Any], team: str, annotations: dict[str, str]) -> dict[str, Any]:
+    labels = metadata.get("labels", {}) | {TEAM_LABEL: team}
+    return metadata | filled(labels=labels, annotations=metadata.get("annotations", {}) | annotations)
+
+
+def team_for(root: Field, labelled: Field, local_queues: LocalQueues) -> str | None:
+    """None if the object is not converted, which is then reported."""
+    meta, team = root["metadata"], _team(root, labelled, local_queues)
+    if why := _why_not(root, team):
+        root.drop(why)
+        return None
+    if not meta["name"]:
+        meta["generateName"].to_do("kubectl apply needs a name, so use kubectl create")
+    if meta["uid"] and root is labelled:
+        root.to_do(
+            f"this {root['kind'].raw} is in a cluster already; delete it there before you apply this one"
+        )
+    return team
+
+
+def _team(root: Field, labelled: Field, local_queues: LocalQueues) -> str | None:
+    namespace = root["metadata"]["namespace"].text("default")
+    label = labelled["metadata"]["labels"][QUEUE_LABEL]
     if queue := local_queues.get((namespace, label.text("default"))):
         return queue.team
     if label.raw:
@@ -80,7 +107,8 @@ def _why_not(job: Field, team: str | None) -> str | None:
     conditions = job["status"]["conditions"].items()
     if team is None:
         return f"it has no label {QUEUE_LABEL}"
-    if any(c["type"].raw in ("Complete", "Failed") and c["status"].raw == "True" for c in conditions):
+    ended = job["status"]["jobDeploymentStatus"].raw in _ENDS
+    if ended or any(c["type"].raw in _ENDS and c["status"].raw == "True" for c in conditions):
         return "it has finished, and would run again"
     if job["metadata"]["ownerReferences"].raw:
         return "another object made it; change that object's template instead"
@@ -101,16 +129,16 @@ def _note_obstacles(spec: Field) -> None:
         elif key not in ("schedulingGates", "containers"):
             pod.to_do(f"{until}: {key}: {problem}")
     for gate in pod["schedulingGates"].items():
-        if not gate["name"].text().startswith(_KUEUE) and gate["name"].raw != ADMISSION_GATE:
+        if not gate["name"].text().startswith(KUEUE) and gate["name"].raw != ADMISSION_GATE:
             gate.to_do(f"{until}: its pods would hold GPUs behind this gate; remove it")
     width = [spec[key].integer() for key in ("parallelism", "completions") if spec[key]]
     if spec["parallelism"] and min(width) > MAX_PODS:
         spec["parallelism"].to_do(f"{until}: at most {MAX_PODS} pods start together")
 
 
-def _annotations(job: Field, priorities: Mapping[str, int]) -> dict[str, str]:
+def annotations_of(job: Field, priorities: Mapping[str, int]) -> dict[str, str]:
     labels, found = job["metadata"]["labels"], {}
-    priority, limit = labels[f"{_KUEUE}priority-class"], labels[f"{_KUEUE}max-exec-time-seconds"]
+    priority, limit = labels[f"{KUEUE}priority-class"], labels[f"{KUEUE}max-exec-time-seconds"]
     if priority.text("") in priorities:
         found[_PRIORITY] = str(priorities[priority.raw])
     elif priority:
@@ -125,7 +153,7 @@ def _annotations(job: Field, priorities: Mapping[str, int]) -> dict[str, str]:
     return found
 
 
-def _metadata(meta: Field, generated: bool) -> dict[str, Any]:
+def metadata_of(meta: Field, generated: bool = False) -> dict[str, Any]:
     """All but what Kueue and the API server have put there."""
     kept = {}
     for key, field in meta.entries().items():
@@ -142,7 +170,7 @@ def _without_kueue(field: Field, generated: bool) -> dict[str, str]:
     for key, value in field.entries().items():
         if generated and key in _GENERATED:
             value.take()
-        elif _KUEUE not in key and key != LAST_APPLIED:
+        elif KUEUE not in key and key != LAST_APPLIED:
             kept[key] = value.text("")
     return kept
 
@@ -154,7 +182,7 @@ def _spec(spec: Field, generated: bool) -> dict[str, Any]:
     pod = deepcopy(template["spec"].take())
     gates = template["spec"]["schedulingGates"].items()
     for gate in gates:
-        if gate["name"].text().startswith(_KUEUE):
+        if gate["name"].text().startswith(KUEUE):
             gate.drop("only Kueue would remove this gate")
             pod["schedulingGates"].remove(gate.raw)
     if spec["suspend"].raw is False and spec.source.root["status"].raw and pod.get("nodeSelector"):
@@ -163,10 +191,10 @@ def _spec(spec: Field, generated: bool) -> dict[str, Any]:
     if generated:
         spec["selector"].drop("the API server makes a new one, and the labels that go with it")
         del kept["selector"]
-    if str(kept.get("managedBy")).startswith(_KUEUE):
+    if str(kept.get("managedBy")).startswith(KUEUE):
         spec["managedBy"].drop("the Job runs in this cluster")
         del kept["managedBy"]
     return kept | {
         "suspend": True,
-        "template": filled(metadata=_metadata(template["metadata"], generated), spec=pod),
+        "template": filled(metadata=metadata_of(template["metadata"], generated), spec=pod),
     }
