@@ -34,7 +34,7 @@ def choose(
         if load < limit:
             victims[uuid] = None
         elif load == limit and (rule := request.rule):
-            victim = min((unit for unit in units if rule.allows(unit, ())), key=rule.rank, default=None)
+            victim = min((unit for unit in units if rule.allows(unit, ())), key=rule.turn, default=None)
             if victim:
                 victims[uuid] = victim
     if len(victims) < gpus:

@@ -160,7 +160,7 @@ class Bounds:
                 there = [
                     o.unit for o in skew.members if o.unit and o.host.labels[label] == host.labels[label]
                 ]
-                for unit in sorted(dict.fromkeys(there), key=rule.rank):
+                for unit in sorted(dict.fromkeys(there), key=rule.turn):
                     if sum(one in chosen for one in there) < excess and self._may_go(unit, chosen):
                         chosen += [] if unit in chosen else [unit]
                 if sum(one in chosen for one in there) < excess:

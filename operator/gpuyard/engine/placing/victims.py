@@ -59,6 +59,10 @@ class Rule:
             rank = self._ranks[unit] = (cost, not unit.extra, lower, -since)
         return rank
 
+    def turn(self, unit: Unit) -> tuple[object, ...]:
+        """Its rank, with no ties: the order in which units were seated is lost in a restart."""
+        return self.rank(unit), -unit.order.queued, -unit.order.sequence, -unit.order.replica
+
     def price(self, victims: Sequence[Unit], spread: int = 1) -> tuple[float, int, float]:
         """A victim on several nodes costs less a node, if as many as `spread` nodes are wanted."""
         if not victims:
@@ -83,7 +87,7 @@ class Rule:
             return None
         if any(sum(gives) - min(gives) < need for gives, need in zip(columns, needs, strict=True)):
             return units if all(self.allows(u, units[:at]) for at, u in enumerate(units) if at) else None
-        units.sort(key=lambda u: (self.rank(u), -u.order.queued, -u.order.sequence, -u.order.replica))
+        units.sort(key=self.turn)
         alone = next(([unit] for unit in units if all(map(ge, frees[unit], needs))), None)
         if alone and alone[0] is units[0]:
             return alone

@@ -53,7 +53,7 @@ def ask(state: State, policy: Policy, touched: int) -> bool:
         return False
     there = dict.fromkeys(seat.unit for host in hosts for seat in host.seats)
     rule = victims.Rule(state, policy.may_stop)
-    units = sorted((u for u in there if policy.may_stop(u) or policy.may_move(u)), key=rule.rank)
+    units = sorted((u for u in there if policy.may_stop(u) or policy.may_move(u)), key=rule.turn)
     units = [unit for unit in units if not state.budgets.forbid([unit])] if state.budgets.needed else units
     units += [one for unit in units if not unit.extra for one in unit.job.extras.values() if one.seats]
     keys = {unit: key for key, unit in enumerate(dict.fromkeys(units))}
