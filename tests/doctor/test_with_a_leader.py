@@ -26,7 +26,7 @@ def test_a_sound_install_passes_every_check_and_is_not_changed(cluster, operator
     before = cluster.sandbox.audit_position()
     said = offline("doctor", "--kubeconfig", cluster.kubeconfig)
     lines = said.out.splitlines()[1:]
-    assert len(lines) == 15 and all(line.startswith("ok ") for line in lines) and not said.err, said.out
+    assert len(lines) == 17 and all(line.startswith("ok ") for line in lines) and not said.err, said.out
     assert "8 GPUs on 2 nodes" in said.out and "pass a dry run in default" in said.out
     asked = [w["requestURI"] for w in cluster.sandbox.writes(before) if w["userAgent"] == "gpuyard-cli"]
     assert asked and all("dryRun=All" in path or path.endswith("reviews") for path in asked)

@@ -112,10 +112,15 @@ def test_the_stored_format_stays_readable_and_covers_every_field():
     judged = read_record({"status": {"phase": "Pending", "scheduler": notes, **told}})
     assert job_status(judged, JOB, 0).items() >= told.items()
     assert job_status(judged, JOB, 0)["scheduler"].items() >= notes.items()
-    unread = [
-        f.name for f in fields(Record) if getattr(record, f.name) == getattr(judged, f.name) == f.default
-    ]
-    assert unread == []
+    awaited = {
+        "scaleUp": {"since": "1970-01-01T00:00:10Z", "due": "1970-01-01T00:15:10Z"},
+        "stockouts": [{"flavor": "l4", "count": 2, "until": "1970-01-01T00:02:00Z", "message": "none left"}],
+    }
+    claim = status["placement"][0] | {"stage": "Claimed", "node": "h100/new-1"}
+    growing = read_record({"status": {"phase": "Pending", "placement": [claim], "scheduler": awaited}})
+    assert job_status(growing, JOB, 0)["scheduler"].items() >= awaited.items()
+    read = (record, judged, growing)
+    assert [f.name for f in fields(Record) if all(getattr(one, f.name) == f.default for one in read)] == []
 
 
 def test_the_largest_job_leaves_a_third_of_etcds_limit_for_its_spec():

@@ -34,7 +34,7 @@ TEXTS = [
     "\0",
     "{%s}$(A)",
 ]
-TEXTS += ["<b>'\"", "💥", "9" * 50, "9" * 5000, "port/TCP/80", "pods", "metadata.name"]
+TEXTS += ["<b>'\"", "💥", "9" * 50, "9" * 5000, "port/TCP/80", "pods", "metadata.name", "Kind"]
 DURATIONS = ["0", "1ms", "0.000000000000000000001ms", "1s", "90s", "1h", "999999999w", "999999999w" * 3]
 TIMES = ["0001-01-01T00:00:00Z", "1970-01-01T00:00:01Z", "9999-12-31T23:59:59.999999999-23:59"]
 TIMES += ["2001-09-09T01:46:30Z", "2001-09-09T01:47:00Z", "2001-09-09T03:00:00Z", "2100-01-01T00:00:00Z"]
@@ -47,7 +47,9 @@ RESOURCES = [GPU, "cpu", "memory", "pods", "amd.com/gpu", "requests.cpu", "hugep
 UUIDS = ["GPU-0", "GPU-1", "GPU-2", "GPU-3"]
 LABELS = ["rack", "kubernetes.io/hostname"]
 _LIKELY = {
-    "node nodes avoid": NODES,
+    "adopted": ["Job", "Pod", "Gang", "JobSet", "LeaderWorkerSet", "Unheard"],
+    "node": [*NODES, *NODES, *(f"{flavor}/new-1" for flavor in FLAVORS)],
+    "nodes avoid": NODES,
     "flavor flavors": FLAVORS,
     "virtualCluster": TEAMS,
     "task successTasks succeeded name defaultGroup": TASKS,
