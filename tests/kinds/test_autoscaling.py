@@ -48,12 +48,13 @@ def test_a_cloud_with_too_few_gpus_gets_them_back_and_is_left_in_peace(
     stage, cluster, others, autoscaler, method
 ):
     autoscaler(stock=2)
-    stage.configure(cloud(method, timeout="25s" if others.real else "4s"), team("a", 16))
+    # The Cluster Autoscaler lets pods with GPUs wait for 30 s before it adds a node.
+    stage.configure(cloud(method, timeout="50s" if others.real else "4s"), team("a", 16))
     stage.submit("gang", task(3, 4))
     stage.until("gang", reason="WaitingForScaleUp", saying="new k80 node")
     if method == "Pods":
-        stage.until("gang", reason="WaitingForScaleUp", saying="it waits for 1 new k80 node")
-    cluster.wait(lambda: "are asked for again at" in stage.status("gang")["message"], timeout=60)
+        cluster.wait(lambda: "it waits for 1 new k80 node" in stage.status("gang")["message"], timeout=60)
+    cluster.wait(lambda: "are asked for again at" in stage.status("gang")["message"], timeout=90)
     status = stage.waits("gang", "WaitingForScaleUp", "did not come within")
     assert "placement" not in status and status["attempt"] == 0
     cluster.wait(lambda: not placeholders(cluster) and (method == "Pods" or not cluster.list(REQUESTS)))
