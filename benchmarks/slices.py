@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
-from gpuyard.engine.model import Quota, Requirement, Settings, Team
+from gpuyard.engine.model import Autoscale, Flavor, Quota, Requirement, Settings, Team
 from gpuyard.serve import tune_collector
 
 LONGEST = 0.5
@@ -29,6 +29,10 @@ def run(options: Options) -> Iterator[Figure]:
         _gang(pods),
         "s",
         at_most=LONGEST,
+    )
+    nodes = options.sized(5000)
+    yield Figure(
+        f"a gang asks for {nodes} new nodes, and 50 come at once", _growing(nodes), "s", at_most=LONGEST
     )
     yield Figure("150 jobs of 500 selector terms arrive, and nodes change", _choosy(), "s", at_most=LONGEST)
 
@@ -57,6 +61,18 @@ def _gang(pods: int) -> float:
     uid = cluster.submit("owner", (pods, 1))
     cluster.run()
     assert len(cluster.pods_of(uid)) == pods
+    return cluster.longest
+
+
+def _growing(nodes: int) -> float:
+    cluster = Cluster(0, [Team("owner", (Quota("gpu", nodes * NODE_GPUS),))], Settings())
+    cluster.state.set_flavor(Flavor("gpu", autoscale=Autoscale(nodes, node(0).allocatable, 900)))
+    uid = cluster.submit("owner", (nodes, NODE_GPUS))
+    cluster.run()
+    for index in range(come := min(50, nodes - 1)):
+        cluster.state.set_node(node(index))
+    cluster.run()
+    assert [one.nodes for one in cluster.state.purchases()[uid]] == [nodes - come]
     return cluster.longest
 
 

@@ -1,8 +1,6 @@
 """Claims that wait for nodes: they get the nodes that come before anyone else can, or give up in time."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from itertools import islice
 
 from gpuyard.engine.cluster import prospects
@@ -43,18 +41,30 @@ def _take_what_is_there(state: State, unit: Unit) -> None:
     lacking = [seat.gpus for seat in unit.seats if seat.host.bit & layout.prospects]
     if not lacking or idle < min(lacking):
         return
-    if idle >= sum(lacking) and _move(state, [unit], partial(_anew, state, unit)):
+    moved = [unit] if idle >= sum(lacking) and _anew(state, unit) else _node_by_node(state, unit)
+    if not moved:
         return
-    for prospect in hosts_in(layout.hosts, unit.mask & layout.prospects):
-        sharing = list({seat.unit: None for seat in prospect.seats})
-        for units in (sharing, [unit]) if len(sharing) > 1 else (sharing,):
-            if _move(state, units, partial(_onto_a_node, state, units, prospect)):
-                break
+    awaited = {one: one.job.record.scale_up for one in moved}
+    runs.enact(state, "a node has come for it")  # once for all, as it costs as much as the gang is large
+    for one, scale_up in awaited.items():
+        if one.mask & layout.prospects:
+            runs.save(state, one.job, scale_up=scale_up)
 
 
 def _anew(state: State, unit: Unit) -> bool:
-    state.journal.lift(unit)
-    return fits_free(state, unit, in_quota=True)
+    with state.journal.trial() as trial:
+        state.journal.lift(unit)
+        return trial.keep(fits_free(state, unit, in_quota=True))
+
+
+def _node_by_node(state: State, unit: Unit) -> list[Unit]:
+    """Returns the units that have other seats now."""
+    moved: list[Unit] = []
+    for prospect in hosts_in(state.layout.hosts, unit.mask & state.layout.prospects):
+        sharing = list({seat.unit: None for seat in prospect.seats})
+        choices = (sharing, [unit]) if len(sharing) > 1 else (sharing,)
+        moved += next((units for units in choices if _onto_a_node(state, units, prospect)), [])
+    return moved
 
 
 def _onto_a_node(state: State, units: list[Unit], prospect: Host) -> bool:
@@ -85,18 +95,6 @@ def _seat(state: State, old: list[Seat], host: Host) -> bool:
     ]
     request.paid = {seat.cell.level if seat.cell else member.pool.count_level for seat in old if seat.gpus}
     return fill(state, request, parts, host.bit) is None and ties.acceptable(state, request)
-
-
-def _move(state: State, units: list[Unit], how: Callable[[], bool]) -> bool:
-    awaited = {unit: unit.job.record.scale_up for unit in units}
-    with state.journal.trial() as trial:
-        if not trial.keep(how()):
-            return False
-    runs.enact(state, "a node has come for it")
-    for unit in units:
-        if unit.mask & state.layout.prospects:
-            runs.save(state, unit.job, scale_up=awaited[unit])
-    return True
 
 
 def _give_up(state: State, unit: Unit) -> None:
