@@ -70,12 +70,13 @@ def follow_allowances(state: State, job: Job) -> None:
 
 
 def _follow_stockouts(state: State, job: Job) -> None:
-    """While a flavor is paused for it, it is in a line of its own."""
+    """While a flavor is paused for it, it is in a line of its own. It keeps its hold."""
     paused = tuple(one for one in job.record.stockouts if one.until > state.now)
     if paused != job.stockouts:
         job.stockouts = paused
         if job.gang.line:
-            runs.leave_queue(state, job.gang)
+            job.team.delist(job.gang)
+            runs.join_queue(state, job.gang)
     for one in paused:
         state.wake(job, one.until)
 

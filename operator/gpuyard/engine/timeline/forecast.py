@@ -68,11 +68,12 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
     if not _payable(state, unit, own):
         return None
-    if not has_quota and ((found := _forecast(state, unit, own)) or until < EVER):
+    may_buy = until >= EVER  # Nothing says when a node will come, so it can't keep a date.
+    if not has_quota and ((found := _forecast(state, unit, own, may_buy)) or until < EVER):
         return found
     rivals = (one for one in state.team_states.values() if (one.timed or until == inf) and one is not team)
     others = _steps(state, unit, [one for rival in rivals for one in rival.owners], until)
-    return _forecast(state, unit, sorted(own + others, key=_ORDER))
+    return _forecast(state, unit, sorted(own + others, key=_ORDER), may_buy)
 
 
 def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: float = inf) -> list[Step]:
@@ -97,7 +98,7 @@ def _end_of_claimed(seat: Seat, clear: float, waiting: Unit) -> float:
     return min(end, held.start) if held and held.start and seat.end <= held.start and not ahead else end
 
 
-def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
+def _forecast(state: State, unit: Unit, steps: list[Step], may_buy: bool) -> Forecast | None:
     """The first step after which the unit fits in quota, with its seats then."""
     journal, job = state.journal, unit.job
     trials = [journal.trial()]  # one after each step that is taken
@@ -106,7 +107,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step]) -> Forecast | None:
     held = state.layout.mask(spot.node for spot, _ in job.record.held.spots) if job.record.held else 0
     mixed = (account for account in job.team.accounts.values() if sum(map(bool, account.promised)) > 1)
     unkept = {(a, at) for a in mixed for at in a.pool.guarded if a.promised[at] and not a.unbound[at]}
-    pools = unit.line.pools if unit.line and unit.gpus and state.layout.prospects else ()
+    pools = unit.line.pools if may_buy and unit.line and unit.gpus and state.layout.prospects else ()
     growing = mask_of(host for pool in pools for host in prospects.open_to(state, job, pool))
 
     def fits(taken: int) -> bool:
