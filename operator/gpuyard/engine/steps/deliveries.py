@@ -7,7 +7,7 @@ from gpuyard.engine.cluster import prospects
 from gpuyard.engine.cluster.hosts import Host, hosts_in
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.cluster.wakeups import LABELS, NODES, ROOM
+from gpuyard.engine.cluster.wakeups import LABELS, NODES, PLACED, ROOM
 from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import candidates, ties
 from gpuyard.engine.placing.filling import fill
@@ -26,7 +26,10 @@ def follow(state: State) -> None:
         with state.journal.uncounted():
             for unit in prospects.growing(state):
                 _take_what_is_there(state, unit)
-        state.grown = state.wakeups.wait(NODES, LABELS, ROOM)
+        # Where promises are short, an admission too can change which node may be taken.
+        pools = (pool for pool in state.layout.pools.values() if pool.flavor.autoscale)
+        delicate = any(pool.small or min(pool.slacks(), default=0) < 0 for pool in pools)
+        state.grown = state.wakeups.wait(NODES, LABELS, ROOM, *([PLACED] if delicate else []))
     for unit in prospects.growing(state):
         job, awaited = unit.job, unit.job.record.scale_up
         if job.no_nodes or awaited is None or state.now >= awaited.due:
