@@ -57,9 +57,20 @@ class EvenOut(Policy):
 
     def _try(self) -> bool | None:
         """Whether the victims that it finds are fair ones; None if it finds none."""
-        state, rule = self.state, victims.Rule(self.state, self.may_stop, self.hosts, thorough=False)
+        state, account = self.state, self.rivals.account
+        rule = victims.Rule(state, self.may_stop, self.hosts, thorough=False)
+        over = self.unit.gpus - account.headroom
         with state.journal.trial() as trial:
-            if greedy.displace(state, self.unit, False, rule, self.rivals.account.pool):
+            miss = greedy.displace(state, self.unit, False, rule, account.pool)
+            if miss and miss.department and over > 1:  # The cheapest may free too little under its limit.
+                rule = victims.Rule(
+                    state,
+                    lambda u, others: u.gpus >= over and self.may_stop(u, others),
+                    self.hosts,
+                    thorough=False,
+                )
+                miss = greedy.displace(state, self.unit, False, rule, account.pool)
+            if miss:
                 return None
             greedy.settle(state, self.unit)
             return trial.keep(self.accepts([self.unit]))
