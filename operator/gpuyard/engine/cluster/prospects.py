@@ -30,15 +30,19 @@ def claimed(state: State) -> int:
     return hosts & state.layout.prospects
 
 
+def unasked(layout: Layout, pool: Pool, taken: int) -> int:
+    """How many more nodes may be asked for, beside those that are `claimed`."""
+    return max(may_add(layout, pool) - (pool.mask & taken).bit_count(), 0)
+
+
 def open_to(state: State, job: Job, pool: Pool) -> list[Host]:
     """Those that it may ask for, and as many as it could use. The ones that nobody holds come first."""
     layout, taken = state.layout, claimed(state)
     if not pool.mask & layout.prospects or any(one.flavor == pool.name for one in job.stockouts):
         return []
-    left = max(may_add(layout, pool) - (pool.mask & taken).bit_count(), 0)
     hosts = hosts_in(layout.hosts, pool.mask & layout.prospects & ~taken)
     ranked = sorted(hosts, key=lambda host: any(one.holder is not job.gang for one in host.claims))
-    return ranked[: min(left, sum(pods for _, pods in job.gang.parts))]
+    return ranked[: min(unasked(layout, pool, taken), sum(pods for _, pods in job.gang.parts))]
 
 
 def wanted(state: State, layout: Layout) -> dict[str, Node]:

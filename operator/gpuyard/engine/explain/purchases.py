@@ -84,6 +84,6 @@ def why_none(state: State, line: EqualJobs) -> list[str]:
         if (terms := pool.flavor.autoscale) and not (line.may_own and line.eligible and not line.head.extra):
             notes.append(f"{pool.name} nodes are added only for gangs in quota")
         elif terms:
-            left = prospects.may_add(state.layout, pool) - (pool.mask & prospects.claimed(state)).bit_count()
-            notes.append(f"{pool.name} can add {max(left, 0)} of its {count(terms.max_nodes, 'node')}")
+            left = prospects.unasked(state.layout, pool, prospects.claimed(state))
+            notes.append(f"{pool.name} can add {left} of its {count(terms.max_nodes, 'node')}")
     return notes
