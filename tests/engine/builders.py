@@ -43,14 +43,16 @@ def nodes(count, gpus, model="k80", prefix="n", per_rack=0):
     return [node(f"{prefix}{index}", gpus, model, **rack) for index, rack in enumerate(racks)]
 
 
-def with_devices(plain, slices=1, per_group=2):
+def with_devices(plain, slices=1, per_group=2, memory=0):
     """The node with an inventory. A device's UUID is `<node>/<card>`, or `<node>/<card>.<slice>`."""
     devices = []
     for index in range(dict(plain.allocatable)[GPU]):
         card, part = divmod(index, slices)
         whole = f"{plain.name}/{card}"
         devices.append(
-            Device(whole + f".{part}" * (slices > 1), GPU, str(card), whole, f"g{card // per_group}")
+            Device(
+                whole + f".{part}" * (slices > 1), GPU, str(card), whole, f"g{card // per_group}", memory * GI
+            )
         )
     return replace(plain, devices=tuple(devices))
 

@@ -13,10 +13,13 @@ from tests.engine.growing import GROWING
 from tests.engine.machine import MACHINES
 from tests.engine.organized import ORGANIZED
 from tests.engine.repeating import REPEATING
+from tests.engine.sharing import SHARING
 from tests.engine.tied import TIED
 
 STEPS = 30
-FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING = (n * 10**9 for n in range(1, 6))
+FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING, FIRST_SHARING = (
+    n * 10**9 for n in range(1, 7)
+)
 
 
 def steps_of(seed):
@@ -25,7 +28,7 @@ def steps_of(seed):
 
 
 def machine_of(seed):
-    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING)[seed // FIRST_DIRECTED]
+    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING, SHARING)[seed // FIRST_DIRECTED]
     return kinds[seed % len(kinds)](seed)
 
 
@@ -72,7 +75,10 @@ def digest(seed):
 def _tell(machine, decisions):
     print(f"{machine.w.now:.0f} {machine.last}")
     for one in decisions:
-        spots = " ".join(f"{spot.node}:{spot.charge}" for spot in one.run.spots)
+        spots = " ".join(
+            f"{spot.node}:{spot.charge}{''.join(spot.devices[:1]) * bool(spot.part)}"
+            for spot in one.run.spots
+        )
         print(f"    {one.action} {one.job} {one.run.entitlement} {spots} {one.message}")
 
 
@@ -85,11 +91,20 @@ def main():
     parser.add_argument("--repeating", action="store_true", help="with jobs that are requeued and retried")
     parser.add_argument("--organized", action="store_true", help="with departments, past use and budgets")
     parser.add_argument("--growing", action="store_true", help="with an autoscaled flavor")
+    parser.add_argument("--sharing", action="store_true", help="with fractions of a GPU")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # a tenth faster
-    kinds = (True, options.directed, options.tied, options.repeating, options.organized, options.growing)
+    kinds = (
+        True,
+        options.directed,
+        options.tied,
+        options.repeating,
+        options.organized,
+        options.growing,
+        options.sharing,
+    )
     first = options.first + FIRST_DIRECTED * max(at for at, chosen in enumerate(kinds) if chosen)
     seeds, found = range(first, first + options.count), []
     if options.show is not None:

@@ -4,7 +4,14 @@ import pytest
 
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
-from tests.engine.histories import FIRST_GROWING, FIRST_ORGANIZED, FIRST_REPEATING, FIRST_TIED, play
+from tests.engine.histories import (
+    FIRST_GROWING,
+    FIRST_ORGANIZED,
+    FIRST_REPEATING,
+    FIRST_SHARING,
+    FIRST_TIED,
+    play,
+)
 from tests.support.world import BrokenPromise, World
 
 SEEDS = range(60)
@@ -12,6 +19,7 @@ TIED = range(FIRST_TIED, FIRST_TIED + 60)
 REPEATING = range(FIRST_REPEATING, FIRST_REPEATING + 18)
 ORGANIZED = range(FIRST_ORGANIZED, FIRST_ORGANIZED + 30)
 GROWING = range(FIRST_GROWING, FIRST_GROWING + 18)
+SHARING = range(FIRST_SHARING, FIRST_SHARING + 36)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -24,13 +32,14 @@ ONCE_BROKEN = """
 2000004458 530047 530612 561605 1000030335 3000000615 3000002733 662151 665266 701146 2000008850 1000034018
 752571 4000000156 4000000610 4000000691 4000006079 4000006258 4000006519 4000009040 4000009148
 2000011655 5000000057 5000000123 5000000554 5000000570 5000000641 5000000827 5000000945 5000001158
-2000013410 5000011977 5000013293 4000022587
+2000013410 5000011977 5000013293 4000022587 6000000598 6000001637
 """
 
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    for seed in [seed for kind in (SEEDS, TIED, REPEATING, ORGANIZED, GROWING) for seed in kind[first::6]]:
+    kinds = (SEEDS, TIED, REPEATING, ORGANIZED, GROWING, SHARING)
+    for seed in [seed for kind in kinds for seed in kind[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
 
@@ -145,4 +154,19 @@ def test_they_notice_one_that_buys_no_nodes_or_waits_for_ever(monkeypatch, rule,
     monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
     with pytest.raises(AssertionError, match=promise):
         for seed in GROWING:
+            play(seed)
+
+
+@pytest.mark.parametrize(
+    ("rule", "broken", "promise"),
+    [
+        ("placing.parts._victims", _always([]), r"promise 1"),
+        ("placing.parts.payable", _always(True), r"\(quota"),
+        ("placing.parts.choose", _always([]), "promise [34]"),
+    ],
+)
+def test_they_notice_one_that_overfills_a_card_or_gives_out_no_parts(monkeypatch, rule, broken, promise):
+    monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
+    with pytest.raises(AssertionError, match=promise):
+        for seed in SHARING:
             play(seed)

@@ -359,7 +359,9 @@ class World:
             if pod not in self.pods and (spot.task, spot.replica) not in record.succeeded:
                 owner = Owner(name, run.serial, spot.task, spot.replica)
                 new = Pod(pod, spot.node, tasks[spot.task].requests, owner, PodPhase.RUNNING, ready=True)
-                new = replace(new, devices=spot.devices, ready_since=self.now, started_at=self.now)
+                new = replace(
+                    new, devices=spot.devices, part=spot.part, ready_since=self.now, started_at=self.now
+                )
                 ties = tasks[spot.task].ties
                 new = replace(new, ties=ties and Ties(ties.marks, ties.shuns))
                 new = replace(new, budgets=(behaviour.budget,) if behaviour.budget else ())

@@ -35,8 +35,12 @@ class Account:
             if pod.node in pool.gpus and (gpus := dict(pod.requests).get(pool.flavor.resource, 0)):
                 self.taken[pod.node] += gpus
                 self.touched.add(pod.node)
+        cards: set[tuple[str, ...]] = set()
         for seat in seats:
-            if seat.in_quota:
+            if seat.in_quota and seat.spot.part and seat.flavor == pool.flavor.name:
+                self.charge(seat.team, seat.spot.node, seat.spot.charge, int(seat.spot.devices not in cards))
+                cards.add(seat.spot.devices)
+            elif seat.in_quota:
                 self.touched.add(seat.spot.node)
                 if seat.flavor == pool.flavor.name or self._in_cell_without_gpus(seat):
                     self.charge(seat.team, seat.spot.node, seat.spot.charge, seat.gpus)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuyard.checker.budgets import budget_violations
 from gpuyard.checker.cells import COUNT
 from gpuyard.checker.departments import borrow_limited
+from gpuyard.checker.devices import crowded, users
 from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, by_node, task_of, total
 from gpuyard.checker.ties import in_the_way
-from gpuyard.engine.model import WithinTeam
+from gpuyard.engine.model import Flavor, WithinTeam
 from gpuyard.engine.plan import Action, Decision
 from gpuyard.engine.record import Entitlement, Reason, Run, Stage
 
@@ -159,11 +159,10 @@ def _sparable(before: Snapshot, after: Snapshot, decision: Decision, decisions: 
             seats += after.seat(*after.job[key[0]], new)
     if in_the_way(after.hardware, own, (s for s in seats if (s.job.uid, s.run.serial) in arrivals)):
         return False
-    pods = Counter(uuid for seat in seats for uuid in seat.spot.devices)
-    pods.update(uuid for pod in before.foreign + before.leaving for uuid in pod.devices)
+    pods = users(before, seats, before.foreign + before.leaving)
     for seat in own:
-        most = after.hardware.pools[seat.flavor].flavor.pods_per_device if seat.flavor else 1
-        if any(pods[uuid] > most for uuid in seat.spot.devices):
+        flavor = after.hardware.pools[seat.flavor].flavor if seat.flavor else Flavor("")
+        if any(crowded(flavor, pods[uuid]) for uuid in seat.spot.devices):
             return False
     load = by_node(seats, before.foreign + before.leaving)
     return all(

@@ -8,16 +8,18 @@ from functools import cached_property, reduce
 from math import inf
 from operator import and_
 
-from gpuyard.checker import departments, growth
+from gpuyard.checker import departments, devices, growth
 from gpuyard.checker.borrowers import missed_promotions, unfair_victim
 from gpuyard.checker.cells import Account
 from gpuyard.checker.fit import Ask, Room, fits_in_quota, within_shares
 from gpuyard.checker.people import cost, personal_use
-from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, total
+from gpuyard.checker.snapshot import Seat, Snapshot, Violation, promised, total
 from gpuyard.checker.ties import welcoming
 from gpuyard.engine.model import (
+    CARD,
     NODE,
     Assignment,
+    Fractions,
     JobSpec,
     SchedulingClass,
     Task,
@@ -107,7 +109,7 @@ class _Search:
     @cached_property
     def room(self) -> Room:
         snapshot = self.snapshot
-        return Room(snapshot.hardware, by_node(snapshot.seats, snapshot.foreign + snapshot.leaving))
+        return Room(snapshot.hardware, devices.by_card(snapshot, snapshot.seats))
 
     @cached_property
     def delicate(self) -> bool:
@@ -203,6 +205,9 @@ class _Search:
             ):
                 yield Violation(4, "idle", f"{spec.name} waits, and fits on idle {ask.flavor or 'nodes'}")
                 return
+            if self._fits_beside_others(spec, wanted, allowed, borrows, owed):
+                yield Violation(4, "idle part", f"{spec.name} waits, and fits on a shared {ask.flavor} card")
+                return
             lone = borrows and evicts and ask.gpus and not record.runs and self._may_borrow(team, ask)
             if (
                 lone
@@ -220,6 +225,14 @@ class _Search:
             if left and self._entitled(spec, team, left, wanted[0][0]):
                 yield Violation(3, "entitled", f"{spec.name} waits, and fits its team's {ask.flavor} quota")
                 return
+
+    def _fits_beside_others(self, spec: JobSpec, wanted: Wanted, ask: Ask, borrows: bool, owed: bool) -> bool:
+        snapshot, team, task = self.snapshot, self.snapshot.team[spec.team], wanted[0][0]
+        if not (task.shares and ask.count == 1 and self._may_borrow(team, ask) and self._has_room(team, ask)):
+            return False
+        if not (borrows or (owed and not self.holders and self._knowable(ask.flavor))):
+            return False
+        return any(self.room.groups(devices.beside_others(snapshot, team.name, task, ask, not borrows)))
 
     def _grown(self, record: Record, ask: Ask, task: Task) -> Ask:
         """With the nodes that could be bought for it."""
@@ -303,6 +316,13 @@ class _Search:
             if all(not task.flavors or quota.flavor in task.flavors for task in tasks):
                 usable = [hardware.usable(task, quota.flavor if task.gpus else "") for task in tasks]
                 nodes = reduce(and_, usable) - self._closed(spec)
+                for task in (task for task in tasks if task.shares):
+                    cards = (
+                        n
+                        for n in nodes
+                        if all(devices.needed(task, d) <= CARD for d in hardware.nodes[n].devices)
+                    )
+                    nodes = frozenset(cards if pool.flavor.fractions is not Fractions.NEVER else ())
                 yield Ask(largest, gpus, count, quota.flavor, nodes, spec.required_level)
 
     def _leaving(self, team: Team) -> dict[str, int]:
@@ -371,7 +391,7 @@ class _Search:
             seats = [seat for seat in snapshot.seats if stays(seat)]
             self.without_victims[key] = (
                 Account(snapshot, snapshot.hardware.pools[ask.flavor], seats),
-                Room(snapshot.hardware, by_node(seats, snapshot.foreign + snapshot.leaving)),
+                Room(snapshot.hardware, devices.by_card(snapshot, seats)),
             )
         account, room = self.without_victims[key]
         if task.ties and task.ties.sociable:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
+from typing import cast
 
 from gpuyard.checker import growth
 from gpuyard.checker.hardware import Hardware, survey
 from gpuyard.checker.outside import less_outside
 from gpuyard.checker.windows import Window, window
 from gpuyard.engine.model import (
+    CARD,
     Amounts,
     Flavor,
     JobSpec,
@@ -138,9 +141,12 @@ class Snapshot:
     @cached_property
     def leaving(self) -> list[Pod]:
         """Our unfinished pods that belong to no run, or that count as succeeded while a helper runs on."""
-        return [
-            pod for pod in self.pods if pod.owner and pod.phase not in ENDED and not self._wants(pod.owner)
-        ]
+        pods = (p for p in self.pods if p.owner and p.phase not in ENDED and not self._wants(p.owner))
+        return [replace(p, requests=self._in_parts(p.requests, p.part)) if p.part else p for p in pods]
+
+    def _in_parts(self, requests: Amounts, part: int) -> Amounts:
+        gpus = {flavor.resource for flavor in self.flavors}
+        return tuple((name, exactly(part) if name in gpus else amount) for name, amount in requests)
 
     @cached_property
     def overdue(self) -> list[Pod]:
@@ -179,7 +185,10 @@ class Snapshot:
                 name, requests, gpus = spot.task, task.requests, task.gpus
             pool = pools.get(spot.flavor)
             flavor = spot.flavor if pool and spot.node in pool.gpus else ""
-            seats.append(Seat(spec, record.team, run, spot, requests, gpus, in_quota, flavor))
+            takes = (
+                (self._in_parts(requests, spot.part), exactly(spot.part)) if spot.part else (requests, gpus)
+            )
+            seats.append(Seat(spec, record.team, run, spot, *takes, in_quota, flavor))
         return seats
 
     def may_own(self, job: JobSpec) -> bool:
@@ -254,6 +263,11 @@ class Snapshot:
     def team_of(self, pod: Pod) -> str | None:
         entry = self.job.get(pod.owner.job) if pod.owner else None
         return entry[1].team if entry else None
+
+
+def exactly(part: int) -> int:
+    """In GPUs, as a ratio. That adds and compares as exactly as the integers beside it."""
+    return cast(int, Fraction(part, CARD))
 
 
 def task_of(spec: JobSpec, name: str) -> Task:

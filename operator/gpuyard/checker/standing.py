@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuyard.checker import accounting, timeline
+from gpuyard.checker import accounting, devices, timeline
 from gpuyard.checker.cells import COUNT, Account, slot_size
 from gpuyard.checker.hardware import Pool, amount_of
 from gpuyard.checker.snapshot import Snapshot, Violation, by_node, total
@@ -20,7 +20,11 @@ def check_state(snapshot: Snapshot) -> list[Violation]:
     Nodes are held to their capacity, since what is allocatable can fall under running pods.
     """
     found = [v for spec, record in snapshot.jobs if record.runs for v in _runs(spec, record)]
-    found += [*timeline.standing(snapshot), *accounting.standing(snapshot)]
+    found += [
+        *timeline.standing(snapshot),
+        *accounting.standing(snapshot),
+        *devices.charge_violations(snapshot),
+    ]
     return [*found, *_nodes(snapshot), *_pods(snapshot), *quota_violations(snapshot)]
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from gpuyard.checker import accounting, departments, growth, timeline
 from gpuyard.checker.cells import COUNT, Account
+from gpuyard.checker.devices import device_violations
 from gpuyard.checker.evictions import check_evictions
 from gpuyard.checker.hardware import amount_of
-from gpuyard.checker.people import device_violations, personal_limits
+from gpuyard.checker.people import personal_limits
 from gpuyard.checker.settled import may_start
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, promised, task_of, total
 from gpuyard.checker.ties import tie_violations

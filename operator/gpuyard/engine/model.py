@@ -3,6 +3,7 @@
 Amounts are integers (millicores, bytes, units); times are seconds since the epoch; durations are seconds.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -24,6 +25,9 @@ PORT = "port/"
 ANYWHERE, ELSEWHERE = "(anywhere)", "(elsewhere)"
 """In place of a `Tie`'s label: all nodes, and all nodes but the other pod's."""
 
+CARD = 1000
+"""A *part* is so many thousandths of one GPU, and a *load* any amount of GPUs in that unit."""
+
 SUSPECT_AFTER = 3
 """How many different jobs must have failed on a node, with no success there between."""
 
@@ -44,6 +48,22 @@ class Assignment(StrEnum):
     COUNT = "Count"
     DRA = "DRA"
     VISIBLE_DEVICES = "VisibleDevices"
+
+
+class Fractions(StrEnum):
+    NEVER = "Never"
+    WITHIN_TEAM = "WithinTeam"
+    ACROSS_TEAMS = "AcrossTeams"
+
+
+def in_gpus(load: int) -> float:
+    """As users see it. A whole number stays an integer."""
+    return load / CARD if load % CARD else load // CARD
+
+
+def total_gpus(amounts: Iterable[float]) -> float:
+    """Their sum, with no error from rounding."""
+    return in_gpus(sum(round(CARD * gpus) for gpus in amounts))
 
 
 class PodPhase(StrEnum):
@@ -122,6 +142,10 @@ class Device:
     card_uuid: str = ""
     group: str = ""
     """Devices of one group are near each other."""
+    memory: int = 0
+    """0 if unknown."""
+    divisible: bool = True
+    """Whether several pods can be given it at once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +213,7 @@ class Flavor:
     price: float = 1
     """Of one GPU-hour."""
     autoscale: Autoscale | None = None
+    fractions: Fractions = Fractions.NEVER
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,10 +335,26 @@ class Task:
     limits: Amounts = ()
     """One pod's `cpu` and `memory` limits, which is what personal limits count."""
     reservation: str = ""
+    part: int = 0
+    gpu_memory: int = 0
+    """With one of these two, a pod takes only so much of the one GPU in its requests."""
 
     @property
     def gpus(self) -> int:
         return dict(self.requests).get(self.resource, 0)
+
+    @property
+    def shares(self) -> bool:
+        return bool(self.part or self.gpu_memory) and self.gpus == 1
+
+    @property
+    def load(self) -> int:
+        """Of one pod. One that asks for memory counts as a whole GPU until its card is known."""
+        return self.part if self.part and self.shares else CARD * self.gpus
+
+    def part_of(self, memory: int) -> int:
+        """What it takes of a card with that much memory. More than a CARD if it doesn't fit."""
+        return self.part or -(-CARD * self.gpu_memory // (memory or 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -446,6 +487,8 @@ class Pod:
     """Its own error: a bad image, an exit code, the scheduler's message."""
     devices: tuple[str, ...] = ()
     """The UUIDs that it holds, if known."""
+    part: int = 0
+    """If it has only so much of its one device."""
     team: str = ""
     """The team that is charged for its GPUs if no job is."""
     ties: Ties | None = None

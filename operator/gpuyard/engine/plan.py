@@ -68,7 +68,7 @@ class FlavorReport:
     capacity: int
     healthy: int
     promised: int
-    used: int
+    used: float
     short: int
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""
     problems: tuple[str, ...]
@@ -113,7 +113,7 @@ class Block(NamedTuple):
 
     use: str
     """quota, borrowed, leaving, claimed, other, reserved, out or free."""
-    gpus: int
+    gpus: float
     team: str = ""
     name: str = ""
     """Of the job, the pod or the reservation."""
@@ -127,8 +127,8 @@ class Block(NamedTuple):
 class QuotaReport:
     flavor: str
     promised: int
-    in_quota: int
-    borrowed: int
+    in_quota: float
+    borrowed: float
     short: int
     outside: int = 0
     """Those of the GPUs in quota or borrowed that pods outside the queue hold."""

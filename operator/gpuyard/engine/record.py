@@ -76,6 +76,8 @@ class Spot:
     charge: str = ""
     """What pays for an in-quota pod: `count`, a level's name, `<gpus>/<slot>` or `reservation:<name>`."""
     devices: tuple[str, ...] = ()
+    part: int = 0
+    """The thousandths that it has of its one device; 0 for whole ones."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.tallies import Bar
 from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.model import in_gpus
 from gpuyard.engine.record import Idle, Phase
 
 _BYTES = (("Ti", 2**40), ("T", 10**12), ("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
@@ -22,19 +23,25 @@ _IF_IT_LASTS = {
 }
 
 
-def count(number: int, noun: str) -> str:
+def count(number: float, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def gpus_text(load: int, flavor: str = "") -> str:
+    return count(in_gpus(load), f"{flavor} GPU".lstrip())
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def quantity(resource: str, value: int) -> str:
+def quantity(resource: str, value: float) -> str:
     if resource == "cpu":
         return f"{value / 1000:g}"
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
-        exact = next((f"{value // size}{unit}" for unit, size in _BYTES if value and value % size == 0), None)
+        exact = next(
+            (f"{value // size:.0f}{unit}" for unit, size in _BYTES if value and value % size == 0), None
+        )
         return exact or f"{value / 2**30:.3g}Gi"
     return str(value)
 
@@ -43,9 +50,14 @@ def noun(resource: str) -> str:
     return {"cpu": "CPUs", "gpus": "GPUs", "nvidia.com/gpu": "GPUs"}.get(resource, resource)
 
 
-def amount(resource: str, value: int) -> str:
+def amount(resource: str, value: float) -> str:
     number, name = quantity(resource, value), noun(resource)
     return f"{number} {name.removesuffix('s') if number == '1' and name.endswith(('PUs', 'pods')) else name}"
+
+
+def limited(resource: str, thousandths: int) -> str:
+    """An amount as limits count it."""
+    return amount(resource, in_gpus(thousandths))
 
 
 def duration(seconds: float) -> str:
@@ -115,8 +127,8 @@ def quota_text(account: Account) -> str:
 
 def person_text(unit: Unit, resource: str) -> str:
     spec = unit.job.spec
-    limit, wanted = dict(spec.user_limits)[resource], unit.demand(personal=True).get(resource, 0)
-    used = unit.job.team.people.get(spec.user, Counter())[resource]
+    limit, wanted = dict(spec.user_limits)[resource], in_gpus(unit.demand(personal=True).get(resource, 0))
+    used = in_gpus(unit.job.team.people.get(spec.user, Counter())[resource])
     text = f"{spec.user} uses {quantity(resource, used)}/{quantity(resource, limit)} {noun(resource)}"
     if wanted > limit:
         return (

@@ -7,10 +7,11 @@ from itertools import accumulate
 from math import inf
 from typing import TYPE_CHECKING
 
+from gpuyard.engine.cluster.cards import Card, Rests, released
 from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.departments import Branch
 from gpuyard.engine.cluster.wakeups import PutOff, Wait
-from gpuyard.engine.model import Quota, WithinTeam
+from gpuyard.engine.model import CARD, Quota, WithinTeam
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.claims import Claim
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.teams import TeamState
 
 Means = list[tuple[int, int]]
-"""Lumps of quota that pods can't straddle: so many GPUs, on those hosts."""
+"""Lumps of quota that pods can't straddle: such a load, on those hosts."""
 
 
 class Account:
@@ -45,7 +46,16 @@ class Account:
         self.timed: dict[Seat, None] = {}
         """Seats on the plain count that have a known end."""
         self.claims: list[Claim] = []
-        self.in_quota = self.borrowed = self.reserved = self.stuck = 0
+        self.in_quota = 0
+        """GPUs. One that it shares counts whole."""
+        self.borrowed = self.reserved = self.stuck = self.unfilled = 0
+        """Loads. The last is what its in-quota parts leave of the cards that its quota pays for."""
+        self.cards: dict[Card, None] = {}
+        """Those that have its in-quota parts."""
+        self.owned_rests = Rests()
+        """What those parts leave."""
+        self.rests = pool.rests if pool.mixes else Rests()
+        """What is free on the shared cards that it may join."""
         self.share = 0.0
         """What it has borrowed, for its weight."""
         self.outside = 0
@@ -90,7 +100,20 @@ class Account:
 
     @property
     def running(self) -> int:
-        return self.in_quota + self.borrowed + self.stuck + min(self.reserved, self.paid)
+        """As a load, like `over`, `room` and `left`."""
+        reserved = min(self.reserved, CARD * self.paid)
+        return CARD * self.in_quota - self.unfilled + self.borrowed + self.stuck + reserved
+
+    @property
+    def left(self) -> int:
+        """Of its quota."""
+        return CARD * (self.total - self.in_quota) + self.unfilled
+
+    def unused(self, gathered: bool) -> int:
+        """What one pod could have of that as things stand, or all of it if parts may be `gathered`."""
+        if gathered or not self.cards:
+            return self.left
+        return CARD * (self.total - self.in_quota) + max(self.owned_rests, default=0)
 
     def report(self) -> None:
         """Tell its departments what it runs now."""
@@ -108,10 +131,10 @@ class Account:
 
     @property
     def room(self) -> float:
-        """How many more GPUs it may run before it passes its quota plus its borrow limit."""
+        """How much more it may run before it passes its quota plus its borrow limit."""
         if self.quota is None or self.quota.borrow_limit is None:
             return inf
-        return self.total + self.quota.borrow_limit - self.running
+        return CARD * (self.total + self.quota.borrow_limit) - self.running
 
     @property
     def headroom(self) -> float:
@@ -122,8 +145,8 @@ class Account:
         return room
 
     def has_left(self, level: int, amount: int, key: Hashable = None) -> bool:
-        """Whether a level's promise covers that much more just now, or the cell `key` is bound already."""
-        return key in self.cells or self.promised[level] - self.used[level] >= amount
+        """Whether a level's promise covers that much more just now, or the cell or card `key` has it."""
+        return key in self.cells or self.promised[level] - self.used[level] >= amount or key in self.cards
 
     def in_the_way(
         self, level: int, amount: int, key: Hashable, start: float, claims: list[Claim]
@@ -141,7 +164,8 @@ class Account:
             if key in held:
                 continue
             claimed = len(held) + sum(other.amounts.get(level, 0) for other in together)
-            if claimed and not self._frees(level, at, held, claimed + amount - self.promised[level]):
+            more = 0 if isinstance(key, Card) and key.end > at else amount
+            if claimed and not self._frees(level, at, held, claimed + more - self.promised[level]):
                 return claim
         return None
 
@@ -154,7 +178,8 @@ class Account:
     def _frees(self, level: int, at: float, but: set[Hashable], beyond: int) -> bool:
         """Whether what is still in use then, other than those cells, leaves room for that excess."""
         if level == self.pool.count_level:
-            lacking, ending = self.used[level] + beyond, (seat.gpus for seat in self.timed if seat.end <= at)
+            lacking = self.used[level] + beyond
+            ending = (released(seat, at) for seat in self.timed if seat.end <= at)
         else:
             lacking, cells = self.used[level] - len(but & self.cells.keys()) + beyond, self.cells.values()
             ending = (1 for cell in cells if cell.ends_by(at) and cell.level == level and cell.key not in but)

@@ -16,9 +16,10 @@ from math import inf
 from operator import mul
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.cluster.hosts import Classes, Host
+from gpuyard.engine.cluster.cards import Rests, cards_of
+from gpuyard.engine.cluster.hosts import Classes, Host, toggle
 from gpuyard.engine.matching import NAME, untolerated
-from gpuyard.engine.model import NODE, Amounts, Assignment, Device, Flavor, Toleration
+from gpuyard.engine.model import CARD, NODE, Amounts, Assignment, Device, Flavor, Fractions, Toleration
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -74,6 +75,15 @@ class Pool:
         self.by_size = Classes()
         self.by_full = Classes()
         self.free = 0
+        self.shares = self.exact and flavor.fractions is not Fractions.NEVER
+        self.mixes = self.shares and flavor.fractions is Fractions.ACROSS_TEAMS
+        self.grain = 1 if self.shares else CARD
+        """The least load that a pod can have."""
+        self.by_memory = Classes()
+        """The hosts that have a card of that size which can be shared. An unknown size is 1."""
+        self.rests = Rests()
+        self.rest = self.sharing = 0
+        """What is left on all the cards that have parts, and their hosts."""
         self.vacant = 0
         """Hosts with no in-quota work and in no cell."""
         self.without_gpus: Counter[str] = Counter()
@@ -82,10 +92,17 @@ class Pool:
         """The levels at which some team is promised cells."""
         self.evened, self.evens_at = inf, -inf
         """The last eviction of a round that evens out a large flavor's shares, and when the next begins."""
+        self.gathered = -inf
+        """When a large flavor was last searched for parts that could move together."""
 
     @property
     def small(self) -> bool:
         return len(self.members) <= SMALL
+
+    @property
+    def idle(self) -> int:
+        """As a load."""
+        return CARD * self.free + self.rest
 
     def keys(self, labels: dict[str, str]) -> list[tuple[str, ...]]:
         """A host's domain at each level, or () where a label is missing. Blocks may reuse rack names."""
@@ -183,6 +200,7 @@ class NodeInFlavor:
         pool.mask |= host.bit
         pool.by_size.move(host.bit, 0, self.gpus)
         pool.by_full.move(host.bit, 0, self.full)
+        self._count_cards()
         for level, key in enumerate(pool.keys(host.labels)):
             domain = pool.domains[level].setdefault(key, Domain(key)) if key else None
             self.domains.append(domain)
@@ -190,6 +208,10 @@ class NodeInFlavor:
                 pool.mark(domain, level, False)
                 domain.members.append(self)
                 domain.mask |= host.bit
+
+    def _count_cards(self) -> None:
+        for memory in {one.memory or 1 for one in self.devices if one.divisible} if self.pool.shares else ():
+            toggle(self.pool.by_memory, memory, self.host.bit)
 
     def leave(self) -> None:
         """Its host is out of use already, and so counts for nothing."""
@@ -199,6 +221,7 @@ class NodeInFlavor:
         pool.vacant &= ~bit
         pool.by_size.move(bit, self.gpus, 0)
         pool.by_full.move(bit, self.full, 0)
+        self._count_cards()
         for level, domain in enumerate(self.domains):
             if domain:
                 pool.mark(domain, level, False)
@@ -340,4 +363,6 @@ class Cell:
         """What a sub-node cell is owed and does not use."""
         share = self.members[0].share(resource, self.account.pool.size[self.level])
         used = sum(amount for seat in self.seats for name, amount in seat.requests if name == resource)
+        if self.members[0].host.cards and resource == self.account.pool.resource:
+            used += cards_of(seat for seat in self.seats if seat.part)
         return max(share - used, 0)

@@ -11,6 +11,7 @@ from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from gpuyard.engine.cluster.cards import cards_of
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.model import JobSpec, Reservation
 from gpuyard.engine.record import Held
@@ -42,7 +43,7 @@ class ClaimOnNode:
     """Those charged to the claim."""
 
     def idle(self, resource: str) -> int:
-        used = sum(seat.gpus for seat in self.seats if seat.shape.resource == resource)
+        used = cards_of(seat for seat in self.seats if seat.shape.resource == resource) if self.seats else 0
         return max(self.amounts.get(resource, 0) - used, 0)
 
 

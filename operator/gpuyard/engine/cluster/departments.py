@@ -7,10 +7,15 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.model import CARD
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
     from gpuyard.engine.cluster.teams import TeamState
+
+
+def share_of(over: int, team: TeamState) -> float:
+    return over / CARD / team.weight if over > 0 else over / CARD
 
 
 class Branch:
@@ -21,7 +26,7 @@ class Branch:
         self.path: tuple[Branch, ...] = (self, *(parent.path if parent else ()))
         self.children: list[Account | Branch] = []
         self.total = self.over = 0
-        """`over` is its use beyond its quota. Below 0, that is its idle quota."""
+        """Its quota in GPUs, and its load beyond that. Below 0, that is its idle quota."""
         self.share = 0.0
         """The lowest borrows first. With idle quota it is below 0 by that much, whatever the weight."""
         self.usable = False
@@ -32,16 +37,16 @@ class Branch:
 
     def add(self, running: int = 0, promised: int = 0) -> None:
         self.total += promised
-        self.over = over = self.over + running - promised
-        self.share = over / self.team.weight if over > 0 else over
+        self.over = over = self.over + running - CARD * promised
+        self.share = share_of(over, self.team)
 
     @property
     def running(self) -> int:
-        return self.total + self.over
+        return CARD * self.total + self.over
 
     @property
     def room(self) -> float:
-        return inf if self.limit is None else self.limit - self.over
+        return inf if self.limit is None else CARD * self.limit - self.over
 
     def leaves(self) -> Iterator[Account]:
         left = self.children[::-1]

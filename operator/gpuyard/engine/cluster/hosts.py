@@ -13,6 +13,7 @@ from gpuyard.engine.matching import NAME
 from gpuyard.engine.model import PORT, Amounts, Node
 
 if TYPE_CHECKING:
+    from gpuyard.engine.cluster.cards import Card
     from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
     from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
     from gpuyard.engine.cluster.jobs import Seat, Unit
@@ -41,8 +42,8 @@ class Room(dict[str, int]):
 
 class Host:
     __slots__ = (
-        "base", "bit", "capacity", "cell", "claims", "fixed", "free", "healthy", "index", "labels", "leaving",
-        "members", "name", "node", "owner_seats", "rank", "seats", "subcells", "unowned",
+        "base", "bit", "capacity", "cards", "cell", "claims", "fixed", "free", "healthy", "index", "labels",
+        "leaving", "members", "name", "node", "owner_seats", "rank", "seats", "subcells", "unowned",
     )  # fmt: skip
 
     def __init__(
@@ -65,6 +66,7 @@ class Host:
         self.seats: dict[Seat, None] = {}
         self.owner_seats = 0
         """In-quota seats, but for those in a reservation."""
+        self.cards: dict[str, Card] = {}
         self.fixed: dict[SeenPod, None] = {}
         self.leaving: dict[SeenPod, None] = {}
         self.members: dict[str, NodeInFlavor] = {}
@@ -93,8 +95,16 @@ class Host:
         for seat in self.seats:
             if not seat.unit.started and seat.unit is not unit:
                 room.add(seat.requests, 1)
+        left = {seen.devices[0] for seen in self.leaving if seen.part}
+        for card in self.cards.values():
+            if card.held or card.stuck or any(s.unit.started or s.unit is unit for s in card.seats):
+                left.discard(card.uuid)
+            else:
+                room[card.resource] += 1
         for seen in self.leaving:
             room.add(seen.requests, -1)
+        for device in self.node.devices if left else ():
+            room[device.resource] -= device.uuid in left
         return room
 
     def refresh(self) -> None:

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.cluster.tallies import Bar, Draw, Person
 from gpuyard.engine.cluster.wakeups import Wait
-from gpuyard.engine.model import Amounts, JobSpec, Owner, Pod, SchedulingClass, Task, Ties
+from gpuyard.engine.model import CARD, Amounts, JobSpec, Owner, Pod, SchedulingClass, Task, Ties
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage, Stockout
 from gpuyard.engine.usage import UNUSED
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
-    from gpuyard.engine.cluster.cells import Cell, NodeInFlavor
+    from gpuyard.engine.cluster.cells import Cell, NodeInFlavor, Pool
     from gpuyard.engine.cluster.claims import Claim
     from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 
-_GPUS, _HOST = attrgetter("gpus"), attrgetter("host")
+_GPUS, _LOAD, _HOST = attrgetter("gpus"), attrgetter("load"), attrgetter("host")
 BY_AGE, OVERDUE = [UNUSED], [-inf]
 """In place of a person's weight."""
 
@@ -52,25 +52,44 @@ class Order(NamedTuple):
         return tuple.__new__(Order, (self[0], use, *self[2:]))
 
 
+def for_caps(requests: Amounts, resource: str = "", part: int = 0) -> Amounts:
+    """Limits count thousandths of everything, so that parts add up exactly."""
+    return *((name, CARD * amount) for name, amount in requests), *([(resource, part)] if part else ())
+
+
 class Shape:
     """A kind of pod. Equal tasks share one, and with it the work of matching nodes."""
 
     __slots__ = (
-        "__weakref__", "accepting", "gpus", "personal", "requests", "resource", "rough", "selected", "task",
+        "__weakref__", "accepting", "gpus", "personal", "requests", "resource", "rough", "selected",
+        "shares", "task", "whole",
     )  # fmt: skip
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.requests = tuple((name, amount) for name, amount in task.requests if amount > 0)
-        self.gpus = task.gpus
+        self.shares, self.gpus = task.shares, task.gpus
+        self.whole = 0 if self.shares else self.gpus
+        """The GPUs that it needs to itself."""
+        shared = task.resource if self.shares else ""
+        self.requests = tuple((name, n) for name, n in task.requests if n > 0 and name != shared)
         self.resource = task.resource if self.gpus else ""
-        self.personal: Amounts = (("gpus", self.gpus), *task.limits)
+        self.personal = for_caps((("gpus", self.gpus), *task.limits))
         self.rough = self
         """The same with no requests but its GPUs."""
         self.selected: tuple[int, Wait | None] = (0, None)
         """The hosts that its selector allows, and for how long that holds."""
         self.accepting: dict[str, tuple[int, Wait | None]] = {}
         """The same by flavor, less those that are unhealthy or tainted."""
+
+    def parts_on(self, pool: Pool) -> list[int]:
+        """What it would take of each size of card that is large enough."""
+        return [part for memory in pool.by_memory if (part := self.task.part_of(memory)) <= CARD]
+
+    def least(self, pool: Pool | None) -> int:
+        """The least load of one pod there."""
+        if not self.shares:
+            return CARD * self.gpus
+        return self.task.part or min(self.parts_on(pool) if pool else (), default=CARD)
 
 
 @dataclass(slots=True, eq=False)
@@ -90,6 +109,26 @@ class Seat:
     cell: Cell | None = None
     claim: Claim | None = None
     devices: tuple[str, ...] = ()
+    part: int = 0
+    """Of its one device, which `requests` then leave out."""
+
+    @property
+    def uuid(self) -> str:
+        return self.devices[0] if self.devices else ""
+
+    @property
+    def load(self) -> int:
+        return self.part or CARD * self.gpus
+
+    @property
+    def use(self) -> Amounts:
+        """As its team's limits count it."""
+        return for_caps(self.requests, self.shape.resource, self.part)
+
+    @property
+    def personal(self) -> Amounts:
+        """As its person's do."""
+        return (("gpus", self.part), *self.shape.personal[1:]) if self.part else self.shape.personal
 
     @property
     def charge(self) -> str:
@@ -103,12 +142,12 @@ class Seat:
         """`dataclasses.replace`, in a third of the time."""
         return Seat(
             self.unit, self.task, self.replica, self.shape, self.host, self.member, self.account,
-            self.requests, self.gpus, in_quota, self.end, cell, claim, self.devices,
+            self.requests, self.gpus, in_quota, self.end, cell, claim, self.devices, self.part,
         )  # fmt: skip
 
     def spot(self, flavor: str = "") -> Spot:
         flavor = self.member.pool.name if self.member else flavor
-        return Spot(self.task, self.replica, self.host.name, flavor, self.charge, self.devices)
+        return Spot(self.task, self.replica, self.host.name, flavor, self.charge, self.devices, self.part)
 
 
 class Unit:
@@ -166,12 +205,23 @@ class Unit:
 
     @property
     def gpus(self) -> int:
-        """Those that it holds or, while it waits, needs."""
+        """Those that it holds or, while it waits, needs. Each part counts as one."""
         if self.seats:
             return sum(map(_GPUS, self.seats))
         if self.line:
             return self.line.gpus
         return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
+
+    @property
+    def load(self) -> int:
+        """What it holds or, while it waits, needs at least."""
+        if self.seats:
+            return sum(map(_LOAD, self.seats))
+        return sum(min(self.job.loads(shape)) * count for shape, count in self.kind)
+
+    @property
+    def shares(self) -> bool:
+        return self.job.shares and any(shape.shares for shape, _ in self.kind)
 
     @property
     def accounts(self) -> list[Account]:
@@ -199,19 +249,22 @@ class Unit:
         return job.end_from(job.gang.run.since, job.record.time_limit)
 
     def demand(self, personal: bool = False) -> dict[str, int]:
+        """For limits. A pod that asks for GPU memory is taken to get the smallest card that will do."""
         total: dict[str, int] = {}
         for shape, count in self.kind:
-            for name, amount in shape.personal if personal else shape.requests:
+            part = max(self.job.loads(shape)) if shape.shares else 0
+            own = (("gpus", part), *shape.personal[1:]) if part else shape.personal
+            for name, amount in own if personal else for_caps(shape.requests, shape.resource, part):
                 total[name] = total.get(name, 0) + amount * count
         return total
 
 
 class Job:
     __slots__ = (
-        "_stored", "bar", "busy_at", "created", "ended", "extra_gpus", "extra_seats", "extras",
+        "_stored", "bar", "busy_at", "created", "ended", "extra_load", "extra_seats", "extras",
         "first_failure", "gang", "no_nodes", "notes", "outcome", "overstayed", "pod_removed", "ready_by",
-        "recall", "record", "refusal", "retry_asked", "retry_unplaced", "seen_idle", "shapes", "sociable",
-        "spare", "spec", "stockouts", "team", "ties", "vetted_until", "volume_hosts", "wake_at",
+        "recall", "record", "refusal", "retry_asked", "retry_unplaced", "seen_idle", "shapes", "shares",
+        "sociable", "spare", "spec", "stockouts", "team", "ties", "vetted_until", "volume_hosts", "wake_at",
     )  # fmt: skip
 
     def __init__(self, spec: JobSpec, record: Record, team: TeamState) -> None:
@@ -222,7 +275,7 @@ class Job:
         self.shapes: dict[str, Shape] = {}
         self.ties: dict[str, Ties] = {}
         """By task. They are no part of a shape, since they change with other jobs and with volumes."""
-        self.sociable = False
+        self.sociable = self.shares = False
         self.volume_hosts: dict[str, tuple[int, Wait]] = {}
         self.overstayed = False
         """It is a service that is past its time limit."""
@@ -237,7 +290,7 @@ class Job:
         """When it last stopped being idle."""
         self.gang = Unit(self, ())
         self.extras: dict[tuple[str, int], Unit] = {}
-        self.extra_seats = self.extra_gpus = 0
+        self.extra_seats = self.extra_load = 0
         self.ended: dict[Owner, Pod] = {}
         """Pods seen to end by themselves, which may be deleted before the next cycle looks."""
         self.created: set[int] = set()
@@ -263,6 +316,19 @@ class Job:
     def units(self) -> Iterator[Unit]:
         yield self.gang
         yield from self.extras.values()
+
+    def loads(self, shape: Shape) -> list[int]:
+        """Those that one pod may have, by the cards of the flavors that it may use."""
+        task = shape.task
+        if not (shape.shares and task.gpu_memory):
+            return [task.part if shape.shares else CARD * shape.gpus]
+        pools = (one.pool for one in self.team.accounts.values() if one.quota)
+        usable = (p for p in pools if p.resource == shape.resource and p.name in (task.flavors or [p.name]))
+        return [part for pool in usable for part in shape.parts_on(pool)] or [CARD]
+
+    @property
+    def user_limits(self) -> dict[str, int]:
+        return dict(for_caps(self.spec.user_limits))
 
     def end_from(self, start: float, limit: float | None) -> float:
         return inf if limit is None else start + limit + self.spec.grace

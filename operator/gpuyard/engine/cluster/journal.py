@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 
+from gpuyard.engine.cluster import cards
 from gpuyard.engine.cluster.cells import Cell
+from gpuyard.engine.cluster.departments import share_of
 from gpuyard.engine.cluster.hosts import Host, note
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.teams import TeamState
@@ -78,6 +80,9 @@ class Journal:
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
             self._wakeups.emit(*host.awaited_by())
+        for account in {s.account: None for s, _ in self.entries if s.part and s.in_quota and s.account}:
+            if account.claims:  # A card that stays charged anyway may be joined in spite of those.
+                self._wakeups.emit(account.team.topics.quota, account.team.topics.caps)
         if self.eased or any(seat.unit.job.sociable for seat, _ in self.entries):
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()
@@ -134,14 +139,20 @@ class Journal:
             del host.seats[seat], unit.seats[seat]
         if unit.replica is not None:
             unit.job.extra_seats += sign
-            unit.job.extra_gpus += sign * seat.gpus
+            unit.job.extra_load += sign * seat.load
         host.free.add(seat.requests, -sign)
-        count_caps(unit.job.team, unit.job.spec.user, seat.requests, seat.shape.personal, sign)
+        gpus, team, user = (
+            cards.count_seat(seat, sign) if seat.part else seat.gpus,
+            unit.job.team,
+            unit.job.spec.user,
+        )
+        if user or team.limited:
+            count_caps(team, user, seat.use if team.limited else (), seat.personal, sign)
         if seat.in_quota:
             host.unowned.add(seat.requests, -sign)
             host.owner_seats += 0 if seat.claim else sign
-            unit.job.team.timed += sign if seat.end < inf else 0
-            self._charge(seat, sign)
+            team.timed += sign if seat.end < inf else 0
+            self._charge(seat, gpus, sign)
             host.refresh()
             if seat.account and seat.account.parent:
                 seat.account.report()
@@ -149,8 +160,8 @@ class Journal:
         for member in host.members.values():
             member.refresh_free()
         if account := seat.account:
-            account.borrowed += sign * seat.gpus
-            account.share = account.borrowed / account.team.weight
+            account.borrowed += sign * seat.load
+            account.share = share_of(account.borrowed, team)
             if account.parent:
                 account.report()
             if sign > 0:
@@ -158,20 +169,20 @@ class Journal:
             elif not any(other.account is account and not other.in_quota for other in host.seats):
                 account.borrow_mask ^= host.bit
 
-    def _charge(self, seat: Seat, sign: int) -> None:
+    def _charge(self, seat: Seat, gpus: int, sign: int) -> None:
         account = seat.account
         if seat.claim:
             note(seat.claim.shares[seat.host].seats, seat, sign)
             if account:
-                account.reserved += sign * seat.gpus
+                account.reserved += sign * seat.load
             return
         if cell := seat.cell:
             note(cell.seats, seat, sign)
-            cell.gpus += sign * seat.gpus
+            cell.gpus += sign * gpus
             if len(cell.seats) == (1 if sign > 0 else 0):
                 self._bind(cell, sign)
         elif account:
-            account.used[-1] += sign * seat.gpus
+            account.used[-1] += sign * gpus
             account.refresh(account.pool.count_level)
             if seat.end < inf:
                 note(account.timed, seat, sign)
@@ -179,7 +190,7 @@ class Journal:
             for member in seat.host.members.values():
                 member.pool.without_gpus[seat.unit.job.team.name] += sign * member.worth(seat.requests)
         if account:
-            account.in_quota += sign * seat.gpus
+            account.in_quota += sign * gpus
 
     def _bind(self, cell: Cell, sign: int) -> None:
         account = cell.account

@@ -20,7 +20,7 @@ class Cause(Enum):
     BORROW_LIMIT = auto()
     QUOTA = auto()
     CELLS = auto()
-    """The quota has the GPUs, but the team's own work leaves no cell with room."""
+    """The quota has the GPUs, but the team's own work leaves no cell, or no card, with room."""
     NODES = auto()
     CLAIM = auto()
     UNDECIDED = auto()
@@ -69,9 +69,9 @@ class Miss:
         self.any_size |= self.by_gpus
 
     @classmethod
-    def at_borrow_limit(cls, account: Account, gpus: int = 0, by_gpus: bool = False) -> Miss:
-        """For an account that may not run so many more."""
-        full = next((one.team for one in account.path if one.room < gpus), account.team)
+    def at_borrow_limit(cls, account: Account, load: int = 0, by_gpus: bool = False) -> Miss:
+        """For an account that may not run so much more."""
+        full = next((one.team for one in account.path if one.room < load), account.team)
         department = "" if full is account.team else full.name
         return cls(Cause.BORROW_LIMIT, account.pool, by_gpus=by_gpus, department=department)
 

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.hosts import note
+from gpuyard.engine.cluster.jobs import for_caps
 from gpuyard.engine.cluster.journal import count_caps
+from gpuyard.engine.model import CARD
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.seen_pods import SeenPod
@@ -26,7 +28,7 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
         return
     note(state.outside, seen, sign)
     team = state.team(seen.payer)
-    count_caps(team, "", seen.requests, (), sign)
+    count_caps(team, "", for_caps(seen.requests), (), sign)
     for pool, gpus in held:
         account = team.account(pool)
         _charge(account, -1)
@@ -42,7 +44,7 @@ def count(state: State, seen: SeenPod, sign: int) -> None:
 def _charge(account: Account, sign: int) -> None:
     left = account.outside
     account.in_quota += sign * min(left, account.total)
-    account.stuck += sign * max(left - account.total, 0)
+    account.stuck += sign * CARD * max(left - account.total, 0)
     for level in reversed(range(len(account.promised))):
         size = account.pool.size[level] or 1
         taken = min(-(-max(left, 0) // size), account.promised[level])

@@ -11,12 +11,12 @@ from enum import Enum, auto
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.cluster import outside
+from gpuyard.engine.cluster import cards, outside
 from gpuyard.engine.cluster.hosts import Host, note
-from gpuyard.engine.cluster.jobs import Job, Seat, Unit
+from gpuyard.engine.cluster.jobs import Job, Seat, Unit, for_caps
 from gpuyard.engine.cluster.journal import count_caps
 from gpuyard.engine.cluster.wakeups import CONFIG
-from gpuyard.engine.model import Amounts, Pod
+from gpuyard.engine.model import CARD, Amounts, Pod
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
@@ -39,6 +39,8 @@ class SeenPod:
     host: Host | None = None
     requests: Amounts = ()
     devices: tuple[str, ...] = ()
+    part: int = 0
+    """Of its one device, which `requests` then leave out."""
     unwanted_until: float = inf
     """When its grace period would end, had it been deleted as soon as it lost its seat."""
     borrowed: bool = False
@@ -49,12 +51,24 @@ class SeenPod:
     """The team that it was last counted against, if it is outside the queue."""
     team_name: str = ""
     user: str = ""
-    personal: Amounts = ()
+    limits: Amounts = ()
     resource: str = ""
     gpus: int = 0
     team: TeamState | None = None
     account: Account | None = None
     """The last two are set while it counts against its team's caps."""
+
+    @property
+    def load(self) -> int:
+        return self.part or CARD * self.gpus
+
+    @property
+    def use(self) -> Amounts:
+        return for_caps(self.requests, self.resource, self.part)
+
+    @property
+    def personal(self) -> Amounts:
+        return ("gpus", self.load), *self.limits
 
 
 def lost_at(state: State, host: Host | None) -> float:
@@ -100,7 +114,7 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
         state.strays.pop(seen, None)
     if job and pod.owner and (shape := job.shapes.get(pod.owner.task)) and not seen.team_name:
         seen.team_name, seen.user = job.record.team or job.spec.team, job.spec.user
-        seen.personal, seen.resource, seen.gpus = shape.personal, shape.resource, shape.gpus
+        seen.limits, seen.resource, seen.gpus = shape.personal[1:], shape.resource, shape.gpus
     requests = pod.requests
     if seen.gpus and seen.resource not in dict(requests):  # an exact device is not in the pod's spec
         requests = tuple(sorted((*requests, (seen.resource, seen.gpus))))
@@ -121,18 +135,23 @@ def _classify(state: State, seen: SeenPod, job: Job | None, seat: Seat | None) -
         elif job and pod.deleted_by is None and seen.cut_at > state.now >= stuck_at:
             seen.cut_at = state.now  # nobody has even deleted it
             state.plan.hurry.append(pod.name)
-    if seat and not pod.finished:
-        _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
     ours = pod.owner and (job or pod.owner.job in state.aside or pod.deleted_by is not None)
     counted = role is not Role.UNCOUNTED and not lost
     payer = pod.team if counted and role is Role.FIXED and not ours else ""
     capped = counted and bool(seen.team_name) and not payer
     if counted and (payer or pod.owner):
         state.recount_at = min(state.recount_at, lost_at(state, host))
-    new = (role, host, requests, devices, payer, capped)
-    if new != (seen.role, seen.host, seen.requests, seen.devices, seen.payer, seen.team is not None):
+    part = seat.part if seat else seen.part or pod.part
+    if part:  # Unless it can be counted on its card, it counts as a whole GPU.
+        known = [one.resource for one in host.node.devices if one.uuid in devices] if host else []
+        shared = seen.resource if seat else known[0] if known and not payer else ""
+        part, requests = part if shared else 0, tuple(entry for entry in requests if entry[0] != shared)
+    if seat and not pod.finished:
+        _resize(state, seat, tuple((name, amount) for name, amount in requests if amount > 0))
+    new = (role, host, requests, devices, part, payer, capped)
+    if new != (seen.role, seen.host, seen.requests, seen.devices, seen.part, seen.payer, bool(seen.team)):
         forget(state, seen)
-        seen.role, seen.host, seen.requests, seen.devices, seen.payer = new[:5]
+        seen.role, seen.host, seen.requests, seen.devices, seen.part, seen.payer = new[:6]
         if capped and host:
             seen.team = state.team(seen.team_name)
             member = host.members.get(seen.resource)
@@ -173,11 +192,13 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
     if seen.role is Role.FIXED:
         for room in (host.base, host.unowned, host.free):
             room.add(seen.requests, -sign)
+        if seen.devices:
+            cards.count_pod(host, seen.devices, seen.part, sign)
         if team:
             team.stuck += sign
-            count_caps(team, seen.user, seen.requests, seen.personal, sign)
+            count_caps(team, seen.user, seen.use, seen.personal, sign)
         if seen.account:
-            seen.account.stuck += sign * seen.gpus
+            seen.account.stuck += sign * seen.load
             seen.account.report()
         if seen.payer:
             outside.count(state, seen, sign)
@@ -193,7 +214,7 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
             state.wakeups.freed(None, in_quota=True)  # A pod may now get other devices, and split no cell.
     if seen.role is Role.FIXED:
         host.refresh()
-        gpus = any(name in host.members for name, _ in seen.requests)
+        gpus = seen.part or any(name in host.members for name, _ in seen.requests)
         state.layout.with_fixed_gpus |= host.bit if gpus else 0
         if sign < 0 or seen.pod.owner or seen.pod.ties:
             cells = [host.cell] if host.cell else host.subcells

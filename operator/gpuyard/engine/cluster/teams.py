@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.departments import Branch
-from gpuyard.engine.cluster.jobs import BY_AGE, OVERDUE, Order, Shape, Unit
+from gpuyard.engine.cluster.jobs import BY_AGE, OVERDUE, Order, Shape, Unit, for_caps
 from gpuyard.engine.cluster.tallies import Person, Tally
 from gpuyard.engine.cluster.wakeups import TeamTopics, Wait
 from gpuyard.engine.model import Team
@@ -55,12 +55,17 @@ class Size(NamedTuple):
     shape: Shape
     pods: int
 
+    @property
+    def load(self) -> int:
+        return self.shape.least(self.pool) * self.pods
+
 
 class EqualJobs:
     __slots__ = (
-        "amounts", "borrow_miss", "choosy", "eligible", "gpus", "head", "key", "kind", "lacks",
-        "lacks_only_quota", "last", "likeness", "listed", "may_borrow", "may_own", "never", "order", "pools",
-        "quota_miss", "sizes", "surveyed", "team", "text", "ties", "unholdable", "units",
+        "amounts", "borrow_miss", "choosy", "eligible", "gathers", "gpus", "head", "key", "kind",
+        "lacks", "lacks_only_quota", "last", "likeness", "listed", "load", "may_borrow", "may_own",
+        "never", "order", "pools", "quota_miss", "shares", "sizes", "surveyed", "team", "text", "ties",
+        "unholdable", "units",
     )  # fmt: skip
 
     def __init__(self, key: Hashable, likeness: Hashable, first: Unit) -> None:
@@ -72,7 +77,7 @@ class EqualJobs:
         self.team = first.job.team
         self.units = Queue[Unit]()
         self.head, self.order = first, first.order
-        self.gpus = first.gpus
+        self.gpus, self.load, self.shares = first.gpus, first.load, first.shares
         self.kind = first.kind
         self.ties = _ties(first)
         """What it has in common only with lines of its own kind."""
@@ -81,6 +86,8 @@ class EqualJobs:
         """An allowance is spent, so it only borrows, and after everyone else."""
         self.may_own = spec.may_own and not self.last
         self.may_borrow = first.job.may_borrow
+        self.gathers = self.gpus > 1 if self.shares else not self.may_borrow
+        """It can use what is left of several cards: with several parts, or as parts are moved for it."""
         self.quota_miss: Miss | None = None
         self.lacks_only_quota = False
         self.borrow_miss: Miss | None = None
@@ -138,7 +145,7 @@ class TeamState:
         self.exists = spec is not None
         self.spec = spec or Team(self.name)
         self.weight = max(self.spec.weight, 1e-9)
-        self.limits = dict(self.spec.limits)
+        self.limits = dict(for_caps(self.spec.limits))
         self.used: Counter[str] = Counter()
         self.line = [self]
         """Itself and its departments, the nearest first."""

@@ -4,6 +4,7 @@ from gpuyard.engine.cluster.cells import NodeInFlavor
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.model import CARD, in_gpus
 from gpuyard.engine.plan import Block, NodeReport
 
 
@@ -21,15 +22,17 @@ def blocks(state: State, member: NodeInFlavor) -> list[Block]:
     found = [_seated(seat) for seat in seats if seat.unit.started]
     found += [_unseated(state, seen, resource) for seen in (*host.fixed, *host.leaving)]
     found += [_seated(seat) for seat in seats if not seat.unit.started]
-    left = max(member.full - sum(block.gpus for block in found), 0)
-    broken = min(member.full - member.gpus, left) if member.sound else left
+    left = max(CARD * member.full - sum(round(CARD * block.gpus) for block in found), 0)
+    broken = min(CARD * (member.full - member.gpus), left) if member.sound else left
     left -= broken
     for claim, share in host.claims.items():
         if claim.reservation and claim.start <= state.now:
-            idle = left if share.whole else min(share.idle(resource), left)
-            found.append(Block("reserved", idle, claim.team, claim.reservation.name, until=claim.end))
+            idle = left if share.whole else min(CARD * share.idle(resource), left)
+            found.append(
+                Block("reserved", in_gpus(idle), claim.team, claim.reservation.name, until=claim.end)
+            )
             left -= idle
-    found += [Block("free", left), Block("out", broken)]
+    found += [Block("free", in_gpus(left)), Block("out", in_gpus(broken))]
     return [block for block in found if block.gpus]
 
 
@@ -44,11 +47,11 @@ def _seated(seat: Seat) -> Block:
     cards = ", ".join(dict.fromkeys(device.card for device in devices if device.uuid in seat.devices))
     since = unit.run.since if unit.run else None
     until = seat.end - spec.grace if unit.started else None
-    return Block(use, seat.gpus, unit.job.team.name, spec.name, spec.user, since, until, cards)
+    return Block(use, in_gpus(seat.load), unit.job.team.name, spec.name, spec.user, since, until, cards)
 
 
 def _unseated(state: State, seen: SeenPod, resource: str) -> Block:
-    pod, gpus = seen.pod, dict(seen.requests).get(resource, 0)
+    pod, gpus = seen.pod, in_gpus(seen.part) or dict(seen.requests).get(resource, 0)
     if pod.owner is None:
         return Block("other", gpus, name=pod.name)
     job = state.jobs.get(pod.owner.job)

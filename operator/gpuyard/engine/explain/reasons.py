@@ -17,11 +17,12 @@ from gpuyard.engine.explain import ahead, purchases
 from gpuyard.engine.explain.shortage import nodes_text
 from gpuyard.engine.faults import naming_the_job
 from gpuyard.engine.lifecycle import transitions
+from gpuyard.engine.model import CARD, in_gpus
 from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import place, request_for
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.timeline import holds
-from gpuyard.engine.wording import amount, count, quantity, quota_text
+from gpuyard.engine.wording import count, gpus_text, limited, quantity, quota_text
 
 _REWORDED = 32
 _RETOLD = (Reason.PREEMPTED, Reason.MOVED, Reason.NODE_LOST, Reason.TIME_LIMIT)
@@ -184,7 +185,8 @@ def _other_flavor(state: State, line: EqualJobs) -> str:
     resources = {shape.resource for shape, _ in line.kind if shape.gpus}
     for name, account in line.team.accounts.items():
         unasked = account.quota and account.pool not in line.pools and resources == {account.pool.resource}
-        if unasked and account.headroom >= line.gpus and _fits(state, line.head, name, not line.may_borrow):
+        unasked = unasked and (account.pool.shares or not line.shares)
+        if unasked and account.headroom >= line.load and _fits(state, line.head, name, not line.may_borrow):
             return name
     return ""
 
@@ -198,8 +200,8 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
         return wording.person_text(unit, miss.resource)
     if miss.cause is Cause.LIMIT:
         name, scope = miss.resource, state.team(miss.department or team.name)
-        used = f"{quantity(name, scope.used[name])} of the {quantity(name, scope.limits[name])}"
-        needs = f"needs {amount(name, unit.demand()[name])}"
+        used = " of the ".join(quantity(name, in_gpus(one[name])) for one in (scope.used, scope.limits))
+        needs = f"needs {limited(name, unit.demand()[name])}"
         return f"{needs}, but {wording.called(scope)} uses {used} in limits.{name}"
     if miss.claim:
         waits = miss.claim.start > state.now and not line.never
@@ -207,15 +209,26 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
     if miss.cause is Cause.NODES or pool is None:
         return nodes_text(state, unit, miss, in_quota)
     account = team.account(pool)
-    needs = f"needs {count(line.gpus, pool.name + ' GPU')}"
+    needs = f"needs {gpus_text(line.load, pool.name)}"
     for branch in (one for one in account.above if one.team.name == miss.department):
-        runs = f"department {miss.department} runs {count(branch.running, 'GPU')}"
+        runs = f"department {miss.department} runs {gpus_text(branch.running)}"
         return f"{runs}, with a quota of {branch.total} and a borrowLimit of {branch.limit}"
     if miss.cause is Cause.BORROW_LIMIT and account.quota:
-        running = account.in_quota + account.borrowed + account.stuck
+        running = CARD * account.total - account.left + account.borrowed + account.stuck
         return (
-            f"team {team.name} runs {count(running, 'GPU')}, with a quota of {account.total} "
+            f"team {team.name} runs {gpus_text(running)}, with a quota of {account.total} "
             f"and a borrowLimit of {account.quota.borrow_limit}"
+        )
+    scattered = line.shares or line.gpus > account.total - account.in_quota or not account.cells
+    if (
+        account.cards
+        and scattered
+        and line.load <= account.left
+        and not (unit.extra and not unit.job.gang.in_quota)
+    ):
+        return (
+            f"{needs}; team {team.name}'s own jobs leave {in_gpus(account.left)} of its "
+            f"{quota_text(account)}, but their parts are on {count(len(account.cards), 'card')}"
         )
     if miss.cause is Cause.CELLS:
         most = max((cell.room for cell in account.cells.values()), default=0)
@@ -226,7 +239,8 @@ def _text(state: State, line: EqualJobs, miss: Miss, in_quota: bool) -> str:
         )
     if unit.extra and not unit.job.gang.in_quota:
         return "the gang itself is borrowing"
-    if len(line.pools) == 1 and line.gpus > account.total:
+    if len(line.pools) == 1 and line.load > CARD * account.total:
         return f"{needs}, more than team {team.name}'s whole quota of {quota_text(account)}"
-    text = f"{needs}, but team {team.name} uses {account.in_quota} of its quota of {quota_text(account)}"
+    gpus = in_gpus(CARD * account.total - account.left)
+    text = f"{needs}, but team {team.name} uses {gpus} of its quota of {quota_text(account)}"
     return text + (f"; its pods outside the queue hold {account.outside}" if account.outside else "")

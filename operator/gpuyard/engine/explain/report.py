@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from operator import add
 
 from gpuyard.engine.cluster import prospects
 from gpuyard.engine.cluster.accounts import Account
@@ -11,7 +10,7 @@ from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.model import Node
+from gpuyard.engine.model import CARD, Node, in_gpus, total_gpus
 from gpuyard.engine.plan import FlavorReport, QuotaReport, ReservationReport, TeamReport
 from gpuyard.engine.timeline import windows
 from gpuyard.engine.timeline.reservation_costs import gpus_in
@@ -49,7 +48,7 @@ def flavor_report(state: State, name: str) -> FlavorReport:
     capacity, most = sum(member.full for member in members), sum(member.full for member in pool.members)
     healthy = sum(_outside_maintenance(member, state.now) for member in members if member.sound)
     promised = sum(_promised(account) for account in pool.accounts.values())
-    used = sum(a.in_quota + a.borrowed + a.reserved + _uncovered(a) for a in pool.accounts.values())
+    used = sum(_in_quota(a) + _borrowed(a) for a in pool.accounts.values())
     exist = "can exist" if pool.flavor.autoscale else "exist"
     problems = [f"{promised} GPUs are promised but only {most} {exist}"] if promised > most else []
     problems += [f"short of {level_text(pool, level, n)}" for level, n in _deficits(pool).items()]
@@ -64,8 +63,8 @@ def flavor_report(state: State, name: str) -> FlavorReport:
     broken = tuple(f"node {node.name} takes no new work: {node.broken}" for node in nodes if node.broken)
     suspects = tuple(state.suspects[node.name] for node in nodes if node.name in state.suspects)
     awaited = pool.mask & prospects.claimed(state)
-    used -= sum(seat.gpus for host in hosts_in(state.layout.hosts, awaited) for seat in host.seats)
-    counts = len(members), capacity, healthy, promised, used, short
+    used -= sum(seat.load for host in hosts_in(state.layout.hosts, awaited) for seat in host.seats)
+    counts = len(members), capacity, healthy, promised, in_gpus(used), short
     return FlavorReport(*counts, tuple(problems), broken, suspects, awaited.bit_count())
 
 
@@ -82,8 +81,12 @@ def _promised(account: Account) -> int:
     return account.total + sum(shape * n for shape, n in account.unshaped if isinstance(shape, int))
 
 
-def _uncovered(account: Account) -> int:
-    return max(account.outside - account.total, 0)
+def _in_quota(account: Account) -> int:
+    return CARD * account.in_quota - account.unfilled + account.reserved
+
+
+def _borrowed(account: Account) -> int:
+    return account.borrowed + CARD * max(account.outside - account.total, 0)
 
 
 def _deficits(pool: Pool) -> dict[int, int]:
@@ -135,14 +138,24 @@ def team_report(state: State, name: str) -> TeamReport:
     own = _own_report(state, team)
     if team.members:
         parts = [own, *(_own_report(state, member) for member in team.members)]
-        sums: dict[str, list[int]] = {}
+        by_flavor: dict[str, list[QuotaReport]] = {}
         for quota in (quota for part in parts for quota in part.quotas):
-            figures = quota.promised, quota.in_quota, quota.borrowed, quota.short, quota.outside
-            sums[quota.flavor] = list(map(add, sums.get(quota.flavor, [0] * len(figures)), figures))
-        quotas = tuple(QuotaReport(flavor, *figures) for flavor, figures in sums.items())
+            by_flavor.setdefault(quota.flavor, []).append(quota)
+        quotas = tuple(map(_sum, by_flavor.values()))
         own = TeamReport(quotas, sum(p.running for p in parts), sum(p.waiting for p in parts), own.problems)
     misplaced, teams = tuple(tree.problems.get(name, ())[:5]), tuple(tree.children.get(name, ()))
     return replace(own, misplaced=misplaced, department=tree.parent.get(name, ""), teams=teams)
+
+
+def _sum(quotas: list[QuotaReport]) -> QuotaReport:
+    return QuotaReport(
+        quotas[0].flavor,
+        sum(one.promised for one in quotas),
+        total_gpus(one.in_quota for one in quotas),
+        total_gpus(one.borrowed for one in quotas),
+        sum(one.short for one in quotas),
+        sum(one.outside for one in quotas),
+    )
 
 
 def _own_report(state: State, team: TeamState) -> TeamReport:
@@ -162,8 +175,7 @@ def _own_report(state: State, team: TeamState) -> TeamReport:
         problems += _unshaped(account)
         short = sum(n * pool.size[level] for level, n in lacking.items()) + damaged
         short += _promised(account) - account.total
-        in_quota = account.in_quota + account.reserved
-        borrowed = account.borrowed + _uncovered(account)
+        in_quota, borrowed = in_gpus(_in_quota(account)), in_gpus(_borrowed(account))
         quotas.append(QuotaReport(pool.name, _promised(account), in_quota, borrowed, short, account.outside))
     gangs = [unit for unit in (*team.owners, *team.borrowers) if not unit.extra]
     running = sum(unit.started for unit in gangs)

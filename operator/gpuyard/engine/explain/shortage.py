@@ -10,10 +10,10 @@ from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.explain.obstacles import among_its_own, obstacles
 from gpuyard.engine.matching import untolerated
-from gpuyard.engine.model import PORT
+from gpuyard.engine.model import PORT, in_gpus
 from gpuyard.engine.placing import candidates
 from gpuyard.engine.placing.placement import level_named
-from gpuyard.engine.wording import amount, count, some
+from gpuyard.engine.wording import amount, count, gpus_text, some
 
 SAMPLE = 64
 
@@ -23,7 +23,9 @@ def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
     shape, pool = unit.job.shapes[task], miss.pool
     in_quota &= not (unit.job.record.unbindable or miss.budget)  # It has only the room that is free.
     kind = f"{pool.name} " if pool else ""
-    needs = f"needs {count(pods, 'pod')}" + (f" of {count(shape.gpus, kind + 'GPU')}" if shape.gpus else "")
+    needs = f"needs {count(pods, 'pod')}" + (
+        f" of {gpus_text(shape.least(pool), kind.strip())}" if shape.gpus else ""
+    )
     everything = (pool.mask if pool else state.layout.present) & ~state.layout.prospects
     if not everything:
         return f"{needs}, but there is no {kind}node"
@@ -62,7 +64,16 @@ def _room(
     in_quota: bool,
     own: str,
 ) -> str:
-    if pool and shape.gpus:
+    if pool and shape.shares:
+        account, classes = unit.job.team.account(pool), pool.by_unowned if in_quota else pool.by_free
+        rests = account.owned_rests if in_quota else account.rests
+        joinable = rests.at_least(shape.least(pool))
+        if (room := candidates.parts_at_most(pool, shape, classes, joinable, usable)) < pods:
+            most = in_gpus(max((rest for rest, mask in rests.items() if mask & usable), default=0))
+            beside = f"no card is free, and at most {most} is left of one that it may share"
+            return f"there is room for only {room}" if room else beside
+        usable &= joinable | classes.at_least(1)
+    elif pool and shape.gpus:
         classes = pool.by_unowned if in_quota else pool.by_free
         total = classes.pods(1, usable)
         most = max((n for n, mask in classes.items() if mask & usable), default=0)

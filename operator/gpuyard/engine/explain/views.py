@@ -7,7 +7,7 @@ from types import MappingProxyType
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.explain import occupancy, purchases, report
 from gpuyard.engine.explain.report import Outsider as Outsider
-from gpuyard.engine.model import Flavor, JobSpec, Pod, is_prospect
+from gpuyard.engine.model import CARD, Flavor, JobSpec, Pod, in_gpus, is_prospect
 from gpuyard.engine.plan import Block, FlavorReport, NodeReport, Purchase, ReservationReport, TeamReport
 from gpuyard.engine.record import Record
 from gpuyard.engine.tree import Tree
@@ -95,8 +95,8 @@ class View:
         seats = (seat for seat in (host.seats if host else ()) if seat.gpus or not seat.unit.started)
         return [seat.unit.job.spec.uid for seat in seats]
 
-    def gang_gpus(self, uid: str) -> int:
-        return self._state.jobs[uid].gang.gpus
+    def gang_gpus(self, uid: str) -> float:
+        return in_gpus(self._state.jobs[uid].gang.load)
 
     def cut_at(self, pod: str) -> float:
         """When its grace period is cut short, because somebody waits for its room; `inf` if nobody does."""
@@ -158,14 +158,14 @@ class View:
         """For how long all of a job's GPUs must have done nothing for it to be idle."""
         return self._state.jobs[uid].team.idle_policy.after
 
-    def idle_in_reservations(self, team: str, flavor: str) -> int:
+    def idle_in_reservations(self, team: str, flavor: str) -> float:
         """GPUs of the team's quota that its active reservations take and don't use."""
         account = self._state.team_states[team].accounts.get(flavor)
-        return max(account.paid - account.reserved, 0) if account else 0
+        return in_gpus(max(CARD * account.paid - account.reserved, 0)) if account else 0
 
-    def personal_use(self, team: str, user: str, resource: str) -> int:
+    def personal_use(self, team: str, user: str, resource: str) -> float:
         known = self._state.team_states.get(team)
-        return known.people[user][resource] if known and user in known.people else 0
+        return in_gpus(known.people[user][resource]) if known and user in known.people else 0
 
     @property
     def verdicts(self) -> Mapping[str, ReservationReport]:

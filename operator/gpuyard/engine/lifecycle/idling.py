@@ -9,6 +9,7 @@ from gpuyard.engine.cluster.hosts import note
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import metering, runs, transitions
+from gpuyard.engine.model import CARD
 from gpuyard.engine.record import Idle
 from gpuyard.engine.usage import HOUR, IdlePolicy
 from gpuyard.engine.wording import admitted_message, idle_text
@@ -57,7 +58,7 @@ def _change(state: State, job: Job, old: Idle | None, new: Idle | None) -> None:
     for unit in job.units():
         metering.count(state, unit)
     if new and not old:
-        gpus = sum(unit.gpus for unit in job.units() if unit.started)
+        gpus = sum(unit.load for unit in job.units() if unit.started) / CARD
         for purse in metering.idle_purses(state, job.team):
             purse.read(state.now, more=gpus * (state.now - new.since) / HOUR)
     if new and job.idles and job.gang.in_quota:

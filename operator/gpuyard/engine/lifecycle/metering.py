@@ -7,6 +7,7 @@ from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.tallies import BY_MONTH, Bar, Draw, Meter, Person, Purse, Tally
 from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.model import CARD
 from gpuyard.engine.usage import HOUR, UNUSED, Allowance
 
 
@@ -75,7 +76,7 @@ def draw_of(state: State, unit: Unit) -> Draw:
     spots = (
         one for one in run.spots if one.task in shapes and not (done and (one.task, one.replica) in done)
     )
-    pods = [(shapes[spot.task].gpus, spot.flavor) for spot in spots]
+    pods = [(spot.part / CARD or shapes[spot.task].gpus, spot.flavor) for spot in spots]
     if not (gpus := sum([gpus for gpus, _ in pods])):
         return ()
     draw: list[tuple[Meter, float]] = []

@@ -5,7 +5,7 @@ from math import inf
 from gpuyard.engine.cluster.hosts import Room
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.model import Task
+from gpuyard.engine.model import CARD, Task
 from gpuyard.engine.placing import candidates
 from gpuyard.engine.record import Spot
 
@@ -23,5 +23,7 @@ def fits_in_place(state: State, job: Job, spot: Spot, new: Task) -> bool:
     return (
         bool(welcome & seat.host.bit)
         and room.fits(new.requests)
-        and all(one.used[n] + more <= one.limits.get(n, inf) for one in team.limited for n, more in growth)
+        and all(
+            one.used[n] + CARD * more <= one.limits.get(n, inf) for one in team.limited for n, more in growth
+        )
     )

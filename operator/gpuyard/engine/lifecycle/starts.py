@@ -44,13 +44,14 @@ def _achievable(state: State, unit: Unit) -> bool:
     for seat in unit.seats:
         pool, host = state.layout.pools.get(flavors[seat.task, seat.replica]), seat.host
         off_limits = seat.gpus and not (seat.account and seat.account.quota)
+        off_limits = off_limits or (seat.part and not (pool and pool.shares))
         if off_limits or seat.shape is not job.shapes.get(seat.task):
             return False
         if not candidates.accepting(state, seat.shape, pool, prospects=-1 if seat.in_quota else 0) & host.bit:
             return False
         if any(host.free[name] < 0 for name, _ in seat.requests):
             return False
-        if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
+        if seat.member and seat.devices and devices.oversubscribed(seat.member, [seat]):
             return False
     return not caps.beyond(unit) and _still_tied(state, unit)
 
@@ -139,11 +140,11 @@ def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
 
 def _empty(host: Host, seats: list[Seat]) -> bool:
     room = host.empty_now(seats[0].unit)
-    if any(room[name] < 0 for seat in seats for name, _ in seat.requests):
+    if any(room[name] < 0 for seat in seats for name, _ in seat.use):
         return False
     for member in host.members.values():
-        uuids = tuple(uuid for seat in seats if seat.member is member for uuid in seat.devices)
-        if uuids and devices.oversubscribed(member, uuids, now=True):
+        own = [seat for seat in seats if seat.member is member and seat.devices]
+        if own and devices.oversubscribed(member, own, now=True):
             return False
     return True
 

@@ -7,7 +7,7 @@ from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Job
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs, transitions
-from gpuyard.engine.placing import caps, seating, ties
+from gpuyard.engine.placing import caps, charging, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.record import Phase
 from gpuyard.engine.wording import admitted_message, claim_text, duration
@@ -105,12 +105,8 @@ def retime(state: State, job: Job, end: float, check: bool, kind: type[Request] 
         for unit in job.units():
             request, unit.unpromoted = kind(unit, unit.in_quota, state.now, end), None
             for old in journal.lift(unit):
-                seat, account = replace(old, end=end), old.account
-                covered = True
-                if check and seat.cell:
-                    covered = request.affords(seat.cell.account, seat.cell.level, 1, seat.cell.key)
-                elif check and seat.in_quota and account and not seat.claim:
-                    covered = request.affords(account, account.pool.count_level, seat.gpus)
+                seat, card = replace(old, end=end), old.host.cards.get(old.uuid)
+                covered = not check or charging.covers(request, seat, card if card and card.owners else None)
                 journal.occupy(seat)
                 covered = covered and (not check or ties.spares_holds(state, request, seat))
                 if check and not (covered and seating.respects_claims(request, seat)) and request.claim:

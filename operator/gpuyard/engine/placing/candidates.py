@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gpuyard.engine.cluster.cells import Domain, Pool
-from gpuyard.engine.cluster.hosts import Classes
+from gpuyard.engine.cluster.hosts import Classes, mask_of
 from gpuyard.engine.cluster.jobs import Job, Shape
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, NODES
 from gpuyard.engine.matching import untolerated
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import charging
 from gpuyard.engine.placing.request import Part, Request
 
@@ -61,6 +62,38 @@ def room_classes(request: Request, pool: Pool) -> Classes:
     return pool.by_size if request.rule.moves_owners else pool.by_unowned
 
 
+def _joinable(request: Request, pool: Pool, least: int) -> int:
+    """The hosts on which a card that has parts may have room for one more."""
+    account, rule = request.unit.job.team.account(pool), request.rule
+    if rule is None:
+        return account.rests.at_least(least)
+    return account.owned_rests.at_least(least) if request.in_quota and not rule.moves_owners else pool.sharing
+
+
+def with_room(request: Request, pool: Pool, shape: Shape) -> int:
+    """The hosts that could take one pod, by GPUs alone."""
+    hosts = room_classes(request, pool).at_least(shape.gpus)
+    if not shape.shares:
+        return hosts
+    return (hosts | _joinable(request, pool, shape.least(pool))) & pool.by_memory.at_least(
+        shape.task.gpu_memory
+    )
+
+
+def pods_at_most(request: Request, pool: Pool, shape: Shape, hosts: int) -> int:
+    """How many the hosts could take."""
+    classes = room_classes(request, pool)
+    if not shape.shares:
+        return classes.pods(shape.gpus, hosts)
+    return parts_at_most(pool, shape, classes, _joinable(request, pool, shape.least(pool)), hosts)
+
+
+def parts_at_most(pool: Pool, shape: Shape, whole: Classes, joinable: int, hosts: int) -> int:
+    hosts &= pool.by_memory.at_least(shape.task.gpu_memory)
+    cards = whole.pods(1, hosts & ~joinable) + pool.by_size.pods(1, hosts & joinable)
+    return cards * (CARD // shape.least(pool))
+
+
 def payable(request: Request, part: Part, source: int) -> int:
     """Where the team has that kind of quota left: anywhere (-1), nowhere, or where its claims leave room."""
     if source < 0 or part.pool is None:
@@ -81,7 +114,21 @@ def payable(request: Request, part: Part, source: int) -> int:
 
 def _reach(state: State, request: Request, part: Part, source: int) -> int:
     hosts = charging.reach(state, request, part, source)
+    if hosts and part.shape.shares and source in (charging.BOUND, charging.JOINED):
+        return hosts & ~_held_whole(request, part.shape.resource, hosts)
     return hosts and hosts & payable(request, part, source)
+
+
+def _held_whole(request: Request, resource: str, hosts: int) -> int:
+    """Those of which its team's hold needs every GPU. Their cards have room that no part can have."""
+    hold, held = request.unit.job.team.hold, 0
+    for claim in hold.claims if hold else ():
+        if claim.mask & hosts and request.end > max(claim.start, request.start) and request.meets(claim):
+            whole = (h for h, share in claim.shares.items() if share.idle(resource) >= h.capacity[resource])
+            if found := hosts & mask_of(whole):
+                request.in_the_way += (claim,)
+                held |= found
+    return held
 
 
 def usable(state: State, request: Request, part: Part, within: int) -> int:
@@ -105,8 +152,14 @@ def tiers(state: State, request: Request, part: Part, source: int, within: int, 
         yield within & ~state.layout.with_gpus
         yield within & state.layout.with_gpus
         return
-    within &= room_classes(request, pool).at_least(gpus)
+    within &= with_room(request, pool, part.shape)
     binds = request.in_quota and 0 <= source <= pool.node_level
+    if part.shape.shares and not (request.rule or binds):
+        rests, least = request.unit.job.team.account(pool).rests, part.shape.least(pool)
+        for rest in sorted(rest for rest in rests if rest >= least) if source < 0 else ():
+            if hosts := within & rests.get(rest, 0):
+                within ^= hosts
+                yield hosts
     if request.rule or binds:
         sizes = sorted(pool.by_free, reverse=True)
     else:
@@ -116,9 +169,18 @@ def tiers(state: State, request: Request, part: Part, source: int, within: int, 
         for size in sizes:
             if hosts := area & pool.by_free.get(size, 0):
                 area ^= hosts
-                yield from _broken_first(pool, hosts)
-        if request.rule:
-            yield from _broken_first(pool, area)
+                yield from _lightest_first(pool, hosts) if request.rule else _broken_first(pool, hosts)
+        if request.rule or part.shape.shares:
+            yield from _lightest_first(pool, area)
+
+
+def _lightest_first(pool: Pool, hosts: int) -> Iterator[int]:
+    """A card with little on it is the cheapest to clear."""
+    for rest in sorted(pool.rests, reverse=True) if hosts & pool.sharing else ():
+        if light := hosts & pool.rests.get(rest, 0):
+            hosts ^= light
+            yield light
+    yield from _broken_first(pool, hosts)
 
 
 def _emptiest(state: State, pool: Pool, level: int, within: int) -> Iterator[int]:
@@ -159,13 +221,12 @@ def ranked_domains(
     state: State, request: Request, part: Part, level: int, within: int, wanted: int, every: bool = False
 ) -> list[tuple[Domain, int]]:
     """Domains with how many pods each could take: the tightest that takes all first, then the largest."""
-    pool, gpus = part.pool, part.shape.gpus
+    pool = part.pool
     assert pool is not None
-    classes = room_classes(request, pool)
-    within = usable(state, request, part, within) & classes.at_least(gpus)
+    within = usable(state, request, part, within) & with_room(request, pool, part.shape)
     found: list[tuple[Domain, int]] = []
     for domain in domains_in(state, pool, level, within):
-        found.append((domain, classes.pods(gpus, domain.mask & within)))
+        found.append((domain, pods_at_most(request, pool, part.shape, domain.mask & within)))
         if not every and len(found) >= DOMAINS_SEEN:
             break
     if request.rule:

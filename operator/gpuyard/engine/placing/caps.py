@@ -80,7 +80,7 @@ def at_own_limit(unit: Unit) -> str:
     spec, people = unit.job.spec, unit.job.team.people
     if not spec.user_limits:
         return ""
-    return _passes(people.get(spec.user, Counter()), unit.demand(personal=True), dict(spec.user_limits))
+    return _passes(people.get(spec.user, Counter()), unit.demand(personal=True), unit.job.user_limits)
 
 
 def _held(state: State, unit: Unit) -> Miss | None:
@@ -93,7 +93,7 @@ def _held(state: State, unit: Unit) -> Miss | None:
     if spec.user_limits and spec.user == holder.job.spec.user:
         # Not even briefly: a job whose person is at the limit holds nothing.
         person = Counter(holder.demand(personal=True)) + team.people.get(spec.user, Counter())
-        if _passes(person, unit.demand(personal=True), dict(holder.job.spec.user_limits)):
+        if _passes(person, unit.demand(personal=True), holder.job.user_limits):
             return held
     if not team.limits or unit.end(state.now) <= hold.start:
         return None
@@ -107,7 +107,7 @@ def outstays(job: Job, end: float, lifted: Sequence[Seat] = ()) -> Claim | None:
         return None
     seats = lifted or [seat for unit in job.units() for seat in unit.seats]
     late = (seat for seat in seats if seat.end <= hold.start < end)
-    demand = sum((Counter(dict(seat.requests)) for seat in late), Counter[str]())
+    demand = sum((Counter(dict(seat.use)) for seat in late), Counter[str]())
     return hold.claims[0] if _passes(_used_at_start(hold), demand, limits) else None
 
 
@@ -116,7 +116,7 @@ def _used_at_start(hold: Hold) -> Counter[str]:
     used = team.used + Counter(hold.unit.demand())
     for other in (*team.owners, *team.borrowers):
         for seat in other.seats:
-            used.subtract(dict(seat.requests) if seat.end <= hold.start else {})
+            used.subtract(dict(seat.use) if seat.end <= hold.start else {})
     return used
 
 
@@ -130,7 +130,7 @@ def beyond(unit: Unit) -> bool:
     if unit.overdrawn or any(_over(unit.demand(), one.used, one.limits) for one in team.limited):
         return True
     limits, used = job.spec.user_limits, team.people.get(job.spec.user, Counter())
-    return bool(limits) and _over(unit.demand(personal=True), used, dict(limits))
+    return bool(limits) and _over(unit.demand(personal=True), used, job.user_limits)
 
 
 def crowded_by(state: State, unit: Unit) -> list[SeenPod]:
@@ -149,24 +149,23 @@ def _crowded(state: State, unit: Unit, scope: TeamState, leaving: list[SeenPod])
     spec = unit.job.spec
     parts = (one for account in unit.accounts for one in account.path if one.team is scope)
     room = {one.pool: one.room for one in parts if one.room < inf}
-    personal = dict(spec.user_limits) if scope is unit.job.team else {}
+    personal = unit.job.user_limits if scope is unit.job.team else {}
     if not (room or scope.limits or personal):
         return False
     used, person = Counter(scope.used), Counter(scope.people.get(spec.user, {}))
     for seen in leaving:
-        used.update(dict(seen.requests))
+        used.update(dict(seen.use))
         if seen.user == spec.user:
             person.update(dict(seen.personal))
         if seen.account and seen.account.pool in room:
-            room[seen.account.pool] -= seen.gpus
+            room[seen.account.pool] -= seen.load
     for other in state.claimed:
         if other is not unit and scope in other.job.team.line:
-            used.subtract(other.demand())
-            if other.job.spec.user == spec.user:
-                person.subtract(other.demand(personal=True))
             for seat in other.seats:
+                used.subtract(dict(seat.use))
+                person.subtract(dict(seat.personal) if other.job.spec.user == spec.user else {})
                 if seat.account and seat.account.pool in room and not seat.claim:
-                    room[seat.account.pool] += seat.gpus
+                    room[seat.account.pool] += seat.load
     beyond_limits = _over(unit.demand(), used, scope.limits) or _over(unit.demand(True), person, personal)
     return beyond_limits or any(left < 0 for left in room.values())
 

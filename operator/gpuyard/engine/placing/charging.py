@@ -1,4 +1,5 @@
-"""What can pay for an in-quota pod: a reservation, a bound cell, an unbound cell, the plain count.
+"""What can pay for an in-quota pod: a card that is paid for, a reservation, a bound cell, an unbound
+cell, the plain count.
 
 A source is one of those, in that order of preference: a level of the pool, or one of the constants.
 """
@@ -8,13 +9,16 @@ from collections.abc import Iterator
 from itertools import count
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cards import Card
 from gpuyard.engine.cluster.cells import Cell, NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Shape
+from gpuyard.engine.cluster.jobs import Seat, Shape
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing.request import Part, Request
 
+JOINED = -4
 RESERVED = -1
 BOUND = -2
 NOTHING = -3
@@ -33,7 +37,7 @@ def sources(state: State, request: Request, part: Part, runs_on: Host | None = N
     """A pod that `runs_on` a host which its reservation has given up is paid for like any other."""
     if not request.in_quota:
         return [NOTHING]
-    found = []
+    found = [JOINED] if part.shape.shares and part.pool else []
     if state.claims and (claims := reservations_for(state, request, part.shape)):
         found.append(RESERVED)
         if part.shape.task.reservation and (runs_on is None or claims[0].mask & runs_on.bit):
@@ -69,6 +73,8 @@ def reach(state: State, request: Request, part: Part, source: int) -> int:
     pool, account = part.pool, team.account(part.pool)
     if source == BOUND:
         return account.cell_mask
+    if source == JOINED:
+        return _joinable(request, account, part.shape.least(pool))
     if not account.has_left(source, part.shape.gpus if source == pool.count_level else 1):
         return 0
     hosts = pool.mask & ~state.journal.in_cells
@@ -78,6 +84,20 @@ def reach(state: State, request: Request, part: Part, source: int) -> int:
     return hosts & ~pool.needed_whole(source)
 
 
+def _joinable(request: Request, account: Account, least: int) -> int:
+    """The hosts of the team's cards that have room, and may stay charged for as long as the request."""
+    hosts = account.owned_rests.at_least(least)
+    if not (hosts and account.claims):
+        return hosts
+    if not (account.cells or account.reserved or request.affords(account, account.pool.count_level, 0)):
+        return 0
+    hosts = 0
+    for card in account.cards:
+        if CARD - card.owned >= least and not hosts & card.host.bit:
+            hosts |= card.host.bit if covers(request, next(iter(card.owners)), card) else 0
+    return hosts
+
+
 def charges(state: State, request: Request, part: Part, host: Host, source: int) -> Iterator[Charge]:
     shape, team = part.shape, request.unit.job.team
     if source == RESERVED:
@@ -85,6 +105,12 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
             share = claim.shares.get(host)
             if share and (share.whole or 0 < shape.gpus <= share.idle(shape.resource)):
                 yield None, claim
+    elif source == JOINED:
+        owners = (next(iter(card.owners)) for card in host.cards.values() if card.owners)
+        serving = reservations_for(state, request, shape)
+        confined = shape.task.reservation and any(claim.mask & host.bit for claim in serving)
+        claims = [*serving, *([] if confined else [None])]
+        yield from {(s.cell, s.claim): None for s in owners if s.unit.job.team is team and s.claim in claims}
     elif source == NOTHING:
         if not request.in_quota or shape.gpus or (host.cell is None and _own_share(request, shape, host)):
             yield None, None
@@ -103,6 +129,15 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
         for cell in new_cells(account, host.members[shape.resource], source):
             if _sound(cell, request) and request.affords(account, source, 1, cell.key):
                 yield cell, None
+
+
+def covers(request: Request, seat: Seat, card: Card | None) -> bool:
+    """Whether the seat's quota lasts as long as the request. `card` is its own, if others pay for that."""
+    if seat.cell:
+        return request.affords(seat.cell.account, seat.cell.level, 1, seat.cell.key)
+    if seat.in_quota and seat.account and not seat.claim:
+        return request.affords(seat.account, seat.account.pool.count_level, seat.gpus, card)
+    return True
 
 
 def _own_share(request: Request, shape: Shape, host: Host) -> bool:

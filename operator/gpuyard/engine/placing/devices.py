@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from gpuyard.engine.cluster.cells import NodeInFlavor
-from gpuyard.engine.cluster.jobs import Unit
-from gpuyard.engine.model import Device
+from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.model import CARD, Device
 from gpuyard.engine.placing.request import Request
 
 
@@ -26,29 +26,32 @@ def choose(
     leaving = Counter(uuid for seen in host.leaving for uuid in seen.devices)
     limit = member.pool.flavor.pods_per_device
 
-    victims: dict[str, Unit | None] = {}
+    victims: dict[str, list[Unit]] = {}
     for uuid, units in users.items():
         load = len(units) + fixed[uuid] + (leaving[uuid] if request.prompt else 0)
         if uuid not in allowed:
             continue
         if load < limit:
-            victims[uuid] = None
+            victims[uuid] = []
+        elif uuid in host.cards and load == len(units) and (rule := request.rule):
+            if rule.allows_all(sharing := sorted(set(units), key=rule.turn)):
+                victims[uuid] = sharing
         elif load == limit and (rule := request.rule):
             victim = min((unit for unit in units if rule.allows(unit, ())), key=rule.turn, default=None)
             if victim:
-                victims[uuid] = victim
+                victims[uuid] = [victim]
     if len(victims) < gpus:
         return (), []
     to_come = gpus * (sum(pods for shape, pods in request.unit.kind if shape.gpus) - len(request.unit.seats))
 
-    open_in = Counter(device.group for device in member.devices if victims.get(device.uuid, True) is None)
+    open_in = Counter(device.group for device in member.devices if victims.get(device.uuid) == [])
     own = {device.group for device in member.devices if any(unit.job is job for unit in users[device.uuid])}
 
     def preference(device: Device) -> tuple[object, ...]:
         priorities = [unit.job.spec.standing for unit in users[device.uuid]]
-        victim, room = victims[device.uuid], open_in[device.group]
+        room = open_in[device.group]
         return (
-            victim.gpus if victim else 0,
+            sum(victim.load for victim in victims[device.uuid]),
             bool(priorities or fixed[device.uuid]),
             max(priorities, default=0),
             job.spec.standing not in priorities,
@@ -61,11 +64,11 @@ def choose(
     ranked = [
         device.uuid for device in sorted((d for d in member.devices if d.uuid in victims), key=preference)
     ]
-    chosen = _sparing_blocks(member, ranked, gpus) if request.in_quota else ranked[:gpus]
-    return tuple(chosen), [unit for uuid in chosen if (unit := victims[uuid])]
+    chosen = sparing_blocks(member, ranked, gpus) if request.in_quota else ranked[:gpus]
+    return tuple(chosen), [unit for uuid in chosen for unit in victims[uuid]]
 
 
-def _sparing_blocks(member: NodeInFlavor, ranked: list[str], gpus: int) -> list[str]:
+def sparing_blocks(member: NodeInFlavor, ranked: list[str], gpus: int) -> list[str]:
     """The first devices, but last those of untouched blocks that the unbound sub-node cells can't spare."""
     pool, owed, chosen = member.pool, member.owed_devices(), list[str]()
     levels = range(pool.node_level + 1, pool.count_level)
@@ -79,12 +82,18 @@ def _sparing_blocks(member: NodeInFlavor, ranked: list[str], gpus: int) -> list[
     return chosen
 
 
-def oversubscribed(member: NodeInFlavor, uuids: tuple[str, ...], now: bool = False) -> bool:
-    """Whether one of the devices has too many pods: in the end or, with `now`, if they started at once."""
-    host = member.host
-    load = Counter(uuid for seen in host.fixed for uuid in seen.devices)
-    if now:
-        load.update(uuids)
-        load.update(uuid for seen in host.leaving for uuid in seen.devices)
-    load.update(uuid for seat in host.seats if not now or seat.unit.started for uuid in seat.devices)
-    return any(load[uuid] > member.pool.flavor.pods_per_device for uuid in uuids)
+def oversubscribed(member: NodeInFlavor, seats: Collection[Seat], now: bool = False) -> bool:
+    """Whether a device of those seats has more on it than it may: in the end or, with `now`, at once."""
+    host, pool = member.host, member.pool
+    users: dict[str, list[tuple[int, str]]] = {uuid: [] for seat in seats for uuid in seat.devices}
+    for seat in host.seats:
+        for uuid in seat.devices if not now or seat.unit.started or seat in seats else ():
+            users.get(uuid, []).append((seat.part, seat.unit.job.team.name))
+    for seen in (*host.fixed, *(host.leaving if now else ())):
+        for uuid in seen.devices:
+            users.get(uuid, []).append((seen.part, seen.team_name))
+    return any(
+        sum(part or CARD for part, _ in there) > CARD * pool.flavor.pods_per_device
+        or (not pool.mixes and len({team for part, team in there if part}) > 1)
+        for there in users.values()
+    )

@@ -11,11 +11,11 @@ from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Size
 from gpuyard.engine.cluster.wakeups import HARDWARE
-from gpuyard.engine.model import PORT
+from gpuyard.engine.model import CARD, PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
-from gpuyard.engine.placing.request import Part, gpus_by_pool
+from gpuyard.engine.placing.request import Part, loads_by_pool
 from gpuyard.engine.plan import ReservationPhase
-from gpuyard.engine.wording import amount, called, count, quota_text
+from gpuyard.engine.wording import amount, called, count, gpus_text, limited, quantity, quota_text
 
 
 def survey(state: State, line: EqualJobs) -> None:
@@ -25,6 +25,7 @@ def survey(state: State, line: EqualJobs) -> None:
     line.surveyed, line.eligible = state.wakeups.wait(HARDWARE), False
     state.journal.work += 4
     found = (pool for task, _ in unit.parts for pool in pools_for(state, unit.job, unit.job.shapes[task]))
+    line.load = unit.load if line.shares else line.load
     line.pools = list(dict.fromkeys(pool for pool in found if pool))
     line.sizes = tuple(Size(pool, lead.rough, pods) for pool in (line.pools if lead.gpus else [None]))
     line.never = _unknown(state, unit) or _beyond_caps(unit)
@@ -55,6 +56,7 @@ def _unknown(state: State, unit: Unit) -> Miss | None:
             wanted = " or ".join(shape.task.flavors) or f"a flavor of {shape.resource}"
             level = f" with the level {job.spec.required_level}" if job.spec.required_level else ""
             allowed = ", ".join(quota.flavor for quota in team.spec.quotas) or "no flavor"
+            level += " that sets devices.fractions" if shape.shares else ""
             text = f"task {task} needs {wanted}{level}; team {team.name} may use {allowed}"
             return Miss(Cause.NEVER, text=text)
     return None
@@ -77,13 +79,13 @@ def _unreservable(state: State, job: Job, task: str) -> Miss | None:
 
 def _beyond_caps(unit: Unit) -> Miss | None:
     team, demand, personal = unit.job.team, unit.demand(), unit.demand(personal=True)
-    for name, limit in unit.job.spec.user_limits:
+    for name, limit in unit.job.user_limits.items():
         if personal.get(name, 0) > limit:
             return Miss(Cause.PERSON, resource=name)
     for scope in team.limited:
         for name, limit in scope.limits.items():
             if demand.get(name, 0) > limit:
-                needs, has = amount(name, demand[name]), amount(name, limit)
+                needs, has = limited(name, demand[name]), limited(name, limit)
                 return Miss(Cause.NEVER, text=f"needs {needs}, but {called(scope)}'s limit is {has}")
     return None
 
@@ -105,11 +107,26 @@ def _holds(host: Host, shape: Shape) -> int:
     member = host.members.get(shape.resource)
     if member and member.devices and len(member.devices) < shape.gpus:
         return 0
-    return min((_has(host, name) // wanted for name, wanted in shape.requests), default=1_000_000)
+    most = member.full * (CARD // shape.least(member.pool)) if member and shape.shares else 1_000_000
+    return min((most, *(_has(host, name) // wanted for name, wanted in shape.requests)))
+
+
+def _no_card(part: Part) -> str:
+    pool, memory = part.pool, part.shape.task.gpu_memory
+    if not (pool and part.shape.shares and pool.members) or part.shape.parts_on(pool):
+        return ""
+    if not pool.by_memory:
+        return f"task {part.task} needs a part of a GPU, but {pool.name} can share none; see its status"
+    needs = f"task {part.task} needs {quantity('memory', memory)} of GPU memory"
+    if (largest := max(pool.by_memory)) == 1:
+        return f"{needs}, but that of {pool.name}'s cards is not known; use gpuFraction instead"
+    return f"{needs}, but the largest {pool.name} card has {quantity('memory', largest)}"
 
 
 def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
     for part in parts:
+        if verdict := _no_card(part):
+            return verdict
         kinds, room, flavor = [], 0, f"{part.pool.name} " if part.pool else ""
         for host, nodes in _kinds(state, part.pool):
             kinds.append(host)
@@ -134,7 +151,8 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
                 pods = count(part.count, "pod")
                 return f"task {part.task} needs {pods} at once, but reservation {name} holds only {room}"
     level_name = unit.job.spec.required_level
-    for pool, gpus in gpus_by_pool(parts).items():
+    for pool, load in loads_by_pool(parts).items():
+        gpus = load / CARD
         level = level_named(pool, level_name)
         most = pool.by_full.pods(1, -1) if level is None else 0
         for domain in () if level is None else pool.domains[level].values():
@@ -142,12 +160,14 @@ def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
                 break
         if pool.members and most < gpus:
             place = f"the largest {level_name} of" if level is not None else "all of"
-            return f"needs {count(gpus, 'GPU')} at once, but {place} {pool.name} has {most}"
+            return f"needs {gpus_text(load)} at once, but {place} {pool.name} has {most}"
     return ""
 
 
-def _pods_in_quota(account: Account, gpus: int) -> int:
-    pool = account.pool
+def _pods_in_quota(account: Account, shape: Shape) -> int:
+    pool, gpus = account.pool, shape.gpus
+    if shape.shares:
+        return account.total * (CARD // shape.least(pool))
     node = pool.size[pool.node_level]
     per_cell = [nodes * (node // gpus) for nodes in pool.nodes_in]
     per_cell += [size // gpus for size in pool.size[pool.node_level + 1 : -1]]
@@ -157,15 +177,15 @@ def _pods_in_quota(account: Account, gpus: int) -> int:
 def _within_quota(state: State, unit: Unit, parts: list[Part]) -> bool:
     account, claims, spec = unit.job.team.account, state.claims.values(), unit.job.spec
     parts = [part for part in parts if not any(c.serves(spec, part.shape.task.reservation) for c in claims)]
-    fit = (p.count <= _pods_in_quota(account(p.pool), p.shape.gpus) for p in parts if p.pool and p.shape.gpus)
-    return all(fit) and all(gpus <= account(pool).total for pool, gpus in gpus_by_pool(parts).items())
+    fit = (p.count <= _pods_in_quota(account(p.pool), p.shape) for p in parts if p.pool and p.shape.gpus)
+    return all(fit) and all(load <= CARD * account(pool).total for pool, load in loads_by_pool(parts).items())
 
 
 def _beyond_quota(line: EqualJobs, parts: list[Part], eligible: bool) -> str:
-    for pool, gpus in () if eligible and line.may_own else gpus_by_pool(parts).items():
-        account = line.team.account(pool)
+    for pool, load in () if eligible and line.may_own else loads_by_pool(parts).items():
+        account, gpus = line.team.account(pool), load / CARD
         limit = account.quota.borrow_limit if account.quota else None
-        needs = f"needs {count(gpus, pool.name + ' GPU')}"
+        needs = f"needs {gpus_text(load, pool.name)}"
         start = f"{needs}, but team {line.team.name}'s whole quota is {quota_text(account)}"
         if not pool.members:
             continue

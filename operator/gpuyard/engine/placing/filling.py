@@ -1,17 +1,21 @@
 """Seating all of a unit's pods inside one region, as close together as the room allows."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, charging, packing, seating, ties
+from gpuyard.engine.placing import parts as cards
 from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.placing.victims import Rule
 
 HOSTS_PRICED = 16
-"""How many hosts' victims are compared before the cheapest are taken."""
+"""How many hosts' victims are compared before the cheapest are taken. Hosts with shared cards have
+twice the pods, so on a large flavor half as many are."""
 MANY_PODS = 128
 """While more are to be seated, most of the cheap hosts will be taken anyway, so few are compared."""
 
@@ -123,6 +127,8 @@ class _Filler:
         """Go on with the same host while that displaces nobody."""
         shape = self.part.shape
         sources = [charging.BOUND, source] if source >= 0 and charging.BOUND in self.sources else [source]
+        if shape.shares and source != charging.JOINED and charging.JOINED in self.sources:
+            sources.insert(0, charging.JOINED)
         while self.left and not self.choosy and host.free.fits(shape.requests):
             if not self._seat(host, sources):
                 break
@@ -150,16 +156,24 @@ class _Filler:
             if self.wishes and not self.choosy:
                 tiers = (tier & hosts for tier in tiers for hosts in liked if tier & hosts)
             if part.count == 1 and not (request.rule or binds):
-                yield from packing.least_wasteful(state, part.shape, tiers)
+                openings = partial(cards.openings, request, part, source)
+                yield from packing.least_wasteful(
+                    state, part.shape, tiers, openings, request.unit.order.sequence
+                )
             else:
                 yield from (host for tier in tiers for host in hosts_in(state.layout.hosts, tier))
 
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         shape, pool = self.part.shape, self.part.pool
         if pool and shape.gpus:
-            within &= rule.hosts | (0 if rule.moves_owners else pool.by_free.at_least(shape.gpus))
+            within &= (
+                rule.hosts
+                | (0 if rule.moves_owners else pool.by_free.at_least(shape.gpus))
+                | (pool.sharing if shape.shares else 0)
+            )
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
-        many = self.left > MANY_PODS and shape.gpus and not self.bounds
+        many = self.left > MANY_PODS and shape.whole and not self.bounds
+        most = HOSTS_PRICED // 2 if pool and pool.sharing and not pool.small else HOSTS_PRICED
         idle = mask_of(seat.host for job in self.state.idlers for one in job.units() for seat in one.seats)
         hosts = self._by_fit(source, within & ~idle)
         for seen, host in enumerate(chain(self._by_fit(source, within & idle), hosts) if idle else hosts, 1):
@@ -169,18 +183,32 @@ class _Filler:
             self.state.journal.work += 1 + len(host.seats) // 4
             if many and (victims := self._without_waste(rule, host)):
                 yield host, victims
-            elif (victims := self._clearing(rule, host)) and rule.priced:
+            elif (victims := self._clearing(rule, host, source)) and rule.priced:
                 priced.append((self._price(rule, host, victims), seen, host, victims))
             elif victims is not None:
                 yield host, victims
-            if len(priced) >= (2 if many else HOSTS_PRICED) or (not rule.thorough and seen >= HOSTS_PRICED):
+            if len(priced) >= (2 if many else most) or (not rule.thorough and seen >= most):
                 yield from (entry[2:] for entry in sorted(priced))
                 priced.clear()
                 if not rule.thorough:
                     return
         yield from (entry[2:] for entry in sorted(priced))
 
-    def _clearing(self, rule: Rule, host: Host) -> list[Unit] | None:
+    def _clearing(self, rule: Rule, host: Host, source: int) -> list[Unit] | None:
+        """For a part, also those whom it would put off its card."""
+        victims = self._off_the_host(rule, host)
+        if victims is None or not self.part.shape.shares:
+            return victims
+        journal = self.state.journal
+        with journal.trial():
+            for victim in victims:
+                journal.lift_whole(victim)
+            begun, sources = len(journal.entries), self.sources if rule.moves_owners else [source]
+            if not seating.seat(self.state, self.request, self.part, host, sources):
+                return None
+            return victims + list({seat.unit: None for seat, sign in journal.entries[begun:] if sign < 0})
+
+    def _off_the_host(self, rule: Rule, host: Host) -> list[Unit] | None:
         """Those whom a rule between pods puts in its way, and then those whose room it needs."""
         first = self.bounds.victims(host) if self.bounds else []
         if not first:
@@ -200,9 +228,12 @@ class _Filler:
         return victims if victims and sum(unit.gpus for unit in victims) <= needed else None
 
     def _least_price(self, host: Host) -> float:
-        shape = self.part.shape
-        if not shape.gpus or self.state.settings.weight != "gpus":
+        """Shared cards can cost less, but on a large flavor a price below this is good enough."""
+        shape, pool = self.part.shape, self.part.pool
+        if not shape.gpus or self.state.settings.weight != "gpus" or (pool and pool.sharing and pool.small):
             return 0
+        if shape.shares:
+            return 2 * shape.least(pool) / CARD
         pods = min(self.left, max(host.capacity[shape.resource] // shape.gpus, 1))
         return (shape.gpus - host.free[shape.resource]) / pods
 
@@ -210,7 +241,7 @@ class _Filler:
         """Per pod that the victims make room for."""
         shape = self.part.shape
         cost, priority, age = rule.price(victims, self.left)
-        if self.left > 1 and shape.gpus:
+        if self.left > 1 and shape.whole:
             freed = sum(seat.gpus for seat in host.seats if seat.unit in victims)
             cost /= min(self.left, max((host.free[shape.resource] + freed) // shape.gpus, 1))
         return cost, priority, age

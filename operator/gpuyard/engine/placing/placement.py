@@ -11,10 +11,10 @@ from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.matching import NAME
-from gpuyard.engine.model import ELSEWHERE, NODE, Ties
+from gpuyard.engine.model import CARD, ELSEWHERE, NODE, Ties
 from gpuyard.engine.placing import candidates, charging, ties
 from gpuyard.engine.placing.filling import allowed, fill
-from gpuyard.engine.placing.request import Part, Request, gpus_by_pool
+from gpuyard.engine.placing.request import Part, Request, loads_by_pool
 
 CHOICES = 32
 """How many combinations of flavors are tried for a gang of several tasks."""
@@ -36,6 +36,7 @@ def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
         listed = [spot.flavor for spot in islice(peers, 1) if spot.flavor in listed] or listed
     pools = (state.layout.pools.get(name) for name in shape.task.flavors or listed if name in listed)
     level, fitting = job.spec.required_level, (p for p in pools if p and shape.resource in ("", p.resource))
+    fitting = (pool for pool in fitting if pool.shares or not shape.shares)
     return [pool for pool in fitting if not level or level_named(pool, level) is not None]
 
 
@@ -70,7 +71,9 @@ def place(state: State, request: Request) -> Miss | None:
     state.journal.work += 4
     resorts, lead = suspects.last_resorts(state, unit.job), unit.job.shapes[unit.parts[0][0]]
     for claim in charging.reservations_for(state, request, lead) if request.in_quota and state.claims else ():
-        idle = (h for h, share in claim.shares.items() if share.whole or share.idle(lead.resource))
+        idle = (
+            h for h, share in claim.shares.items() if share.whole or lead.shares or share.idle(lead.resource)
+        )
         request.within = limit & mask_of(idle) & ~resorts[0]  # It is paid for, whichever rack is tighter.
         if any(not _place_parts(state, request, parts) for parts in choices(state, request)):
             return None
@@ -108,22 +111,25 @@ def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
 def fits_free(state: State, unit: Unit, in_quota: bool) -> bool:
     """The same, and quicker, where the reason for a miss is not wanted."""
     idle = sum(pool.free for pool in state.layout.pools.values())
-    return idle >= unit.gpus and place_free(state, unit, in_quota) is None
+    return (idle >= unit.gpus or unit.shares) and place_free(state, unit, in_quota) is None
 
 
 def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | None:
     if request.in_quota and state.claims:
         parts = [part for part in parts if not charging.reservations_for(state, request, part.shape)]
-    for pool, gpus in gpus_by_pool(parts).items():
+    for pool, load in loads_by_pool(parts).items():
         account = request.unit.job.team.account(pool)
-        if request.in_quota and gpus > account.total - account.in_quota:
+        if request.in_quota and load > account.left:
             return Miss(Cause.QUOTA, pool, by_gpus=True)
-        on_count = request.in_quota and account.claims and account.total == account.promised[-1]
+        gpus = sum([part.shape.whole * part.count for part in parts if part.pool is pool])
+        if request.in_quota and gpus and gpus > account.total - account.in_quota:
+            return Miss(Cause.CELLS, pool, by_gpus=True)
+        on_count = request.in_quota and gpus and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
             return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=request.ending)
         room = account.room if request.rule else account.headroom  # victims make room in a department
-        if gpus > room and not request.pools and not (request.in_quota and request.rule):
-            return Miss.at_borrow_limit(account, gpus, by_gpus=True)
+        if load > room and not request.pools and not (request.in_quota and request.rule):
+            return Miss.at_borrow_limit(account, load, by_gpus=True)
     return None
 
 
@@ -154,17 +160,22 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     confined = request.in_quota and _confined(state, request, stuck)
     pool, team, claim = stuck.pool, job.team, request.claim
     cells = team.account(pool).cells.values() if confined and pool else ()
-    cause = Cause.CLAIM if claim else Cause.CELLS if cells else Cause.NODES
+    cards = team.account(pool).cards if confined and pool else ()
+    cause = Cause.CLAIM if claim else Cause.CELLS if cells or cards else Cause.NODES
     own = confined and team.hold is not None and claim in team.hold.claims
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.tied = job.sociable or (mounts and bool(job.ties))
     miss.by_labels = miss.tied or any(part.shape.task.affinity for part in parts)
     others = [one for one in request.in_the_way if one.team != team.name]
-    if cells and claim and len(parts) == 1 and all(one.holder for one in others):
+    if (cells or cards) and claim and len(parts) == 1 and all(one.holder for one in others):
         miss.watches, miss.rivals = False, frozenset(one.team for one in others)
     miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
+    if stuck.shape.shares and not by_gpus:  # Others' work may be using the CPUs beside its team's cards.
+        lone, least = len(parts) == stuck.count == 1, stuck.shape.least(pool)
+        roomy = (card.host for card in cards if CARD - card.owned >= least)
+        miss.watches |= not (lone and all(host.unowned.fits(stuck.shape.requests) for host in roomy))
     return miss
 
 
@@ -193,10 +204,12 @@ def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> bool:
 
 
 def _confined(state: State, request: Request, part: Part) -> bool:
-    """Whether nothing can pay for the pod but cells that are bound already."""
+    """Whether nothing can pay for the pod but cells and cards that are charged already."""
     if part.pool is None or not part.shape.gpus:
         return False
-    sources = (source for source in charging.sources(state, request, part) if source != charging.BOUND)
+    sources = (
+        s for s in charging.sources(state, request, part) if s not in (charging.BOUND, charging.JOINED)
+    )
     return all(candidates.payable(request, part, source) != -1 for source in sources)
 
 
@@ -210,9 +223,9 @@ def _short(state: State, request: Request, offers: list[tuple[Part, int]], mount
     """The part that its hosts plainly can't take. This count of GPUs spares most hopeless searches."""
     for part, offered in offers:
         hosts = offered & candidates.with_volumes(state, request.unit.job, part.task) if mounts else offered
-        pool, gpus = part.pool, part.shape.gpus
+        pool, shape = part.pool, part.shape
         if not hosts or (
-            pool and gpus and candidates.room_classes(request, pool).pods(gpus, hosts) < part.count
+            pool and shape.gpus and candidates.pods_at_most(request, pool, shape, hosts) < part.count
         ):
             return part
     return None
@@ -304,7 +317,8 @@ def _domains(
     gpus = sum(part.shape.gpus * part.count for part in parts if part.pool is pool)
     wanted = max(lead.count, gpus // lead.shape.gpus)
     if level == pool.node_level:
-        within &= candidates.room_classes(request, pool).at_least(gpus)
+        whole = sum(part.shape.whole * part.count for part in parts if part.pool is pool)
+        within &= candidates.room_classes(request, pool).at_least(whole) if whole else -1
         sources = charging.sources(state, request, lead) if within else []
         tiers = (tier for s in sources for tier in candidates.tiers(state, request, lead, s, within, wanted))
         found = (host.bit for tier in tiers for host in hosts_in(state.layout.hosts, tier))

@@ -26,12 +26,13 @@ class Part:
     pool: Pool | None
 
 
-def gpus_by_pool(parts: list[Part]) -> dict[Pool, int]:
-    gpus: dict[Pool, int] = {}
+def loads_by_pool(parts: list[Part]) -> dict[Pool, int]:
+    """At the least."""
+    loads: dict[Pool, int] = {}
     for part in parts:
         if part.pool and part.shape.gpus:
-            gpus[part.pool] = gpus.get(part.pool, 0) + part.shape.gpus * part.count
-    return gpus
+            loads[part.pool] = loads.get(part.pool, 0) + part.shape.least(part.pool) * part.count
+    return loads
 
 
 @dataclass(slots=True)
@@ -95,7 +96,7 @@ class Request:
         return True
 
     def affords(self, account: Account, level: int, amount: int, key: Hashable = None) -> bool:
-        """Whether the quota covers that much more, or the cell `key`, for as long as the unit would run."""
+        """Whether the quota covers that much more, or the cell or card `key`, for as long as it would run."""
         if not account.has_left(level, amount, key):
             return False
         if not account.claims or (self.counted and account.total == account.promised[-1]):

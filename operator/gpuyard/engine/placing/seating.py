@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import gt
 
+from gpuyard.engine.cluster.cards import released
 from gpuyard.engine.cluster.cells import SHARED, deepens
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.placing import charging, devices, ties
+from gpuyard.engine.placing import charging, devices, parts, ties
 from gpuyard.engine.placing.request import Part, Request
 
 
@@ -27,7 +28,7 @@ def reseat(state: State, request: Request) -> bool:
     pods = Counter(seat.host for seat in seats if seat.gpus)
     for sign in (1, -1)[: 1 + (len(seats) > 1)]:
         request.wide_first = sign < 0  # and then the fullest node is first
-        seats.sort(key=lambda s: (-s.gpus, sign * pods[s.host], s.host.rank, s.task, s.replica))
+        seats.sort(key=lambda s: (-s.load, sign * pods[s.host], s.host.rank, s.task, s.replica))
         with state.journal.trial() as trial:
             state.journal.lift(request.unit)
             if trial.keep(all(_recharge(state, request, old) for old in seats)):
@@ -54,7 +55,9 @@ def _charge(
                 requests, shape.gpus, request.in_quota, request.end, *charge,
             )  # fmt: skip
             with state.journal.trial() as trial:
-                if trial.keep(_assign_devices(state, request, new, old) and _occupy(state, request, new)):
+                if trial.keep(
+                    _assign_devices(state, request, new, old, source) and _occupy(state, request, new)
+                ):
                     return True
     return False
 
@@ -83,9 +86,13 @@ def _owing(host: Host) -> int:
     return sum(max(-host.unowed(resource), 0) for resource in (*host.members, *SHARED))
 
 
-def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None) -> bool:
+def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None, source: int) -> bool:
     """Whoever has to leave them is unseated. A pod that runs already must be able to keep its own."""
     host, member, cell = new.host, new.member, new.cell
+    if old and old.part:
+        new.devices, new.part = old.devices, old.part
+        if not parts.payable(request, new, host.cards.get(old.uuid), source):
+            return False
     if not (member and member.devices):
         return True
     allowed = {device.uuid for device in member.devices}
@@ -99,7 +106,12 @@ def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None)
         elif share.devices and _keeps_out(request, new, other):
             allowed -= share.devices
             request.in_the_way += (other,)
-    new.devices, victims = (old.devices, []) if old else devices.choose(request, member, new.gpus, allowed)
+    if new.shape.shares and not old:
+        victims = parts.choose(state, request, new, allowed, source)
+    else:
+        new.devices, victims = (
+            (old.devices, []) if old else devices.choose(request, member, new.gpus, allowed)
+        )
     for victim in victims:
         state.journal.lift_whole(victim)
     return bool(old or new.devices) and allowed.issuperset(new.devices)
@@ -139,7 +151,7 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
         return share.devices.isdisjoint(new.devices)
     at = max(claim.start, request.start)
     if in_its_cell and (cell := new.cell) and cell.label in share.in_cells:
-        gone = sum(other.gpus for other in cell.seats if other.end <= at)
+        gone = sum(released(other, at) for other in cell.seats)
         if cell.room + gone < share.in_cells[cell.label]:
             return False
     room = Room(host.unowned if new.in_quota else host.free)
@@ -148,12 +160,15 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
     for other in host.seats:
         if (other.in_quota and other.end <= at) if new.in_quota else other.end <= claim.start:
             room.add(() if other.cell in shut else other.requests, 1)
+            if other.part and other.in_quota and other.cell not in shut:
+                room[other.shape.resource] += released(other, at)
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim):
             room.add(tuple((name, _unused(other_claim, new, name)) for name in other_share.amounts), -1)
-    for name, _ in new.requests if new.in_quota and claim.holder and not share.team_only else ():
+    needed = [name for name, _ in new.requests] + [new.shape.resource] * bool(new.part)
+    for name in needed if new.in_quota and claim.holder and not share.team_only else ():
         room[name] -= _rest_of_its_cells(claim, host, at, name)
-    return all(room[n] >= sum(one.idle(n) for one in shut) for n, _ in new.requests if n in share.amounts)
+    return all(room[n] >= sum(one.idle(n) for one in shut) for n in needed if n in share.amounts)
 
 
 def _rest_of_its_cells(hold: Claim, host: Host, at: float, resource: str) -> int:

@@ -8,17 +8,18 @@ from operator import add, ge, sub, truediv
 from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.model import Amounts, Settings, WithinTeam
+from gpuyard.engine.model import CARD, Amounts, Settings, WithinTeam
 
 Rank = tuple[float, bool, int, float]
 _BREAKS_A_BUDGET = 10**6
+_GPULESS = 0.01
 _IDLE = 1e-6
 """What a job that is demoted for being idle costs, against what it would if it worked."""
 
 
-def weight(settings: Settings, gpus: int) -> float:
-    """What a unit of that many GPUs is worth while it runs. Work without GPUs is worth a little."""
-    return 1 if settings.weight == "jobs" else gpus or 0.01
+def weight(settings: Settings, load: int) -> float:
+    """What a unit of that load is worth while it runs. Work without GPUs is worth a little."""
+    return 1 if settings.weight == "jobs" else load / CARD or _GPULESS
 
 
 @dataclass(slots=True)
@@ -42,14 +43,17 @@ class Rule:
             allows = self.allows
             self.allows = lambda unit, others: allows(unit, others) and not budgets.forbid([unit, *others])
 
+    def allows_all(self, units: list[Unit], others: Sequence[Unit] = ()) -> bool:
+        return all(self.allows(unit, [*others, *units[:at]]) for at, unit in enumerate(units))
+
     def rank(self, unit: Unit) -> Rank:
         """Lowest goes first: the cheapest, then its team's lowest priority, then the youngest run."""
         rank = self._ranks.get(unit)
         if rank is None:
             job, settings, budgets = unit.job, self.state.settings, self.state.budgets
-            cost = weight(settings, unit.gpus)
+            cost = weight(settings, unit.load)
             if job.extra_seats and not unit.extra:
-                cost += job.extra_seats if settings.weight == "jobs" else job.extra_gpus
+                cost += job.extra_seats if settings.weight == "jobs" else job.extra_load / CARD
             if job in self.state.idlers:
                 cost *= _IDLE
             if budgets.owner and budgets.broken([unit], [unit]):
@@ -75,12 +79,19 @@ class Rule:
     def clearing(self, host: Host, requests: Amounts) -> list[Unit] | None:
         """A cheap set of units without which the pod fits."""
         short = {name: amount - host.free[name] for name, amount in requests if amount > host.free[name]}
+        for card in host.cards.values():
+            if card.seats and card.resource in short:
+                return self._card_by_card(host, short, card.resource)
+        return self._for(host, short, [])
+
+    def _for(self, host: Host, short: dict[str, int], gone: list[Unit]) -> list[Unit] | None:
+        """The same for those amounts, beside the units that are as good as gone."""
         if not short:
             return []
         frees: dict[Unit, list[int]] = {}
         for seat in host.seats:
             row, more = [*map(dict(seat.requests).get, short, repeat(0))], frees.get(seat.unit)
-            if more or (any(row) and self.allows(seat.unit, ())):
+            if more or (any(row) and seat.unit not in gone and self.allows(seat.unit, gone)):
                 frees[seat.unit] = [*map(add, row, more)] if more else row
         units, needs, columns = list(frees), list(short.values()), list(zip(*frees.values(), strict=True))
         if not units or not all(map(ge, map(sum, columns), needs)):
@@ -93,6 +104,34 @@ class Rule:
             return alone
         found = [option for option in (alone, self._gather(units, frees, needs)) if option]
         return min(found, key=self.price, default=None)
+
+    def _card_by_card(self, host: Host, short: dict[str, int], resource: str) -> list[Unit] | None:
+        """A shared card is free only when all its parts have gone."""
+        users: dict[str, list[Unit]] = {}
+        for seat in host.seats:
+            for uuid in seat.devices if seat.shape.resource == resource else ():
+                if seat.unit not in (there := users.setdefault(uuid, [])):
+                    there.append(seat.unit)
+        fixed = [uuid for uuid, card in host.cards.items() if card.held or card.stuck]
+        cards = [there for uuid, there in users.items() if uuid not in fixed and self.allows_all(there)]
+        chosen, lacking = list[Unit](), short.pop(resource)
+
+        def price(units: list[Unit]) -> tuple[float, tuple[object, ...]]:
+            frees = sum(map(set(units).issuperset, cards)) if lacking > 1 else 1
+            return sum([self.rank(u)[0] for u in units]) / min(frees, lacking), max(map(self.turn, units))
+
+        while lacking > 0:
+            if len(cards) < lacking:
+                return None
+            cards.remove(cheapest := min(cards, key=price))
+            if not chosen or self.allows_all(cheapest, chosen):
+                chosen += cheapest
+                left = [rest for there in cards if (rest := [unit for unit in there if unit not in cheapest])]
+                cards, lacking = left, lacking - 1 - len(cards) + len(left)
+        for seat in (seat for seat in host.seats if seat.unit in chosen) if short else ():
+            short.update([(name, short[name] - n) for name, n in seat.requests if name in short])
+        more = self._for(host, {name: n for name, n in short.items() if n > 0}, chosen)
+        return None if more is None else chosen + more
 
     def _gather(self, units: list[Unit], frees: dict[Unit, list[int]], needs: list[int]) -> list[Unit] | None:
         """Take whoever frees the most for the price until it is enough, then spare whom it can."""
@@ -130,5 +169,5 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     job, team = unit.job, entitled.job.team
     if job.team is not team or job.spec.standing <= entitled.job.spec.standing or unit.extra:
         return True
-    fits = all(unit.gpus <= seat.account.total for seat in unit.seats if seat.account)
+    fits = all(unit.load <= CARD * seat.account.total for seat in unit.seats if seat.account)
     return not (fits and job.may_own and team.spec.within_team is not WithinTeam.NEVER)

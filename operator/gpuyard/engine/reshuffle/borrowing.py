@@ -59,13 +59,13 @@ class EvenOut(Policy):
         """Whether the victims that it finds are fair ones; None if it finds none."""
         state, account = self.state, self.rivals.account
         rule = victims.Rule(state, self.may_stop, self.hosts, thorough=False)
-        over = self.unit.gpus - account.headroom
+        over = self.unit.load - account.headroom
         with state.journal.trial() as trial:
             miss = greedy.displace(state, self.unit, False, rule, account.pool)
-            if miss and miss.department and over > 1:  # The cheapest may free too little under its limit.
+            if miss and miss.department and over > account.pool.grain:  # The cheapest may free too little.
                 rule = victims.Rule(
                     state,
-                    lambda u, others: u.gpus >= over and self.may_stop(u, others),
+                    lambda u, others: u.load >= over and self.may_stop(u, others),
                     self.hosts,
                     thorough=False,
                 )
@@ -112,7 +112,7 @@ class Consolidate(Policy):
     def budgets(self) -> dict[str, int]:
         left = [(limit - one.used[n], n) for one in self.team.limited for n, limit in one.limits.items()]
         found = {f"limit/{name}": max(room, 0) for room, name in sorted(left, reverse=True)}
-        return found | {f"share/{other.team.name}": gpus for other, gpus in self.rivals.spare.items()}
+        return found | {f"share/{other.team.name}": load for other, load in self.rivals.spare.items()}
 
     def propose(self) -> bool:
         def allows(other: Unit, _: object) -> bool:

@@ -34,7 +34,7 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
         own = [*(other for account in scope.leaves() for other in account.team.borrowers), *were_owners]
         own = [other for other in own if any(scope in account.path for account in other.accounts)]
         short, allowed = -scope.room, (other for other in own if rule.allows(other, ()))
-        for other in sorted(allowed, key=lambda u: (not u.job.idles, u.gpus < short, rule.rank(u))):
+        for other in sorted(allowed, key=lambda u: (not u.job.idles, u.load < short, rule.rank(u))):
             if scope.room < 0 and (scope.team is unit.job.team or rule.allows(other, ())):
                 state.journal.lift_whole(other)
         if scope.room < 0:
@@ -48,8 +48,8 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
-        since, gpus = unit.run.since if unit.run else 0, sum(seat.gpus for seat in old)
-        return unit.extra, not old[0].in_quota, unit.job.idles, -gpus, unit.order.rank, since, unit.order[2:]
+        since, load = unit.run.since if unit.run else 0, sum(seat.load for seat in old)
+        return unit.extra, not old[0].in_quota, unit.job.idles, -load, unit.order.rank, since, unit.order[2:]
 
     return dict(sorted(found, key=worth))
 
@@ -67,7 +67,7 @@ def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> 
     # All who can stay are put back first, or a move could fit under a cap only while they are away.
     left = [one for one in unseated(state).items() if not spare(state, *one, unit, in_quota=False)]
     for victim, old in left:
-        roomy = old[0].member is None or old[0].member.pool.free >= old[0].gpus
+        roomy = old[0].member is None or old[0].member.pool.free >= old[0].shape.whole
         if roomy and not old[0].in_quota and movable(state, victim):
             relocate(state, victim, old, unit)
     return True
@@ -84,7 +84,13 @@ def spare(state: State, victim: Unit, old: list[Seat], winner: Unit, in_quota: b
             if not seat.host.free.fits(seat.requests):
                 return False
             journal.occupy(seat.charged(False))
-            if seat.member and seat.devices and devices.oversubscribed(seat.member, seat.devices):
+            if seat.member and seat.devices and devices.oversubscribed(seat.member, [seat]):
+                return False
+            if (
+                seat.part
+                and len(seat.host.cards[seat.uuid].seats) == 1
+                and seat.host.free[seat.shape.resource] < 0
+            ):
                 return False
         if broken is not None and not ties.broken(state) <= broken:
             return False
@@ -118,7 +124,9 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
     job = unit.job
     request = Request(unit, old[0].in_quota, state.now, job.end_from(state.now, job.spec.time_limit))
     request.within = 0 if caps.outstays(job, request.end, old) else -1
-    request.counted = job.record.time_limit is job.spec.time_limit is None and not any(s.claim for s in old)
+    request.counted = job.record.time_limit is job.spec.time_limit is None and not any(
+        s.claim or s.part for s in old
+    )
     request.pools = {t: next(iter(pools_for(state, job, job.shapes[t])), None) for t, _ in unit.parts}
     request.pools.update((seat.task, seat.member.pool) for seat in old if seat.member)
     return request
@@ -142,10 +150,10 @@ def worth(state: State) -> float:
     settings, gain = state.settings, 0.0
     for unit, old in state.journal.before().items():
         if unit.run is None:
-            gain += victims.weight(settings, unit.gpus) * settings.portability if unit.seats else 0
+            gain += victims.weight(settings, unit.load) * settings.portability if unit.seats else 0
         elif not unit.seats or runs.moved(old, unit):
             kept = unit.job.spec.portability if unit.seats else 0
-            gain -= victims.weight(settings, sum(seat.gpus for seat in old)) * (1 - kept)
+            gain -= victims.weight(settings, sum(seat.load for seat in old)) * (1 - kept)
     return gain
 
 

@@ -9,16 +9,21 @@ from math import inf
 from operator import attrgetter, countOf
 
 from gpuyard.engine.cluster.accounts import Account, Means
+from gpuyard.engine.cluster.cards import cards_of
 from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, charging
 from gpuyard.engine.placing.placement import pools_for, request_for
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.reshuffle.priorities import outranked
 
-_RANK, _GPUS = attrgetter("order.rank"), attrgetter("gpus")
+_RANK = attrgetter("order.rank")
+
+Rests = dict[tuple[Cell | None, bool], Means]
+"""What is left of shared cards, by their cell and by whether they are released in time for the hold."""
 
 
 def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = False) -> bool:
@@ -71,7 +76,8 @@ def _enough(
     for pool in filter(None, pools_for(state, job, shape)) if pools is None else pools:
         account = job.team.account(pool)
         hold = next((one for one in account.claims if one.holder and request.meets(one)), None)
-        lacking -= sum([gpus // shape.gpus for gpus, where in means(account, hold) if where & hosts])
+        least = shape.least(pool)
+        lacking -= sum([load // least for load, where in means(account, hold) if where & hosts])
     return lacking <= 0
 
 
@@ -79,48 +85,82 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     """Without the seats that are `gone`, for work that has to leave the team's hold what it needs."""
     pool, at = account.pool, max(hold.start, now) if hold else now
     freed = [seat for seat in gone if seat.account is account]
-    if account.total - account.in_quota + sum([seat.gpus for seat in freed]) <= 0:
+    if account.left + sum([seat.load for seat in freed]) <= 0:
         return []
-    count = max(account.promised[-1] - account.used[-1], 0) + sum([s.gpus for s in freed if not s.cell])
+    count = max(account.promised[-1] - account.used[-1], 0) + sum(
+        [s.shape.whole for s in freed if not s.cell]
+    )
+    rests: Rests = {}
+    thinned = {seat.host.cards[seat.uuid] for seat in freed if seat.part}
+    for card in account.cards:
+        cell, owned, end = next(iter(card.owners)).cell, card.owned, card.end
+        if card in thinned:
+            staying = card.owners.keys() - gone
+            owned, end = sum([seat.part for seat in staying]), max([seat.end for seat in staying], default=0)
+        if owned:
+            rests.setdefault((cell, end <= at), []).append((CARD - owned, card.host.bit))
+        else:
+            count += not cell
+    lasting, passing = rests.get((None, False), []), rests.get((None, True), [])
     if account.total != account.promised[-1]:
-        return [(count, -1), *_in_cells(account, hold if hold and hold.cells else None, at, gone)]
+        in_cells = _in_cells(account, hold if hold and hold.cells else None, at, gone, rests)
+        return [(CARD * count, -1), *lasting, *passing, *in_cells]
+    spare = count + 1
     if hold:
-        ending = sum([seat.gpus for seat in account.timed if seat.end <= at and seat not in gone])
-        count += min(ending - hold.amounts.get(pool.count_level, 0), 0)
-    return [(max(count, 0), -1)]
+        ending = sum([seat.shape.whole for seat in account.timed if seat.end <= at and seat not in gone])
+        spare = count + ending + len(passing) - hold.amounts.get(pool.count_level, 0)
+    return [(CARD * min(count, spare), -1), *lasting, *(passing if spare else ())] if spare >= 0 else []
 
 
-def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat]) -> Means:
+def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat], rests: Rests) -> Means:
     """The room in bound cells, the cells that could be bound, and the room beside the holder."""
     pool, held = account.pool, hold.cells if hold else {}
     unbound = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     spare = [promised - countOf(held.values(), level) for level, promised in enumerate(account.promised)]
+    found: Means = []
     roomy, in_held, thinned = [], {}, {seat.cell for seat in gone}
     for cell in account.cells.values():
         seats = cell.seats.keys() - gone if cell in thinned else cell.seats
-        room = pool.size[cell.level] - (sum(map(_GPUS, seats)) if cell in thinned else cell.gpus)
+        room = pool.size[cell.level] - (cards_of(seats) if cell in thinned else cell.gpus)
         if not seats:
             unbound[cell.level] += 1
         elif held and cell.key in held:
             in_held[cell.key] = max(room, 0)
+            if hold and room + _released(cell, gone, at, rests) >= _needs(hold, cell):
+                found += [*rests.get((cell, False), ()), *rests.get((cell, True), ())]
         else:
             for seat in seats if hold else ():
                 if seat.end > at:
                     spare[cell.level] -= 1
                     break
-            if room > 0:
+            if room > 0 or (rests and ((cell, False) in rests or (cell, True) in rests)):
                 roomy.append((room, cell))
-    found = [
-        (room, cell.members[0].host.bit if len(cell.members) == 1 else -1)
-        for room, cell in roomy
-        if not hold or spare[cell.level] > 0 or not _awaited(cell, hold, at)
-    ]
+    for room, cell in roomy:
+        if not hold or spare[cell.level] > 0 or not _awaited(cell, hold, at):
+            found += [
+                (CARD * max(room, 0), cell.members[0].host.bit if len(cell.members) == 1 else -1),
+                *rests.get((cell, False), ()),
+                *rests.get((cell, True), ()),
+            ]
     for level in range(pool.count_level):
-        found += [(pool.size[level], -1)] * (min(unbound[level], spare[level]) if hold else unbound[level])
+        found += [(CARD * pool.size[level], -1)] * (
+            min(unbound[level], spare[level]) if hold else unbound[level]
+        )
     if hold:
         now = sum(in_held.get(key, pool.size[level] if unbound[level] else 0) for key, level in held.items())
-        found.append((min(now, _left_by(hold, pool)), hold.mask))
+        found.append((CARD * min(now, _left_by(hold, pool)), hold.mask))
     return found
+
+
+def _released(cell: Cell, gone: set[Seat], at: float, rests: Rests) -> int:
+    whole = sum([seat.shape.whole for seat in cell.seats if seat.end <= at and seat not in gone])
+    return whole + len(rests.get((cell, True), ()))
+
+
+def _needs(hold: Claim, cell: Cell) -> int:
+    """The least that a join must leave the holder in a cell of its."""
+    shares = (hold.shares.get(member.host) for member in cell.members)
+    return min((share.in_cells.get(cell.label, 0) if share else 0 for share in shares), default=0)
 
 
 def _left_by(hold: Claim, pool: Pool) -> int:

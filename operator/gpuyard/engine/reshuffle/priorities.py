@@ -49,14 +49,14 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     """
     lower = lower_owners(state, unit)
     accounts = {seat.account for other in lower for seat in other.seats if seat.account}
-    short = unit.gpus - sum(account.total - account.in_quota for account in accounts)
-    lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.gpus < short, abs(u.gpus - short), _youth(u)))
+    short = unit.load - sum(account.left for account in accounts)
+    lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.load < short, abs(u.load - short), _youth(u)))
     taken = 0
     with state.journal.trial() as trial:
         while taken < len(lower):
             enough = max(2 * taken, 1)
             while taken < len(lower) and (taken < enough or short > 0):
-                short -= lower[taken].gpus
+                short -= lower[taken].load
                 state.journal.demote(lower[taken])
                 taken += 1
             if attempt():
@@ -72,7 +72,7 @@ def demoted(state: State) -> list[Unit]:
 def give_back(state: State) -> list[Unit]:
     """Return their quota to those demoted in the what-if that can have it; the others are returned."""
     left = []
-    for unit in sorted(demoted(state), key=lambda u: (u.order.rank, u.extra, -u.gpus, -_youth(u))):
+    for unit in sorted(demoted(state), key=lambda u: (u.order.rank, u.extra, -u.load, -_youth(u))):
         request = request_for(state, unit, True)
         request.ignore_holds = True
         if (unit.extra and not unit.job.gang.in_quota) or not seating.reseat(state, request):

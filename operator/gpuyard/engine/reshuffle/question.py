@@ -42,7 +42,7 @@ def plain(unit: Unit) -> bool:
     """Whether the program can tell a good placement of it from a bad one."""
     job = unit.job
     shaped = job.spec.required_level or job.spec.preferred_level
-    return not shaped and not job.sociable
+    return not (shaped or job.sociable or job.shares)
 
 
 def ask(state: State, policy: Policy, touched: int) -> bool:
@@ -129,13 +129,13 @@ def _pods(state: State, frame: _Frame, request: Request, parts: list[Part]) -> t
     return tuple(found)
 
 
-def _uses(frame: _Frame, unit: Unit, gpus: int, sign: int) -> Amounts:
+def _uses(frame: _Frame, unit: Unit, sign: int) -> Amounts:
     """What starting the unit (1) or stopping it (-1) takes from the budgets."""
-    team = unit.job.team
-    uses = {f"share/{one.name}": gpus if sign < 0 else 0 for one in team.line}
+    team, load = unit.job.team, unit.load
+    uses = {f"share/{one.name}": load if sign < 0 else 0 for one in team.line}
     if team is frame.policy.team:
         uses |= {f"limit/{name}": sign * amount for name, amount in unit.demand().items()}
-        uses["borrow"] = sign * gpus
+        uses["borrow"] = sign * load
     return tuple(sorted((name, amount) for name, amount in uses.items() if amount and name in frame.budgets))
 
 
@@ -148,12 +148,12 @@ def _running(state: State, frame: _Frame, unit: Unit, keys: dict[Unit, int]) -> 
     ranks = (units[0].order.rank for units, _ in frame.policy.waiting)
     return Running(
         keys[unit],
-        victims.weight(state.settings, unit.gpus),
+        victims.weight(state.settings, unit.load),
         unit.job.spec.portability if moves else 0,
         frame.policy.may_stop(unit),
         tuple((seat.host.name, seat.requests) for seat in unit.seats if seat.host.bit & frame.scope),
         pods,
-        _uses(frame, unit, unit.gpus, -1),
+        _uses(frame, unit, -1),
         keys.get(unit.job.gang) if unit.extra else None,
         tuple(key for key, rank in enumerate(ranks) if own and rank > unit.order.rank),
     )
@@ -163,8 +163,8 @@ def _waiting(state: State, frame: _Frame, key: int) -> Waiting:
     units, parts = frame.policy.waiting[key]
     unit = units[0]
     pods = _pods(state, frame, request_for(state, unit, frame.policy.in_quota), parts)
-    weight = victims.weight(state.settings, unit.gpus)
-    return Waiting(key, weight, pods, len(units), frame.policy.in_quota, _uses(frame, unit, unit.gpus, 1))
+    weight = victims.weight(state.settings, unit.load)
+    return Waiting(key, weight, pods, len(units), frame.policy.in_quota, _uses(frame, unit, 1))
 
 
 def replay(state: State, policy: Policy, solution: Solution) -> list[Unit] | None:

@@ -14,6 +14,7 @@ from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, victims
 from gpuyard.engine.placing.placement import choices, fits_free, request_for
 from gpuyard.engine.reshuffle import greedy, growth, means, priorities
@@ -78,7 +79,7 @@ class Repack(Reclaim):
             return self._offer(self._move_owners(RETRIES))
         account = self.team.account(pool)
         size, confined = unit.line.sizes[0][1:], self.miss.cause is Cause.CELLS
-        room = account.total - account.in_quota if confined else pool.by_unowned.pods(1, -1)
+        room = account.left // CARD if confined else pool.by_unowned.pods(1, -1)
         if not account.put_off.due(state.wakeups, state.now, "repack" if confined else "move", size, room):
             return False
         if not self._move_owners(1):
@@ -100,12 +101,25 @@ class Repack(Reclaim):
         for _ in range(tries):
             rule = victims.Rule(state, allows, hosts or -1, moves_owners=True, thorough=False)
             with state.journal.trial() as trial:
+                self._clear_cards(rule)
                 if greedy.displace(state, unit, True, rule):
                     return False
                 if greedy.settle(state, unit):
                     return trial.keep()
                 rooted.update([one for one, old in greedy.unseated(state).items() if old[0].in_quota][:1])
         return False
+
+    def _clear_cards(self, rule: victims.Rule) -> None:
+        """If its team's parts are on more cards than leave it any quota, those on the lightest must move."""
+        account = self.team.account(self.miss.pool) if self.miss.pool else None
+        if account is None or not account.cards:
+            return
+        for card in sorted(account.cards, key=lambda card: (card.owned, card.host.rank, card.uuid)):
+            if CARD * (account.total - account.in_quota) >= self.unit.load:
+                return
+            owners = list({seat.unit: None for seat in card.owners if not seat.claim})
+            for owner in owners if rule.allows_all(owners) else ():
+                self.state.journal.lift_whole(owner)
 
 
 def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
@@ -157,10 +171,14 @@ def _owed_moves(unit: Unit, miss: Miss) -> bool:
     If it can borrow, it gets moves only where they gain (`rebalance`); repacking cells for every large
     job would keep many small ones waiting.
     """
+    if unit.shares and unit.gpus == 1 and miss.cause is Cause.CELLS:
+        return False  # Parts are moved to free a card, and not for one more part.
     on_count = miss.cause is Cause.NODES and miss.pool and unit.job.team.account(miss.pool).promised[-1]
     return bool(on_count) or not (unit.line and unit.line.may_borrow)
 
 
 def _enough_in_all(unit: Unit) -> bool:
     """Moves make no new GPUs, so they help only if the flavors have enough that no in-quota work uses."""
-    return not unit.line or sum(pool.by_unowned.pods(1, -1) for pool in unit.line.pools) >= unit.gpus
+    if not unit.line or any(pool.sharing for pool in unit.line.pools):  # unless they gather parts
+        return True
+    return CARD * sum(pool.by_unowned.pods(1, -1) for pool in unit.line.pools) >= unit.load

@@ -122,11 +122,11 @@ def _unbeatable(state: State, policy: Policy, gain: float, touched: int) -> bool
 def ceiling(state: State, unit: Unit, parts: list[Part], hosts: int = -1) -> float:
     """The most that starting the unit can gain, given how many GPUs must be cleared and how many stopped.
 
-    Only the free GPUs of the `hosts` count.
+    Only the free GPUs of the `hosts` count, and nothing that is left of shared cards.
     """
     settings, lead = state.settings, parts[0]
-    start = victims.weight(settings, unit.gpus) * settings.portability
-    if lead.pool is None or not lead.shape.gpus:
+    start = victims.weight(settings, unit.load) * settings.portability
+    if lead.pool is None or not lead.shape.whole:
         return start
     gpus, by_free = lead.shape.gpus, lead.pool.by_free
     wanted, cleared = lead.count - by_free.pods(gpus, hosts), 0

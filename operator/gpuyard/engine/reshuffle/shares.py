@@ -13,10 +13,11 @@ from typing import Any
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.departments import Branch
+from gpuyard.engine.cluster.departments import Branch, share_of
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
+from gpuyard.engine.model import CARD
 
 Holder = Account | Branch
 Spare = Callable[[Pool, Branch | None, float], dict[Holder, int]]
@@ -25,8 +26,7 @@ _SHARE = attrgetter("share")
 
 
 def _share_with(holder: Holder, change: int) -> float:
-    over = holder.over + change
-    return over / holder.team.weight if over > 0 else over
+    return share_of(holder.over + change, holder.team)
 
 
 def standing(account: Account) -> list[float]:
@@ -34,15 +34,16 @@ def standing(account: Account) -> list[float]:
 
 
 def above(holder: Holder, floor_share: float) -> int:
-    """How many GPUs it can lose and still have that share. Within its quota it loses none."""
+    """The load that it can lose and still have that share. Within its quota it loses none."""
     kept, over = floor_share * holder.team.weight if floor_share > 0 else floor_share, holder.over
-    return floor(over - kept + _ROUNDING) if over > 0 else 0
+    grain = holder.pool.grain
+    return floor((over / CARD - kept + _ROUNDING) * (CARD // grain)) * grain if over > 0 else 0
 
 
 def spare(pool: Pool, parent: Branch | None, floor_share: float) -> dict[Holder, int]:
     """The same for each of a department's own teams, or of those in none, that can lose any."""
     borrowers = [holder for holder in _below(pool, parent) if holder.share > floor_share]
-    return {holder: gpus for holder in borrowers if (gpus := above(holder, floor_share)) > 0}
+    return {holder: load for holder in borrowers if (load := above(holder, floor_share)) > 0}
 
 
 def _below(pool: Pool, parent: Branch | None) -> list[Holder]:
@@ -133,27 +134,27 @@ class Rivals:
         self._floors = {up: max(own.share, factor * own.share) + margin for up, own in self._own.items()}
         levels = [known(account.pool, parent, kept) for parent, kept in self._floors.items()]
         self.spare = reduce(or_, levels)
-        """How many GPUs each can lose."""
+        """The load that each can lose."""
 
     def fork(self, team: TeamState) -> Holder:
         """What stands for the other team where the two part."""
         return next(holder for holder in team.account(self.account.pool).path if holder.parent in self._own)
 
-    def may_lose(self, theirs: Holder, gpus: int, taker: Unit | None = None) -> bool:
-        if gpus <= above(theirs, self._floors[theirs.parent]):
+    def may_lose(self, theirs: Holder, load: int, taker: Unit | None = None) -> bool:
+        if load <= above(theirs, self._floors[theirs.parent]):
             return True
         mine = self._own[theirs.parent]
         return (
-            taker is not None and theirs.over > 0 and _reclaims(mine, taker, 0 if taker.seats else taker.gpus)
+            taker is not None and theirs.over > 0 and _reclaims(mine, taker, 0 if taker.seats else taker.load)
         )
 
 
 def lost(holder: Holder, units: Sequence[Unit]) -> int:
-    """The GPUs that it would lose with those units."""
+    """The load that it would lose with those units."""
     gone = set(units)
     for unit in units:
         gone.update(() if unit.extra else unit.job.extras.values())
-    return sum([s.gpus for unit in gone for s in unit.seats if s.account and holder in s.account.path])
+    return sum([s.load for unit in gone for s in unit.seats if s.account and holder in s.account.path])
 
 
 def richest(theirs: Holder, team: TeamState) -> bool:
@@ -180,9 +181,9 @@ def fair(state: State, winner: TeamState, taker: Unit | None = None) -> bool:
     gained: Counter[Holder] = Counter()
     for seat, sign in state.journal.entries:
         for holder in seat.account.path if seat.account and not seat.in_quota else ():
-            gained[holder] += sign * seat.gpus
-    for loser, gpus in gained.items():
-        for mine in _beside(winner.account(loser.pool), loser) if gpus < 0 else ():
+            gained[holder] += sign * seat.load
+    for loser, load in gained.items():
+        for mine in _beside(winner.account(loser.pool), loser) if load < 0 else ():
             if mine is loser:
                 excused = taker and isinstance(mine, Branch) and not taker.job.record.serial
                 others = (one for one in _below(mine.pool, mine.parent) if one.usable or one.over > 0)
@@ -190,10 +191,10 @@ def fair(state: State, winner: TeamState, taker: Unit | None = None) -> bool:
                     return False
                 continue
             rise = min(loser.share, mine.share) - min(
-                _share_with(loser, -gpus), _share_with(mine, -gained[mine])
+                _share_with(loser, -load), _share_with(mine, -gained[mine])
             )
             enough = rise >= (_ROUNDING if taker or isinstance(loser, Branch) else -_ROUNDING)
-            if loser.over <= gpus or not (enough or (taker and _reclaims(mine, taker))):
+            if loser.over <= load or not (enough or (taker and _reclaims(mine, taker))):
                 return False
     return True
 

@@ -41,15 +41,25 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
         runs.save(state, job, requeue_at=None, avoid=(), unbindable=False)
     job.spec = spec
     _tie(state, job)
-    for task in spec.tasks if first_sight else ():
-        if task.gpus:
-            (state.demand.get(task.resource) or state.demand.setdefault(task.resource, Demand())).learn(task)
     if recount := bool(job.gang.seats) and _terms(spec) != _terms(old):
         state.stale_layout = True
     elif not job.gang.started and any(seat.end > job.gang.end(state.now) for seat in job.gang.seats):
         time_limits.retime(state, job, job.gang.end(state.now), check=False)
     job.shapes = {task.name: state.shape(task) for task in spec.tasks}
-    largest = sorted(spec.tasks, key=lambda task: (-task.gpus, -dict(task.requests).get("cpu", 0)))
+    job.shares = any(shape.shares for shape in job.shapes.values())
+    for task in (task for task in spec.tasks if first_sight and task.gpus):
+        demand = state.demand.get(task.resource) or state.demand.setdefault(task.resource, Demand())
+        demand.learn(task, min(job.loads(job.shapes[task.name])))
+    largest = sorted(
+        spec.tasks,
+        key=lambda task: (
+            -task.gpus,
+            task.shares,
+            -task.load,
+            -task.gpu_memory,
+            -dict(task.requests).get("cpu", 0),
+        ),
+    )
     job.gang.parts = tuple((task.name, task.min_replicas) for task in largest if task.min_replicas)
     job.extras = {key: unit for key, unit in job.extras.items() if unit.run}
     for unit in job.units():

@@ -99,9 +99,13 @@ def _worth_a_look(state: State, team: TeamState, lines: list[EqualJobs], old: Wa
         return [line for line in lines if line.quota_miss is None]
     if old is None or team.reserves or state.wakeups.over(Wait(old.since)):
         return lines
-    unused = sum(max(account.total - account.in_quota, 0) for account in team.accounts.values())
+    unused = [
+        sum(max(one.unused(gathered), 0) for one in team.accounts.values()) for gathered in (False, True)
+    ]
     outranking = bisect_left(lines, priorities.lowest_owner(team), key=attrgetter("order.rank"))
-    rest = [line for line in lines[outranking:] if line.gpus <= unused or not line.lacks_only_quota]
+    rest = [
+        line for line in lines[outranking:] if line.load <= unused[line.gathers] or not line.lacks_only_quota
+    ]
     return lines[:outranking] + rest
 
 
@@ -119,8 +123,8 @@ def _serve(state: State, line: EqualJobs, refusals: Refusals) -> Miss | None:
         return refusals.stand(line, Miss(Cause.QUOTA, by_gpus=not unit.extra))  # its gang may be promoted
     if known := refusals.known(line):
         return known
-    unused = sum(account.total - account.in_quota for account in map(job.team.account, line.pools))
-    if line.gpus > unused and not job.team.reserves:
+    unused = sum(account.unused(line.gathers) for account in map(job.team.account, line.pools))
+    if line.load > unused and not job.team.reserves:
         miss = Miss(Cause.QUOTA, line.pools[0], by_gpus=True)
         if not priorities.outranked(unit):  # the commonest case
             return refusals.learn(line, miss)

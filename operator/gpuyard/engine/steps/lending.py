@@ -1,11 +1,12 @@
 """Lending idle GPUs: the team with the lowest share of a flavor borrows first."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import chain
 from operator import attrgetter
 
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.hosts import Classes
+from gpuyard.engine.cluster.jobs import Shape, Unit
 from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Queue, Size, TeamState
@@ -57,31 +58,43 @@ def lend(state: State) -> None:
 class _Lender:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._fits: dict[tuple[Size, int], bool] = {}
+        self._fits: dict[Hashable, bool] = {}
         self.paused = contested(state)
         self.last = False
         """Whether it is the turn of those whose allowance is spent."""
-        self.idle = {pool for pool in state.layout.pools.values() if pool.free}
+        self.idle = {pool for pool in state.layout.pools.values() if pool.idle}
 
-    def fits(self, size: Size, hosts: int = -1) -> bool:
-        """By GPUs alone."""
-        fits, (pool, shape, pods) = self._fits.get((size, hosts)), size
-        if fits is None:
+    def fits(self, size: Size, hosts: int = -1, team: TeamState | None = None) -> bool:
+        """By GPUs alone. Only the `team`'s own work makes room on the cards that no other may join."""
+        pool, shape, pods = size
+        if pool and shape.shares:
+            return self._parts_fit(pool, shape, pods, hosts, None if pool.mixes else team)
+        if (fits := self._fits.get((size, hosts))) is None:
             enough = pool and pool.free >= shape.gpus * pods
             usable = hosts & candidates.accepting(self._state, shape, pool) if enough else 0
             fits = self._fits[size, hosts] = pool is None or pool.by_free.pods(shape.gpus, usable) >= pods
         return fits
 
+    def _parts_fit(self, pool: Pool, shape: Shape, pods: int, hosts: int, team: TeamState | None) -> bool:
+        if (fits := self._fits.get(key := (pool, shape, pods, hosts, team))) is None:
+            rests = team.account(pool).rests if team else pool.rests if pool.mixes else Classes()
+            hosts &= candidates.accepting(self._state, shape, pool)
+            most = candidates.parts_at_most(
+                pool, shape, pool.by_free, rests.at_least(shape.least(pool)), hosts
+            )
+            fits = self._fits[key] = most >= pods
+        return fits
+
     def _still_lacks(self, line: EqualJobs) -> bool:
         """Whether what has room for its size can't mount its volumes, or has been taken since."""
         hosts = candidates.with_volumes(self._state, line.head.job, line.head.parts[0][0])
-        return not any(self.fits(size, hosts) for size in line.lacks)
+        return not any(self.fits(size, hosts, line.team) for size in line.lacks)
 
     def turns(self, team: TeamState, pool: Pool | None) -> Iterator[bool]:
         """Yields after each admission of a line that would borrow that flavor first; with none, of any."""
         state = self._state
         refusals, over = Refusals(state, in_quota=False), state.wakeups.over
-        full = {size for size in team.lacks if not self.fits(size)}
+        full = {size for size in team.lacks if not self.fits(size, -1, team)}
         hopeful = (lines for sizes, lines in team.lacking.items() if not (sizes and full.issuperset(sizes)))
         lines = Queue(sorted(chain(*hopeful), key=attrgetter("order")))
         while lines:
@@ -98,7 +111,9 @@ class _Lender:
                 refusals.note(line, miss)
             else:
                 self._fits.clear()
-                if filled := {size for size in team.lacks if size not in full and not self.fits(size)}:
+                if filled := {
+                    size for size in team.lacks if size not in full and not self.fits(size, -1, team)
+                }:
                     full |= filled
                     lines = Queue([one for one in lines if not (one.lacks and full.issuperset(one.lacks))])
                 if team.by_use:

@@ -59,6 +59,8 @@ def follow(state: State) -> bool:
         for seat in host.seats:
             seat.unit.unpromoted = None
             state.touch(seat.unit.job.team)
+            if seat.part:  # The rest of its card is to its team what the rest of a cell is.
+                state.wakeups.freed(seat.unit.job.team.topics, seat.in_quota)
     holds.doubt(state, mask_of(shaken))
     state.stale_jobs.update(state.judging)
     return True

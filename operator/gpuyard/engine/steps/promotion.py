@@ -4,6 +4,7 @@ from functools import partial, reduce
 from operator import mul, or_
 
 from gpuyard.engine.cluster.accounts import Account
+from gpuyard.engine.cluster.cards import cards_of
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
@@ -59,7 +60,7 @@ class Promotions:
         if account is None or booked or len(unit.parts) > 1:
             return self._usual if unit.gpus and not any(one.account for one in unit.seats) else ()
         outranks = priorities.outranked(unit)
-        if not outranks and seat.gpus > account.total - account.in_quota:
+        if not outranks and seat.load > account.left:
             return self._usual
         if unit.mask & state.journal.in_cells & ~account.cell_mask:
             return self._usual
@@ -67,7 +68,9 @@ class Promotions:
             return self._usual if unit.mask & ~_at_best(account) else ()
         held: object = hold is not None and seat.end > hold.start and not unit.ahead_of(hold.unit)
         held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
-        if (key := (state.wakeups.count, account, seat.gpus, held)) not in self._glances:
+        if (
+            key := (state.wakeups.count, account, seat.shape.rough if seat.part else seat.gpus, held)
+        ) not in self._glances:
             part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
             usable = candidates.usable(state, request, part, -1)
             self._glances[key] = usable, _unbound_on(state, request, part, account)
@@ -105,7 +108,7 @@ def _promote(state: State, unit: Unit) -> Topics:
         topics = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
         if topics and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
             topics.append(team.topics.owning)  # Other cells may then be given up, or bound for it to ride in.
-    return team.topics.quota, *topics
+    return team.topics.quota, *topics, *((team.topics.owning, team.topics.beside) if unit.shares else ())
 
 
 def _takes_quota(state: State, unit: Unit) -> bool:
@@ -125,7 +128,7 @@ def _shut_out_by(request: Request) -> TeamState | None:
                 continue
             owners = (s for s in host.seats if s.in_quota and s.unit.job.team is not team)
             at = max(claim.start, request.start)
-            staying = sum(s.gpus for s in owners if s.end > at and s.shape.resource == name)
+            staying = cards_of(s for s in owners if s.end > at and s.shape.resource == name)
             if share.exclusive or 0 < share.idle(name) > host.capacity[name] - staying - seat.gpus:
                 return claim.holder.job.team
     return None
@@ -149,9 +152,9 @@ def _covers(state: State, unit: Unit) -> bool:
     request = request_for(state, unit, True)
     account = next((seat.account for seat in unit.seats if seat.account), None)
     if account and not unit.job.team.reserves:
-        gpus = sum(seat.gpus for seat in unit.seats if seat.account is account)
+        gpus = sum(seat.shape.whole for seat in unit.seats if seat.account is account)
         on_count = account.total == account.promised[-1]
-        held = on_count and not request.affords(account, account.pool.count_level, gpus)
-        if held or gpus > account.total - account.in_quota:
+        held = on_count and gpus and not request.affords(account, account.pool.count_level, gpus)
+        if held or (gpus and gpus > account.total - account.in_quota):
             return False
     return seating.reseat(state, request)

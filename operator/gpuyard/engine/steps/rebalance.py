@@ -8,6 +8,7 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Size
 from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, PUT_OFF, ROOM
+from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.placement import choices, request_for
 from gpuyard.engine.reshuffle import shares
@@ -24,6 +25,7 @@ LINES = 8
 TIED = 2
 """On a large flavor, how many lines of one kind are if their ties differ, beside one that has none."""
 COPIES = 128
+GATHER_EVERY = 300.0
 
 
 def rebalance(state: State) -> None:
@@ -83,7 +85,7 @@ def _lines(
     """
     pool, small = account.pool, account.pool.small
     if not small and account not in state.answers:
-        prospects = spare, pool.free, max(pool.by_free, default=0)
+        prospects = spare // CARD, pool.free, max(pool.by_free, default=0)
         sizes = [
             s for s in sizes if account.put_off.due(state.wakeups, state.now, purpose, s[1:], *prospects)
         ]
@@ -97,7 +99,7 @@ def _lines(
             alike, most = found.get(key, []), TIED if line.ties and not small else LINES
             if len(alike) >= most or any(other.ties == line.ties for other in alike):
                 continue
-            if line.gpus <= headroom and not (line.never or line.last or caps.over_cap(state, unit)):
+            if line.load <= headroom and not (line.never or line.last or caps.over_cap(state, unit)):
                 found[key] = [*alike, line]
                 if len(found) == (LINES if small else min(LINES, 2 * len(sizes))):
                     break
@@ -106,30 +108,46 @@ def _lines(
 
 def _even_out(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | None:
     account, spare = rivals.account, sum(rivals.spare.values())
-    most = account.pool.free + spare if spare else 0
-    lines = _lines(state, account, "fair", [s for s in sizes if s.shape.gpus * s.pods <= most], spare)
+    most = account.pool.idle + spare if spare else 0
+    lines = _lines(state, account, "fair", [size for size in sizes if size.load <= most], spare)
     hosts = 0
     for holder in rivals.spare if lines else ():
         for other in holder.leaves():
             hosts |= other.borrow_mask
     for line in lines:
-        made = line.gpus <= most and make_room(state, EvenOut(state, line.head, rivals, hosts))
+        made = line.load <= most and make_room(state, EvenOut(state, line.head, rivals, hosts))
         if made is not False:
             return made
     return False
 
 
+def _idle(state: State, account: Account) -> int:
+    """Something is nearly always left on shared cards, so on a large flavor that counts only now and then."""
+    pool, due = account.pool, account.pool.gathered + GATHER_EVERY
+    if pool.small or not pool.rest or account in state.answers:
+        return pool.idle
+    if pool.gathered < state.now < due:
+        state.wakeups.emit_at(due, account.team.topics.later)
+        return CARD * pool.free
+    pool.gathered = state.now
+    return pool.idle
+
+
 def _consolidate(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | None:
     settings, account, pool = state.settings, rivals.account, rivals.account.pool
-    if not settings.reshuffle or (settings.weight == "gpus" and not pool.free):
+    idle = _idle(state, account) if settings.reshuffle else 0
+    if not settings.reshuffle or (settings.weight == "gpus" and not idle):
         return False
-    most = pool.free + account.borrowed + sum(rivals.spare.values())
+    most = idle + account.borrowed + sum(rivals.spare.values())
     if settings.weight == "gpus" and settings.portability < 1:
-        most = min(most, floor(pool.free / (1 - settings.portability)))  # beyond it, more stops than starts
+        most = min(most, floor(idle / (1 - settings.portability)))  # beyond it, more stops than starts
     waiting: Waiting = []
-    for line in _lines(state, account, "gain", [s for s in sizes if s.shape.gpus * s.pods <= most]):
+    for line in _lines(state, account, "gain", [size for size in sizes if size.load <= most]):
         options = choices(state, request_for(state, line.head, False))
         parts = next((parts for parts in options if parts[0].pool is pool), None)
-        if parts and (settings.weight != "gpus" or ceiling(state, line.head, parts) > EPSILON):
-            waiting.append((line.units[: min(most // (parts[0].shape.gpus * parts[0].count), COPIES)], parts))
+        if parts and (
+            settings.weight != "gpus" or idle > CARD * pool.free or ceiling(state, line.head, parts) > EPSILON
+        ):
+            copies = most // (parts[0].shape.least(pool) * parts[0].count)
+            waiting.append((line.units[: min(copies, COPIES)], parts))
     return make_room(state, Consolidate(state, rivals, waiting)) if waiting else False

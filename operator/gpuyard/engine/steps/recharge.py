@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.hosts import Host
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
-from gpuyard.engine.model import Pod, Task
+from gpuyard.engine.model import CARD, Pod, Task
 from gpuyard.engine.placing import charging, seating
 from gpuyard.engine.placing.placement import request_for
 from gpuyard.engine.placing.request import Request
@@ -64,7 +64,12 @@ def _as_recorded(state: State, unit: Unit) -> bool:
 
 def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterator[charging.Charge]:
     host, team = seat.host, seat.unit.job.team
-    if label.startswith("reservation:"):
+    card = host.cards.get(seat.uuid) if seat.part and seat.member else None
+    if card and (mate := next(iter(card.owners), None)):
+        serving = charging.reservations_for(state, request, seat.shape)
+        if mate.unit.job.team is team and mate.charge == label and mate.claim in (None, *serving):
+            yield mate.cell, mate.claim
+    elif label.startswith("reservation:"):
         for claim in charging.reservations_for(state, request, seat.shape):
             share = claim.shares.get(host)
             if share and (share.whole or share.idle(seat.shape.resource) >= seat.gpus):
@@ -90,7 +95,7 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
 def seat_as_borrower(state: State, job: Job) -> None:
     owned = (seen.pod for seen in state.pods_of.get(job.spec.uid, ()))
     pods = {(pod.owner.serial, pod.owner.task, pod.owner.replica): pod for pod in owned if pod.owner}
-    job.extra_seats = job.extra_gpus = 0
+    job.extra_seats = job.extra_load = 0
     for unit in job.units():
         unit.seats = {}
         for spot in unit.run.spots if unit.run else ():
@@ -105,9 +110,10 @@ def seat_as_borrower(state: State, job: Job) -> None:
 def _seat(state: State, unit: Unit, spot: Spot, shape: Shape, host: Host) -> Seat:
     member = host.members.get(shape.resource)
     account = unit.job.team.account(member.pool) if member else None
+    part = (spot.part or CARD) if shape.shares else 0
     return Seat(
         unit, spot.task, spot.replica, shape, host, member, account,
-        shape.requests, shape.gpus, False, unit.end(state.now), devices=spot.devices,
+        shape.requests, shape.gpus, False, unit.end(state.now), devices=spot.devices, part=part,
     )  # fmt: skip
 
 
@@ -117,5 +123,7 @@ def _shape(state: State, job: Job, spot: Spot, pod: Pod | None) -> Shape:
         job.shapes[spot.task] = state.shape(Task(spot.task, pod.requests if pod else ()))
     shape, flavor = job.shapes[spot.task], state.flavors.get(spot.flavor)
     if pod and flavor and dict(pod.requests).get(flavor.resource, shape.gpus) != shape.gpus:
-        return state.shape(replace(shape.task, requests=pod.requests, resource=flavor.resource))
+        return state.shape(
+            replace(shape.task, requests=pod.requests, resource=flavor.resource, part=0, gpu_memory=0)
+        )
     return shape

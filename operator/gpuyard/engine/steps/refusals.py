@@ -65,6 +65,8 @@ class Refusals:
             topics += [NODES, LABELS] if line.choosy else [NODES]
         elif miss.by_labels:  # Any other change to a node of its team's cells gives the team quota back.
             topics.append(LABELS)
+        if line.shares and any(shape.task.gpu_memory for shape, _ in line.kind):
+            topics.append(NODES)  # A card's size decides its part.
         topics += [TeamTopics.of(name).quota for name in sorted(miss.rivals)]
         if miss.by_moves:
             topics += [AGED, team.later]

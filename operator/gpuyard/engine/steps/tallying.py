@@ -10,6 +10,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.tallies import BY_MONTH, Draw, Purse
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.lifecycle import metering
+from gpuyard.engine.model import CARD
 from gpuyard.engine.usage import HOUR, Reading, Usage
 from gpuyard.engine.wording import called
 
@@ -178,7 +179,7 @@ def _stretches(state: State, job: Job) -> Iterator[tuple[Purse, float, float, fl
     for attempt in job.record.attempts if team.budgeted else ():
         host = state.layout.named.get(attempt.nodes[0]) if attempt.nodes else None
         members = host.members if host else {}
-        pods = [(members.get(shape.resource), shape.gpus * count) for shape, count in job.gang.kind]
-        rate = sum(gpus * member.pool.flavor.price for member, gpus in pods if member)
+        pods = [(members.get(shape.resource), shape, count) for shape, count in job.gang.kind]
+        rate = sum(shape.least(m.pool) / CARD * count * m.pool.flavor.price for m, shape, count in pods if m)
         for purse in metering.purses(state, team, job.spec.user):
             yield purse, rate, attempt.start, attempt.end.at

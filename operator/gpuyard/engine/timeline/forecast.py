@@ -163,7 +163,7 @@ def _limited(state: State, unit: Unit, at: float) -> bool:
     team = unit.job.team
     used = team.used + Counter(unit.demand())
     for seat, _ in state.journal.entries:
-        used.update(dict(seat.requests) if seat.unit.job.team is team and seat.end > at else {})
+        used.update(dict(seat.use) if seat.unit.job.team is team and seat.end > at else {})
     return any(used[name] > limit for name, limit in team.limits.items() if unit.demand().get(name))
 
 

@@ -164,7 +164,10 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     pools = {seat.cell.account.pool for seat in seats if seat.cell}
     scarce = any(min(pool.slacks()) < 0 or pool.flavor.autoscale for pool in pools)
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
-    spots = Counter(replace(seat.spot(flavor), replica=0, devices=()) for seat, flavor in flavors)
+    spots = Counter(
+        replace(seat.spot(flavor), replica=0, devices=seat.devices if seat.part else (), part=0)
+        for seat, flavor in flavors
+    )
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
     unsure |= unit.job.team.shares_limits or any(seat.host.bit & state.layout.prospects for seat in seats)
@@ -191,6 +194,7 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
     """None if the nodes, the job or its team's quota are no longer as that needs them."""
     hold, team = Hold(unit, held), unit.job.team
     claims: dict[Account | None, Claim] = {}
+    cards: set[tuple[str, ...]] = set()
     for spot, pods in held.spots:
         host, shape = state.layout.named.get(spot.node), unit.job.shapes.get(spot.task)
         pool = state.layout.pools.get(spot.flavor)
@@ -208,15 +212,20 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         claim.mask |= host.bit
         for name, amount in shape.requests:
             share.amounts[name] = share.amounts.get(name, 0) + amount * pods
+        gpus = shape.gpus * pods
+        if shape.shares:  # Parts hold their cards whole.
+            gpus = int((spot.node, *spot.devices) not in cards)
+            cards.add((spot.node, *spot.devices))
+            share.amounts[shape.resource] = share.amounts.get(shape.resource, 0) + gpus
         if pool and not in_cell:
-            claim.amounts[pool.count_level] = claim.amounts.get(pool.count_level, 0) + shape.gpus * pods
+            claim.amounts[pool.count_level] = claim.amounts.get(pool.count_level, 0) + gpus
         elif pool:
             level, member = pool.cell_named(spot.charge)[0], host.members[pool.resource]
             domain = member.domains[level] if level is not None and level <= pool.node_level else None
             if level is None or (level <= pool.node_level and domain is None):
                 return None
             claim.cells[(level, domain.key) if domain else (host.name, spot.charge)] = level
-            share.in_cells[spot.charge] = share.in_cells.get(spot.charge, 0) + shape.gpus * pods
+            share.in_cells[spot.charge] = share.in_cells.get(spot.charge, 0) + gpus
             for other in domain.members if domain else ():
                 claim.shares.setdefault(other.host, ClaimOnNode(team_only=team_only)).exclusive = True
                 claim.mask |= other.host.bit
