@@ -296,6 +296,8 @@ spec:
                   x-kubernetes-validations:
                   - message: minReplicas must not exceed replicas
                     rule: '!has(self.minReplicas) || self.minReplicas <= self.replicas'
+                  - message: give gpuFraction or gpuMemory, not both
+                    rule: '!has(self.gpuFraction) || !has(self.gpuMemory)'
                   properties:
                     name:
                       description: Names its pods, which are reachable as `<task>-<replica>.<job>`.
@@ -331,6 +333,16 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
+                    gpuFraction:
+                      description: Each pod takes only this part of the one GPU that its template asks for, such
+                        as 0.25. Digits beyond the third are dropped. It needs a flavor with devices.fractions.
+                      maximum: 1
+                      minimum: 0.001
+                      type: number
+                    gpuMemory:
+                      description: The same, for as much of the card as has this memory, such as 10Gi.
+                      pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                      x-kubernetes-int-or-string: true
                     template:
                       description: A pod template. Its resources say how many GPUs a pod takes. restartPolicy defaults
                         to Never.
@@ -581,6 +593,9 @@ spec:
                       type: array
                       items:
                         type: string
+                    fraction:
+                      description: The part that each has of its one device; otherwise all of it.
+                      type: number
               scheduler:
                 description: The operator's own notes, from which it resumes after a restart. Scripts should not
                   rely on them.
@@ -677,6 +692,9 @@ spec:
                               type: string
                             charge:
                               description: The part of the quota that would.
+                              type: string
+                            device:
+                              description: The card that they would share.
                               type: string
                       start:
                         description: From when, if that is known.

@@ -38,7 +38,7 @@ spec:
       type: integer
       jsonPath: .status.promised
     - name: Used
-      type: integer
+      type: number
       jsonPath: .status.used
     - name: Short
       type: integer
@@ -175,6 +175,9 @@ spec:
                     == 1'
                 - message: 'unitsPerCard above 1 needs assignment: Count; otherwise each device names its card'
                   rule: '!has(self.assignment) || self.assignment == ''Count'' || self.unitsPerCard == 1'
+                - message: 'fractions needs assignment: DRA or VisibleDevices, and can''t go with maxPodsPerDevice'
+                  rule: '!has(self.fractions) || self.fractions == ''Never'' || (self.assignment != ''Count'' &&
+                    self.maxPodsPerDevice == 1)'
                 properties:
                   assignment:
                     default: Count
@@ -205,6 +208,15 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+                  fractions:
+                    default: Never
+                    description: 'DRA and VisibleDevices only: whether a task may ask for a part of a card, and
+                      whose parts may be on one card. Nothing isolates their memory.'
+                    enum:
+                    - Never
+                    - WithinTeam
+                    - AcrossTeams
+                    type: string
               unhealthyConditions:
                 description: Node condition types that mean broken when True, such as those of node-problem-detector.
                   Such a node takes no new work.
@@ -324,7 +336,7 @@ spec:
                 type: integer
               used:
                 description: GPUs in use.
-                type: integer
+                type: number
               short:
                 description: Promised GPUs that the healthy hardware can't deliver in the promised shape.
                 type: integer
@@ -395,7 +407,7 @@ spec:
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: metadata.name may have at most 63 characters
-        - rule: '!has(oldSelf.status) || !has(oldSelf.status.used) || oldSelf.status.used == 0 || (has(self.spec)
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.used) || oldSelf.status.used == 0.0 || (has(self.spec)
             && has(self.spec.devices) ? self.spec.devices.assignment : ''Count'') == (has(oldSelf.spec) && has(oldSelf.spec.devices)
             ? oldSelf.spec.devices.assignment : ''Count'')'
           message: can't change while GPUs of the flavor are in use, or a GPU would be given out twice; suspend

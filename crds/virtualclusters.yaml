@@ -26,10 +26,10 @@ spec:
       type: integer
       jsonPath: .status.promised
     - name: InQuota
-      type: integer
+      type: number
       jsonPath: .status.inQuota
     - name: Borrowed
-      type: integer
+      type: number
       jsonPath: .status.borrowed
     - name: Short
       type: integer
@@ -635,10 +635,10 @@ spec:
                       type: integer
                     inQuota:
                       description: GPUs that it uses within the quota.
-                      type: integer
+                      type: number
                     borrowed:
                       description: GPUs that it borrows.
-                      type: integer
+                      type: number
                     outsideQueue:
                       description: Those of the two that are held by pods which bypass the queue.
                       type: integer
@@ -650,10 +650,10 @@ spec:
                 type: integer
               inQuota:
                 description: GPUs that it uses within its quotas.
-                type: integer
+                type: number
               borrowed:
                 description: GPUs that it borrows, of all flavors.
-                type: integer
+                type: number
               short:
                 description: Promised GPUs, of all flavors, that can't be delivered.
                 type: integer
@@ -702,7 +702,7 @@ spec:
                     type: number
                   gpus:
                     description: GPUs that have added to them since.
-                    type: integer
+                    type: number
                   asOf:
                     description: When that number last changed.
                     format: date-time
@@ -725,7 +725,7 @@ spec:
                     type: number
                   gpus:
                     description: GPUs that have added to them since.
-                    type: integer
+                    type: number
                   asOf:
                     description: When that number last changed.
                     format: date-time
@@ -744,7 +744,7 @@ spec:
                       type: number
                     gpus:
                       description: GPUs that have added to them since.
-                      type: integer
+                      type: number
                     asOf:
                       description: When that number last changed.
                       format: date-time

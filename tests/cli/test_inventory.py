@@ -70,3 +70,21 @@ def test_a_bad_listing_is_refused_with_its_cause(listing, groups, words):
 def test_a_failure_is_one_line_and_prints_no_inventory():
     done = command(b"No devices were found\n")
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
+
+
+@pytest.mark.parametrize(
+    "memories",
+    [
+        "uuid, memory.total [MiB]\nGPU-aa, [N/A]\nGPU-bb, 81920 MiB\n",
+        "GPU-bb, 81920\n",
+        "1;gpu-bb;81920 MiB\n",
+    ],
+)
+def test_it_learns_each_whole_cards_memory(memories):
+    devices = read_inventory(annotation(LISTING + memories, Strategy.MIXED, []))
+    assert [device.memory for device in devices] == [0, 0, 80 * 2**30]
+
+
+def test_the_memory_of_a_card_that_is_not_listed_is_refused():
+    with pytest.raises(Invalid, match="line 5: GPU-cc has a memory"):
+        annotation(LISTING + "GPU-cc, 81920 MiB", Strategy.MIXED, [])

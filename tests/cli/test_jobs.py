@@ -102,11 +102,23 @@ def test_every_flag_of_submit_reaches_the_stored_job(gpuyard, cluster, member):
         ("x -t 8", "spec.timeLimit: must be a duration"),
         ("x --ttl soon", "--ttl 'soon' must be a duration"),
         ("x -e A", "NAME=VALUE"),
+        ("x -g 1.5", "must be a whole number, or a part of one GPU"),
+        ("x -g 2 --gpu-memory 10Gi", "can't go with --gpus"),
         ("x -r 2 --min-replicas 3", "minReplicas must not exceed replicas"),
     ],
 )
 def test_a_bad_flag_is_refused_before_a_cluster_is_looked_for(offline, flags, saying):
     assert saying in offline("submit", *flags.split(), "-i", "img", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "part"), [("-g 0.25", {"gpuFraction": 0.25}), ("--gpu-memory 10Gi", {"gpuMemory": "10Gi"})]
+)
+def test_a_part_of_a_gpu_is_asked_for_beside_one_whole_gpu(offline, flags, part):
+    job = offline("submit", "x", "-i", "img", "--user", "bob", *flags.split(), "--dry-run", "-o", "json").json
+    [task] = job["spec"]["tasks"]
+    assert {key: value for key, value in task.items() if key.startswith("gpu")} == part
+    assert task["template"]["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 1}
 
 
 def test_a_manifest_for_a_named_user_needs_no_cluster(offline):

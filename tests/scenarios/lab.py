@@ -39,9 +39,9 @@ def hardware(mode, cards=SERVER):
     if mode == "Count":
         return [[gpu_node(cards.node, 0, resources={SLICE: cards.count * len(cards.profiles)})]]
     if mode == "DRA":
-        return [[gpu_node(cards.node, 0)], *device_classes(), cards.resource_slice()]
+        return [[gpu_node(cards.node, 0)], *device_classes(), *cards.resource_slices()]
     pairs = [f"{n},{n + 1}" for n in range(0, cards.count - 1, 2)]
-    inventory = annotation(cards.listing(), Strategy.MIXED, pairs)
+    inventory = annotation(cards.listing() + cards.memories(), Strategy.MIXED, pairs)
     return [[gpu_node(cards.node, 0, annotations={"gpuyard.io/devices": inventory})]]
 
 

@@ -16,7 +16,7 @@ _HEADER = (
 _EDITABLE = "!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.finishedAt))"
 _ASSIGNMENT = "(has({0}.spec) && has({0}.spec.devices) ? {0}.spec.devices.assignment : 'Count')"
 _SAME_ASSIGNMENT = {
-    "rule": "!has(oldSelf.status) || !has(oldSelf.status.used) || oldSelf.status.used == 0 || "
+    "rule": "!has(oldSelf.status) || !has(oldSelf.status.used) || oldSelf.status.used == 0.0 || "
     f"{_ASSIGNMENT.format('self')} == {_ASSIGNMENT.format('oldSelf')}",
     "message": "can't change while GPUs of the flavor are in use, or a GPU would be given out twice; "
     "suspend its jobs first",

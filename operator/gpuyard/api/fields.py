@@ -126,6 +126,8 @@ Timeout = Annotated[Duration, Rule("must be longer than 0s", "self.matches('[1-9
 Quantity = Annotated[
     Any, AfterValidator(_quantity), WithJsonSchema({PRESERVE: True, "pattern": units.QUANTITY, "minimum": 0})
 ]
+Bytes = Annotated[Quantity, WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": units.QUANTITY})]
+"""Unlike a `Quantity`, a rule can refer to it."""
 
 
 class Condition(Model):

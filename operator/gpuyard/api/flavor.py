@@ -89,6 +89,9 @@ class Devices(Model):
     """VisibleDevices only: how many pods may share a device. It multiplies the capacity."""
     units_per_card: Annotated[int, Field(ge=1, le=1024)] = 1
     """Count only: the slices or time shares of one card, so that a card's worth can be reserved."""
+    fractions: Literal["Never", "WithinTeam", "AcrossTeams"] = "Never"
+    """DRA and VisibleDevices only: whether a task may ask for a part of a card, and whose parts may be on one
+    card. Nothing isolates their memory."""
 
 
 CheckedDevices = Annotated[
@@ -107,6 +110,12 @@ CheckedDevices = Annotated[
         "unitsPerCard above 1 needs assignment: Count; otherwise each device names its card",
         "!has(self.assignment) || self.assignment == 'Count' || self.unitsPerCard == 1",
         lambda d: d.assignment == "Count" or d.units_per_card == 1,
+    ),
+    Rule(
+        "fractions needs assignment: DRA or VisibleDevices, and can't go with maxPodsPerDevice",
+        "!has(self.fractions) || self.fractions == 'Never'"
+        " || (self.assignment != 'Count' && self.maxPodsPerDevice == 1)",
+        lambda d: d.fractions == "Never" or (d.assignment != "Count" and d.max_pods_per_device == 1),
     ),
 ]
 
@@ -219,7 +228,7 @@ class FlavorStatus(Model):
     """GPUs that can take new work."""
     promised: int | None = None
     """GPUs in all teams' quotas, cells included."""
-    used: int | None = None
+    used: float | None = None
     """GPUs in use."""
     short: int | None = None
     """Promised GPUs that the healthy hardware can't deliver in the promised shape."""

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
-from gpuyard.api.fields import DNS_LABEL, PRESERVE, Count, Model, Name, Rule, ShortName, distinct, matches
+from gpuyard.api.fields import (
+    DNS_LABEL,
+    PRESERVE,
+    Bytes,
+    Count,
+    Model,
+    Name,
+    Rule,
+    ShortName,
+    distinct,
+    matches,
+)
 from gpuyard.api.indexes import INDEXES, INDEXES_FORM, spans
 from gpuyard.api.names import MAX_DEPENDENCIES, MAX_INDEXES, MAX_PODS, MAX_PRIORITY, MAX_TASK_NAME, MAX_TASKS
 from gpuyard.api.people import User
@@ -34,6 +45,11 @@ class Task(Model):
     """The flavors that it may run on, in order of preference; otherwise any that the team may use."""
     reservation: Name | None = None
     """A Reservation of its team. Its pods run there and nowhere else, and wait for it to begin."""
+    gpu_fraction: Annotated[float, Field(ge=0.001, le=1)] | None = None
+    """Each pod takes only this part of the one GPU that its template asks for, such as 0.25. Digits beyond
+    the third are dropped. It needs a flavor with devices.fractions."""
+    gpu_memory: Bytes | None = None
+    """The same, for as much of the card as has this memory, such as 10Gi."""
     template: Annotated[dict[str, Any], WithJsonSchema({"type": "object", PRESERVE: True})]
     """A pod template. Its resources say how many GPUs a pod takes. restartPolicy defaults to Never."""
 
@@ -44,6 +60,11 @@ CheckedTask = Annotated[
         "minReplicas must not exceed replicas",
         "!has(self.minReplicas) || self.minReplicas <= self.replicas",
         lambda task: (task.min_replicas or 1) <= task.replicas,
+    ),
+    Rule(
+        "give gpuFraction or gpuMemory, not both",
+        "!has(self.gpuFraction) || !has(self.gpuMemory)",
+        lambda task: task.gpu_fraction is None or task.gpu_memory is None,
     ),
 ]
 

@@ -43,6 +43,8 @@ class Place(Model):
     """The pods' replica numbers, such as `0-3,8`."""
     devices: list[str] = Field(default_factory=list)
     """The devices given to each of the pods by name."""
+    fraction: float | None = None
+    """The part that each has of its one device; otherwise all of it."""
 
 
 class Stop(Model):
@@ -104,6 +106,8 @@ class HeldPlace(Model):
     """The flavor whose quota would pay for them."""
     charge: str = ""
     """The part of the quota that would."""
+    device: str = ""
+    """The card that they would share."""
 
 
 class HeldRoom(Model):

@@ -81,8 +81,14 @@ class Kind:
         return self.model.__name__
 
 
+_IN_PARTS = ("used", "inQuota", "borrowed")
+
+
 def _counts(*fields: str) -> list[Column]:
-    return [Column(field[0].upper() + field[1:], "integer", f".status.{field}") for field in fields]
+    return [
+        Column(name[0].upper() + name[1:], "number" if name in _IN_PARTS else "integer", f".status.{name}")
+        for name in fields
+    ]
 
 
 _AGE = Column("Age", "date", ".metadata.creationTimestamp")

@@ -142,9 +142,9 @@ class QuotaStatus(Model):
     """The flavor's name."""
     promised: int
     """GPUs in its quota, cells included."""
-    in_quota: int
+    in_quota: float
     """GPUs that it uses within the quota."""
-    borrowed: int
+    borrowed: float
     """GPUs that it borrows."""
     outside_queue: int = 0
     """Those of the two that are held by pods which bypass the queue."""
@@ -159,9 +159,9 @@ class TeamStatus(Model):
     """Its GPUs, by flavor."""
     promised: int | None = None
     """GPUs in all its quotas."""
-    in_quota: int | None = None
+    in_quota: float | None = None
     """GPUs that it uses within its quotas."""
-    borrowed: int | None = None
+    borrowed: float | None = None
     """GPUs that it borrows, of all flavors."""
     short: int | None = None
     """Promised GPUs, of all flavors, that can't be delivered."""

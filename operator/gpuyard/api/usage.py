@@ -49,7 +49,7 @@ class BudgetStatus(Model):
 class Hours(Model):
     gpu_hours: float = 0
     """GPU-hours up to asOf."""
-    gpus: int = 0
+    gpus: float = 0
     """GPUs that have added to them since."""
     as_of: Time | None = None
     """When that number last changed."""

@@ -33,6 +33,7 @@ def shell(
     image: flags.Image,
     command: Command = None,
     gpus: flags.Gpus = 1,
+    gpu_memory: flags.GpuMemory = None,
     team: flags.Team = None,
     flavor: flags.Flavors = None,
     resource: flags.GpuName = None,
@@ -59,10 +60,11 @@ def shell(
     from gpuyard.views.container import Container
 
     seconds = max(int(duration("--linger", linger) or 0), _SHORTEST_LINGER)
+    whole, part = flags.gpu_fields(gpus, gpu_memory)
     container = Container(
         image,
         sessions.IDLE,
-        gpus,
+        whole,
         cpu,
         memory,
         env or (),
@@ -74,7 +76,7 @@ def shell(
     )
     spec = {"virtualCluster": team, "timeLimit": time_limit, "portability": 0}
     spec |= {"schedulingClass": scheduling_class and scheduling_class.value}
-    task = {"flavors": flavor, "reservation": reservation}
+    task = {"flavors": flavor, "reservation": reservation, **part}
     order = submission.Order(submission.generated_name("shell"), container, spec, task, resource)
 
     async def session(kube: "Client", where: str) -> int:

@@ -20,6 +20,10 @@ _WHOLE = "nvidia.com/gpu"
 _MOST_BYTES = 2**20
 _CARD = re.compile(r"GPU (\d{1,4}) ?: .*\(UUID: ?(GPU-[^\s()]+)\)", re.IGNORECASE)
 _SLICE = re.compile(r"MIG (\S+) Device \d+ ?: ?\(UUID: ?(MIG-[^\s()]+)\)", re.IGNORECASE)
+_MEMORY = re.compile(
+    r"(?:\d+ ?[,;]? ?)?(GPU-[^\s,;]+) ?[,; ] ?(?:(\d{1,9})(?: ?MiB)?|\[N/A\])", re.IGNORECASE
+)
+_HEADER = re.compile(r"(index ?[,;]? ?)?uuid ?[,; ] ?memory\.total.*|.*--query-gpu.*", re.IGNORECASE)
 _ABOUT_A_DEVICE = re.compile(r"^(GPU \d|MIG \d|Unable|Failed|No devices)|UUID|(GPU|MIG)-[0-9a-f]{8}", re.I)
 
 
@@ -38,6 +42,7 @@ class _Card:
     uuid: str
     slices: list[tuple[str, str]] = field(default_factory=list)
     """Profiles with their UUIDs."""
+    memory: str = ""
 
 
 def inventory(
@@ -54,7 +59,10 @@ def inventory(
         Output, typer.Option("--output", "-o", help="The annotation's value, or a patch for the node.")
     ] = Output.JSON,
 ) -> None:
-    """Print a node's gpuyard.io/devices annotation from the output of nvidia-smi -L."""
+    """Print a node's gpuyard.io/devices annotation from the output of nvidia-smi -L.
+
+    For each card's memory, add that of: nvidia-smi --query-gpu=uuid,memory.total --format=csv
+    """
     source = "standard input" if str(file) == "-" else str(file)
     try:
         value = annotation(_read(file), mig_strategy, group or [])
@@ -78,7 +86,8 @@ def annotation(listing: str, strategy: Strategy, groups: list[str]) -> str:
             resource = _WHOLE if strategy is Strategy.SINGLE else f"nvidia.com/mig-{mig_suffix(profile)}"
             entries.append({"uuid": uuid, "resource": resource, **place, "cardUuid": card.uuid})
         if not card.slices:
-            entries.append({"uuid": card.uuid, "resource": _WHOLE, **place})
+            size = {"memory": card.memory} if card.memory else {}
+            entries.append({"uuid": card.uuid, "resource": _WHOLE, **place, **size})
     value = json.dumps(entries, separators=(",", ":"))
     read_inventory(value)
     return value
@@ -100,7 +109,7 @@ def _read(file: Path) -> str:
 def _parse(listing: str) -> dict[int, _Card]:
     """A prompt or a comment is skipped. A line about a device never is, or a card would go missing."""
     cards: dict[int, _Card] = {}
-    last = None
+    last, memories = None, dict[str, tuple[int, str]]()
     for number, raw in enumerate(listing.splitlines(), 1):
         line = " ".join(raw.partition("#")[0].split())
         if found := _CARD.fullmatch(line):
@@ -111,10 +120,18 @@ def _parse(listing: str) -> dict[int, _Card]:
             if last is None:
                 raise Invalid(f"line {number}: a MIG slice comes before the line of its GPU")
             last.slices.append((found[1].lower(), _uuid(found[2])))
-        elif _ABOUT_A_DEVICE.search(line):
+        elif found := _MEMORY.fullmatch(line):
+            memories[_uuid(found[1])] = number, f"{found[2]}Mi" if found[2] else ""
+        elif _ABOUT_A_DEVICE.search(line) and not _HEADER.fullmatch(line):
             raise Invalid(f"line {number}: expected `GPU 0: NAME (UUID: GPU-...)`, but found {line[:100]!r}")
     if not cards:
         raise Invalid("lists no GPU; expected lines such as `GPU 0: NAME (UUID: GPU-...)` from nvidia-smi -L")
+    for card in cards.values():
+        card.memory = memories.pop(card.uuid, (0, ""))[1]
+    for uuid, (number, _) in memories.items():
+        raise Invalid(
+            f"line {number}: {uuid} has a memory, but is not among the cards that nvidia-smi -L lists"
+        )
     return cards
 
 

@@ -63,6 +63,11 @@ def _text(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
+def _figure(value: float) -> str:
+    """A part of a GPU may need a third digit."""
+    return f"{value:.{3 if value == round(value, 3) != round(value, 2) else 2}f}"
+
+
 def _csv_cell(value: Any) -> str:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
     text = _text(value)
@@ -78,7 +83,7 @@ def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     for row in rows:
         values = map(row.get, columns)
         lines.append(
-            [f"{value:.2f}" if isinstance(value, float) else _text(value) or "-" for value in values]
+            [_figure(value) if isinstance(value, float) else _text(value) or "-" for value in values]
         )
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
     numeric = [any(type(row.get(column)) in (int, float) for row in rows) for column in columns]

@@ -28,7 +28,11 @@ _STATUS = (
     ),
     _BUDGETS,
     Section("nodes", "Nodes", "node flavor state gpus used borrowed others reserved? jobs"),
-    Section("devices", "Devices", "node card device resource job user team priority entitlement reserved?"),
+    Section(
+        "devices",
+        "Devices",
+        "node card device resource memory? fraction? job user team priority entitlement reserved?",
+    ),
     Section("people", "People", f"user team {_USE}"),
     Section("running", "Running", "job team user? priority gpus entitlement nodes idle_since?"),
     Section("waiting", "Waiting", "job team user? priority gpus reason message"),

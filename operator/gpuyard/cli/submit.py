@@ -37,7 +37,8 @@ def _no_terminal(wanted: bool) -> None:
 
 
 Image = Annotated[str, _flag("The container image.", "--image", "-i")]
-Gpus = Annotated[int, _flag("GPUs for each pod.", "--gpus", "-g", min=0)]
+Gpus = Annotated[float, _flag("GPUs for each pod, or a part of one, such as 0.25.", "--gpus", "-g", min=0)]
+GpuMemory = Annotated[str | None, _flag("Take only so much of one GPU, such as 10Gi.")]
 Team = Annotated[str | None, _flag("Needed if several serve the namespace.", "--team", "-p")]
 Flavors = Annotated[list[str] | None, _flag("Hardware to run on; repeat it, best first.")]
 GpuName = Annotated[str | None, _flag("What a GPU is called; otherwise as on the flavor.")]
@@ -60,6 +61,7 @@ def submit(
     image: Image,
     words: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [-- COMMAND...]")] = None,
     gpus: Gpus = 1,
+    gpu_memory: GpuMemory = None,
     team: Team = None,
     replicas: Annotated[int | None, _flag("How many pods.", "--replicas", "-r")] = None,
     min_replicas: Annotated[int | None, _flag("How many it needs to start; otherwise all.")] = None,
@@ -111,8 +113,9 @@ def submit(
     named = len(words) > ctx.meta[AFTER_DASHES]
     name, command = (words[0], words[1:]) if named else (submission.generated_name(image), words)
     keep, stop = (duration(flag, text) for flag, text in (("--ttl", ttl), ("--grace", grace)))
+    whole, part = gpu_fields(gpus, gpu_memory)
     container = Container(
-        image, command, gpus, cpu, memory, env or (), volume or (), secret or (), shm, port or (),
+        image, command, whole, cpu, memory, env or (), volume or (), secret or (), shm, port or (),
         None if stop is None else math.ceil(stop),
     )  # fmt: skip
     task = {"replicas": replicas, "minReplicas": min_replicas, "flavors": flavor, "reservation": reservation}
@@ -131,7 +134,7 @@ def submit(
         "ttlSecondsAfterFinished": None if keep is None else int(keep),
         "suspend": suspend or None,
     }
-    order = submission.Order(name, container, spec, task, resource, user)
+    order = submission.Order(name, container, spec, task | part, resource, user)
 
     async def send(kube: "Client", where: str) -> "Object":
         job, warning = await submission.completed(kube, order, where)
@@ -155,6 +158,15 @@ def submit(
         print_json(job)
     elif dry_run:
         typer.echo(as_yaml(job), nl=False)
+
+
+def gpu_fields(gpus: float, memory: str | None) -> tuple[int, "Object"]:
+    """What the template asks for, and the task's fields if that is for only a part."""
+    if not (0.001 <= gpus < 1 or float(gpus).is_integer()):
+        raise CommandError(f"--gpus {gpus:g} must be a whole number, or a part of one GPU such as 0.25")
+    if memory is not None and gpus != 1:
+        raise CommandError("--gpu-memory is a part of one GPU, so it can't go with --gpus")
+    return math.ceil(gpus), {"gpuFraction": gpus if gpus % 1 else None, "gpuMemory": memory}
 
 
 def _array(text: str) -> "Object":

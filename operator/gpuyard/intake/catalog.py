@@ -14,7 +14,7 @@ from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import seconds
 from gpuyard.engine.matching import selects
 from gpuyard.engine.model import NODE, Flavor, JobSpec, Pod, Settings, Task, Team
-from gpuyard.intake import people, policy, templates
+from gpuyard.intake import fractions, people, policy, templates
 from gpuyard.intake.arrays import index_of
 from gpuyard.intake.lenient import Json, labels, mapping, mappings, number, salvage, text, time
 from gpuyard.intake.per_gpu import with_shares
@@ -113,7 +113,8 @@ class Catalog:
         shares = {name: value for name, value in per_gpu or () if value and name not in person.pod_defaults}
         return {
             text(task.get("name")): people.personalised(
-                with_shares(templates.effective(task.get("template")), shares, self._gpu_resources), person
+                with_shares(templates.effective(task.get("template")), task, shares, self._gpu_resources),
+                person,
             )
             for task in tasks
         }
@@ -281,6 +282,7 @@ class Catalog:
                 f"spec.tasks[{index}].template.{fault}" for fault in templates.faults(written.template)
             )
             yield from (f"spec.tasks[{index}].{fault}" for fault in self._flavor_faults(task))
+            yield from (f"spec.tasks[{index}].{fault}" for fault in fractions.faults(written, task))
         if (rules := written_rules(spec.tasks)) > names.MAX_RULES:
             yield (
                 f"spec.tasks: a job can have at most {names.MAX_RULES} tolerations, selector terms and "

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from gpuyard.api import names
 from gpuyard.api.units import millis
-from gpuyard.engine.model import Device
+from gpuyard.engine.model import CARD, Device
 from gpuyard.intake.device_classes import DeviceClass
+from gpuyard.intake.fractions import MIB
 from gpuyard.intake.inventory import UUID
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 
@@ -26,6 +27,11 @@ class Published:
     facts: Json
     """What CEL knows as `device`."""
     tainted: bool
+    memory: int
+    """0 unless claims may each take some of it."""
+    divisible: bool
+    alone: bool
+    """No other device is in its slice."""
     selected: dict[tuple[str, ...], bool] = field(default_factory=dict)
     """The answers of the classes that have been asked, by their expressions."""
 
@@ -44,12 +50,39 @@ class Slice:
 def read_slice(obj: Json) -> Slice:
     spec = mapping(obj, "spec")
     driver, pool = text(spec.get("driver")), text(mapping(spec, "pool").get("name"))
-    devices = []
-    for device in mappings(spec.get("devices")):
+    devices, listed = [], mappings(spec.get("devices"))
+    for device in listed:
         tainted = any(t.get("effect") in ("NoSchedule", "NoExecute") for t in mappings(device.get("taints")))
-        devices.append(Published((driver, pool, text(device.get("name"))), _for_cel(driver, device), tainted))
+        address = driver, pool, text(device.get("name"))
+        facts, (memory, divisible) = _for_cel(driver, device), _consumable(device)
+        devices.append(Published(address, facts, tainted, memory, divisible, len(listed) == 1))
     generation = mapping(spec, "pool").get("generation", 0)
     return Slice(text(spec.get("nodeName")), (driver, pool), generation, tuple(devices))
+
+
+def _consumable(device: Json) -> tuple[int, bool]:
+    """Its memory, and whether any number of parts can have theirs.
+
+    A claim takes all of each capacity that it doesn't name, or else that capacity's default.
+    """
+    capacity = mapping(device, "capacity")
+    policy = mapping(capacity, "memory", "requestPolicy")
+    steps = (mapping(policy, "validRange").get(name, 0) for name in ("min", "step"))
+    try:
+        memory = millis(capacity["memory"]["value"]) // 1000 if device.get("allowMultipleAllocations") else 0
+        fine = "validValues" not in policy and not any(1000 * MIB % (millis(step) or 1) for step in steps)
+    except (KeyError, TypeError, ValueError):
+        return 0, False
+    return memory, fine and len(capacity) == 1 and memory >= CARD * MIB
+
+
+def tells_cards_apart(node: Json) -> bool:
+    """Before 1.35, kube-scheduler holds a claim for any device of a slice to what is left of the first.
+
+    A control plane is upgraded before its nodes, so it is at least as new as this one.
+    """
+    found = re.match(r"v(\d+)\.(\d+)", text(mapping(node, "status", "nodeInfo").get("kubeletVersion")))
+    return found is not None and (int(found[1]), int(found[2])) >= (1, 35)
 
 
 def current(slices: Iterable[Slice]) -> list[Published]:
@@ -72,7 +105,9 @@ def _for_cel(driver: str, device: Json) -> Json:
     return shown
 
 
-def offered(published: Iterable[Published], class_: DeviceClass, resource: str) -> Iterator[Device]:
+def offered(
+    published: Iterable[Published], class_: DeviceClass, resource: str, told_apart: bool = False
+) -> Iterator[Device]:
     """The devices of a class, as units of a resource. Raises Invalid.
 
     A MIG resource takes only those of its profile.
@@ -87,7 +122,8 @@ def offered(published: Iterable[Published], class_: DeviceClass, resource: str) 
             uuid, parent, card = device.own("uuid"), device.own("parentUUID"), _CARD.match(device.address[2])
             index = card[1] if card else parent or device.address[2]
             root = text(mapping(device.facts, "attributes", "resource.kubernetes.io").get("pcieRoot"))
-            yield Device(uuid, resource, index, parent or uuid, root)
+            sharing = (device.memory, device.divisible) if told_apart or device.alone else (0, False)
+            yield Device(uuid, resource, index, parent or uuid, root, *sharing)
 
 
 def mig_suffix(profile: str) -> str:

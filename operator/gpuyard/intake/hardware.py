@@ -30,6 +30,7 @@ class _Machine:
     inventory: tuple[Device, ...] = ()
     """The last that could be read, so that a bad edit leaves running work counted."""
     fault: str = ""
+    told_apart: bool = False
     had_slices: bool = False
     shown: Node | None = None
     claims: dict[str, Pod] = field(default_factory=dict)
@@ -102,7 +103,7 @@ class Hardware:
             return [obstacle]
         nodes = [m.shown for m in self._machines.values() if m.shown and in_flavor(flavor, m.plain)]
         if any(n.problem or any(d.resource == flavor.resource_name for d in n.devices) for n in nodes):
-            return []  # the engine names the nodes that are out of use
+            return _undivided(flavor, nodes)  # the engine names the nodes that are out of use
         if flavor.devices.assignment == "DRA":
             kind = f"{flavor.resource_name} of the DeviceClass {flavor.devices.device_class_name}"
             return [f"none of its nodes has a ResourceSlice with a {kind} that has a uuid"]
@@ -129,10 +130,13 @@ class Hardware:
         plain = read_node(obj)
         annotation = mapping(obj, "metadata", "annotations").get(names.DEVICES_ANNOTATION)
         machine = self._machines.setdefault(name, _Machine(plain))
-        news = plain, annotation, true_conditions(obj)
-        if machine.shown and (machine.plain, machine.annotation, machine.conditions) == news:
+        news = plain, annotation, true_conditions(obj), dra.tells_cards_apart(obj)
+        if (
+            machine.shown
+            and (machine.plain, machine.annotation, machine.conditions, machine.told_apart) == news
+        ):
             return
-        machine.plain, machine.annotation, machine.conditions, machine.fault = *news, ""
+        machine.plain, machine.annotation, machine.conditions, machine.told_apart, machine.fault = *news, ""
         try:
             machine.inventory = () if annotation is None else read_inventory(annotation)
         except Invalid as error:
@@ -183,7 +187,7 @@ class Hardware:
             if flavor.devices.assignment == "VisibleDevices":
                 found, problem = (d for d in machine.inventory if d.resource == resource), machine.fault
             elif flavor.devices.assignment == "DRA":
-                found = self._offered(flavor, published)
+                found = self._offered(flavor, published, machine.told_apart)
             elif any(name == resource and n for name, n in (*node.allocatable, *node.capacity)):
                 owned.add(resource)
             for device in found:
@@ -198,12 +202,12 @@ class Hardware:
             self._state.set_node(node)
         self._show_claims(machine, self._claimed(node.name, published, devices))
 
-    def _offered(self, flavor: FlavorSpec, published: list[dra.Published]) -> list[Device]:
+    def _offered(self, flavor: FlavorSpec, published: list[dra.Published], told_apart: bool) -> list[Device]:
         name = flavor.devices.device_class_name
         class_ = self._classes.get(name)
         try:
             if isinstance(class_, DeviceClass) and not self._obstacle(flavor):
-                return list(dra.offered(published, class_, flavor.resource_name))
+                return list(dra.offered(published, class_, flavor.resource_name, told_apart))
         except Invalid as error:
             self._classes[name] = error
         return []
@@ -231,3 +235,14 @@ class Hardware:
         for pod in claims.values():
             self._state.set_pod(self._catalog.charged(pod))
         machine.claims = claims
+
+
+def _undivided(flavor: FlavorSpec, nodes: list[Node]) -> list[str]:
+    own = [device for node in nodes for device in node.devices if device.resource == flavor.resource_name]
+    if flavor.devices.fractions == "Never" or not own or any(device.divisible for device in own):
+        return []
+    return [
+        "spec.devices.fractions has no effect, and only whole GPUs are given out: parts need the feature "
+        "gate DRAConsumableCapacity, a driver that shares its devices by their memory alone, and either "
+        "nodes of Kubernetes 1.35 or a ResourceSlice for each card"
+    ]

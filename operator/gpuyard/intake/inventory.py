@@ -7,8 +7,9 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from gpuyard.api import names
-from gpuyard.api.fields import Model, describe, matches
+from gpuyard.api.fields import Model, Quantity, describe, matches
 from gpuyard.api.flavor import ResourceName
+from gpuyard.api.units import millis
 from gpuyard.engine.model import Device
 from gpuyard.intake.errors import Invalid
 
@@ -23,6 +24,7 @@ class _Entry(Model):
     card: Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern="^(0|[1-9][0-9]{0,3})$")]
     card_uuid: _Uuid | None = None
     group: Annotated[str, Field(max_length=63)] = ""
+    memory: Quantity = 0
 
 
 _ENTRIES = TypeAdapter(list[_Entry])
@@ -42,4 +44,7 @@ def read_inventory(annotation: str) -> tuple[Device, ...]:
             raise Invalid(f"{field}: {uuid} is listed {times} times; maxPodsPerDevice shares a device")
         if uuid in _NOT_DEVICES:
             raise Invalid(f"{field}: {uuid} is not the UUID of one device")
-    return tuple(Device(e.uuid, e.resource, str(e.card), e.card_uuid or "", e.group) for e in entries)
+    return tuple(
+        Device(e.uuid, e.resource, str(e.card), e.card_uuid or "", e.group, millis(e.memory) // 1000)
+        for e in entries
+    )

@@ -11,7 +11,9 @@ from typing import Any
 
 from gpuyard.api.names import MAX_PODS
 from gpuyard.api.units import format_time, parse_time
+from gpuyard.engine.model import in_gpus
 from gpuyard.engine.record import Entitlement, Run, Spot, Stage
+from gpuyard.intake.fractions import part_in
 from gpuyard.intake.lenient import Json, texts
 
 _CARRIED: Json = {
@@ -82,11 +84,12 @@ def _entries(run: Run) -> Iterator[Json]:
     if not run.spots:
         yield head
     stretches = groupby(
-        run.spots, lambda spot: (spot.task, spot.flavor, spot.charge, spot.node, spot.devices)
+        run.spots, lambda spot: (spot.task, spot.flavor, spot.charge, spot.node, spot.devices, spot.part)
     )
-    for (task, flavor, charge, node, devices), spots in stretches:
+    for (task, flavor, charge, node, devices, part), spots in stretches:
         entry = head | {"task": task, "flavor": flavor, "charge": charge, "node": node}
         entry["replicas"] = write_ranges(spot.replica for spot in spots)
+        entry |= {"fraction": in_gpus(part)} if part else {}
         yield entry | {"devices": list(devices)} if devices else entry
         head = {}
 
@@ -118,8 +121,9 @@ def _run(stretches: list[Json], room: int) -> Run:
         if max(map(len, (task, node, flavor, charge))) > _LONGEST_NAME:
             raise ValueError("nothing has so long a name")
         devices = texts(entry.get("devices"))
+        part = part_in(entry["fraction"]) if "fraction" in entry and len(devices) == 1 else 0
         spots += (
-            Spot(task, n, node, flavor, charge, devices)
+            Spot(task, n, node, flavor, charge, devices, part)
             for n in read_ranges(entry["replicas"], room - len(spots))
         )
     return Run(

@@ -7,6 +7,7 @@ from gpuyard.api import names
 from gpuyard.engine.model import PORT, Disruption, Owner, Pod, PodPhase
 from gpuyard.intake.containers import Containers, because
 from gpuyard.intake.cost import pod_requests
+from gpuyard.intake.fractions import part_in
 from gpuyard.intake.lenient import Json, conditions, mapping, mappings, number, shared, text, texts, time
 from gpuyard.intake.selection import required_node_terms
 
@@ -58,6 +59,8 @@ def read_pod(obj: Json) -> Pod | None:
     pod = Pod(
         name, node or _pin(spec), requests, owner, phase, bool(node), deleted_by=deleted_by, devices=devices
     )
+    if len(devices) == 1 and (fraction := metadata["annotations"].get(names.FRACTION_ANNOTATION)):
+        pod = replace(pod, part=part_in(fraction))
     scheduled = conditions(status).get("PodScheduled", {})
     if not node and scheduled.get("reason") == "Unschedulable":
         since = time(scheduled.get("lastTransitionTime"), metadata.get("creationTimestamp")) or 0

@@ -4,7 +4,7 @@ from pydantic.alias_generators import to_camel
 
 from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import format_time
-from gpuyard.engine.model import SUSPECT_AFTER, Suspicion
+from gpuyard.engine.model import SUSPECT_AFTER, Suspicion, total_gpus
 from gpuyard.engine.plan import FlavorReport, TeamReport
 from gpuyard.engine.record import Reason
 from gpuyard.intake.conditions import Fact, observed
@@ -63,7 +63,8 @@ def team_status(report: TeamReport, obj: Json, now: float, doubt: str = "", unwa
         for q in report.quotas
     ]
     totals = {
-        key: sum(quota[key] for quota in quotas) for key in ("promised", "inQuota", "borrowed", "short")
+        key: total_gpus(quota[key] for quota in quotas)
+        for key in ("promised", "inQuota", "borrowed", "short")
     }
     identity = Fact("IdentityVerified", not doubt, "NoPolicy" if doubt else "PolicyInForce", doubt)
     more = [identity] if mapping(obj, "spec").get("people") is not None else []
@@ -106,7 +107,7 @@ def partly_ignored(status: Json, fault: str, obj: Json, now: float) -> Json:
 
 
 def _health(
-    short: int, problems: tuple[str, ...], obj: Json, now: float, *more: Fact, ready: Fact = _READY
+    short: float, problems: tuple[str, ...], obj: Json, now: float, *more: Fact, ready: Fact = _READY
 ) -> Json:
     message = "; ".join(problems) or (f"{short} promised GPUs can't be delivered" if short else "")
     reason = "Shortfall" if short else "Misconfigured" if problems else "Covered"

@@ -12,7 +12,17 @@ from gpuyard.api.team import Quota as QuotaSpec
 from gpuyard.api.team import TeamSpec
 from gpuyard.api.units import seconds
 from gpuyard.api.usage import Budget
-from gpuyard.engine.model import Assignment, Autoscale, Flavor, Level, Quota, Team, Toleration, WithinTeam
+from gpuyard.engine.model import (
+    Assignment,
+    Autoscale,
+    Flavor,
+    Fractions,
+    Level,
+    Quota,
+    Team,
+    Toleration,
+    WithinTeam,
+)
 from gpuyard.engine.usage import Allowance, IdlePolicy
 from gpuyard.intake.cost import amounts
 from gpuyard.intake.errors import Invalid
@@ -55,6 +65,7 @@ def flavor_of(name: str, spec: FlavorSpec) -> Flavor:
         assignment=Assignment(spec.devices.assignment),
         pods_per_device=spec.devices.max_pods_per_device,
         units_per_card=spec.devices.units_per_card,
+        fractions=Fractions(spec.devices.fractions),
         price=spec.price,
         autoscale=_autoscale(spec),
     )

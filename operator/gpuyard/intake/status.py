@@ -177,7 +177,8 @@ def _read_attempt(one: api.Attempt) -> Attempt:
 
 def _write_held(held: Held) -> Json:
     places = [
-        {"task": spot.task, "node": spot.node, "pods": pods} | _stated(flavor=spot.flavor, charge=spot.charge)
+        {"task": spot.task, "node": spot.node, "pods": pods}
+        | _stated(flavor=spot.flavor, charge=spot.charge, device="".join(spot.devices))
         for spot, pods in held.spots
     ]
     return _stated(
@@ -188,7 +189,13 @@ def _write_held(held: Held) -> Json:
 def _read_held(held: HeldRoom) -> Held:
     places = (place for place in held.places if 0 < place.pods <= MAX_PODS)
     spots = tuple(
-        (Spot(place.task, 0, place.node, place.flavor, place.charge), place.pods) for place in places
+        (
+            Spot(
+                place.task, 0, place.node, place.flavor, place.charge, (place.device,) if place.device else ()
+            ),
+            place.pods,
+        )
+        for place in places
     )
     return Held(spots, time(held.start), held.has_quota, held.any_cells)
 

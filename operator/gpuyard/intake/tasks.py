@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from gpuyard.api import job as api
 from gpuyard.engine.model import PORT, Task
-from gpuyard.intake import selection
+from gpuyard.intake import fractions, selection
 from gpuyard.intake.cost import pod_limits, pod_requests
 from gpuyard.intake.lenient import Json, mapping, shared
 
@@ -51,4 +51,6 @@ def _task(task: api.Task, pod_spec: Json, offered: Container[str]) -> Task:
         tolerations=shared(selection.tolerations(pod_spec.get("tolerations"))),
         limits=pod_limits(pod_spec),
         reservation=task.reservation or "",
+        part=fractions.part_in(task.gpu_fraction) if task.gpu_fraction else 0,
+        gpu_memory=fractions.memory_in(task.gpu_memory),
     )

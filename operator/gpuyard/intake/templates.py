@@ -42,8 +42,9 @@ def faults(template: Json) -> Iterator[str]:
         yield "spec.schedulerName: gpuyard's pods are bound by default-scheduler; leave it out"
     if spec.get("restartPolicy") not in (None, "", "Never", "OnFailure"):
         yield "spec.restartPolicy: must be Never or OnFailure, so that the job can finish"
-    if names.ASSIGNED_ANNOTATION in mapping(template, "metadata", "annotations"):
-        yield f"metadata.annotations[{names.ASSIGNED_ANNOTATION}]: gpuyard chooses the devices; leave it out"
+    for key in (names.ASSIGNED_ANNOTATION, names.FRACTION_ANNOTATION):
+        if key in mapping(template, "metadata", "annotations"):
+            yield f"metadata.annotations[{key}]: gpuyard chooses the devices; leave it out"
     yield from _resource_faults(spec, "spec")
     for key in ("containers", "initContainers"):
         for index, container in enumerate(mappings(spec.get(key))):

@@ -5,7 +5,7 @@ from heapq import nlargest
 from math import inf
 
 from gpuyard.api.units import format_time
-from gpuyard.engine.model import Team
+from gpuyard.engine.model import CARD, Team, in_gpus
 from gpuyard.engine.usage import LEVELS, Allowance, PersonalUsage, Reading, Usage
 from gpuyard.engine.wording import figure, moment
 from gpuyard.intake.events import Notice
@@ -41,7 +41,7 @@ def usage_status(usage: Usage, team: Team, now: float) -> Json:
 def _hours(reading: Reading) -> Json:
     return {
         "gpuHours": reading.value,
-        "gpus": min(round(reading.rate), _MOST),
+        "gpus": min(in_gpus(round(CARD * reading.rate)), _MOST),
         "asOf": format_time(reading.at),
     }
 

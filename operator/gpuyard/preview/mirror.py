@@ -204,7 +204,7 @@ class Mirror:
                 if owner not in present and (spot.task, spot.replica) not in record.succeeded:
                     name = f"{uid}/{run.serial}-{spot.task}-{spot.replica}"
                     pod = Pod(name, spot.node, tasks[spot.task].requests, owner, PodPhase.RUNNING, ready=True)
-                    state.set_pod(replace(pod, devices=spot.devices))
+                    state.set_pod(replace(pod, devices=spot.devices, part=spot.part))
             state.pods_created(uid, run.serial)
         return bool(leaving or starting)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpuyard.api import names
 from gpuyard.engine.explain.views import View
-from gpuyard.engine.model import JobSpec, Settings
+from gpuyard.engine.model import JobSpec, Settings, in_gpus, total_gpus
 from gpuyard.engine.plan import Decision
 from gpuyard.engine.record import Phase, Reason, Record, Run, Stage
 from gpuyard.intake.errors import Invalid
@@ -116,14 +116,16 @@ def _effects(
                 {"effect": effect, **blank, "gpus": 0, "entitlement": entitlement, "from": [], "to": []}
                 | {"why": cause.message if cause and first else ""},
             )
-            row["gpus"] += sum(gpus.get(spot.task, 0) for spot in run.spots)
+            row["gpus"] = total_gpus(
+                [row["gpus"], *(in_gpus(s.part) or gpus.get(s.task, 0) for s in run.spots)]
+            )
             for side, one in (("from", first), ("to", last)):
                 row[side] = sorted({*row[side], *(spot.node for spot in (one.spots if one else ()))})
     yield from rows.values()
     if new and not now and not was and not (old and old.phase.finished):
         hopeless = new.reason in _HOPELESS or new.phase is Phase.FAILED
         if old is None or (hopeless and (old.reason, old.phase) != (new.reason, new.phase)):
-            needed = sum(task.gpus * task.min_replicas for task in spec.tasks)
+            needed = in_gpus(sum(task.load * task.min_replicas for task in spec.tasks))
             why = ": ".join(filter(None, (new.reason, new.message)))
             row = {"effect": "block" if hopeless else "wait", **blank, "gpus": needed, "entitlement": None}
             yield row | {"from": [], "to": [], "why": why}

@@ -14,7 +14,7 @@ from gpuyard.kube import Object
 
 DRIVER = "gpu.nvidia.com"
 _API = "resource.k8s.io/v1"
-_PRODUCT = "NVIDIA A100-SXM4-80GB"
+_PRODUCT, _MEMORY = "NVIDIA A100-SXM4-80GB", 81920
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,8 @@ class Cards:
     count: int = 4
     profiles: tuple[str, ...] = ()
     """The MIG slices that each card is cut into, such as `2g.20gb`; none for whole cards."""
+    shared: bool = False
+    """Whether claims can each take some of a card's memory, as with `--consumable-shares=unlimited`."""
 
     def uuid(self, card: int, part: int | None = None) -> str:
         """Of a card, or of one of its slices."""
@@ -40,6 +42,11 @@ class Cards:
             )
         return "".join(lines)
 
+    def memories(self) -> str:
+        """What `nvidia-smi --query-gpu=uuid,memory.total --format=csv` prints."""
+        rows = (f"{self.uuid(card)}, {_MEMORY} MiB\n" for card in range(self.count))
+        return "".join(["uuid, memory.total [MiB]\n", *rows])
+
     def resource_slice(self, generation: int = 1) -> Object:
         return {
             "apiVersion": _API,
@@ -53,10 +60,30 @@ class Cards:
             },
         }
 
+    def resource_slices(self) -> list[Object]:
+        """One for each card if they are shared, which Kubernetes 1.34 needs."""
+        whole = self.resource_slice()
+        pool = whole["spec"]["pool"] | {"resourceSliceCount": self.count}
+        each = (
+            whole
+            | {
+                "metadata": {"name": f"{whole['metadata']['name']}-{card}"},
+                "spec": whole["spec"] | {"pool": pool, "devices": self._devices(card)},
+            }
+            for card in range(self.count)
+        )
+        return list(each) if self.shared else [whole]
+
     def _devices(self, card: int) -> list[Object]:
         common = {"productName": _PRODUCT, "resource.kubernetes.io/pcieRoot": f"pci0000:{card // 2:02x}"}
         if not self.profiles:
-            return [_device(f"gpu-{card}", common | {"type": "gpu", "uuid": self.uuid(card)})]
+            whole = _device(f"gpu-{card}", common | {"type": "gpu", "uuid": self.uuid(card)})
+            memory: Object = {"value": f"{_MEMORY}Mi"}
+            if self.shared:
+                whole["allowMultipleAllocations"] = True
+                sizes = {"min": "0", "max": memory["value"], "step": "1Mi"}
+                memory["requestPolicy"] = {"default": "0", "validRange": sizes}
+            return [whole | {"capacity": {"memory": memory}}]
         common |= {"type": "mig", "parentUUID": self.uuid(card)}
         return [
             _device(
@@ -91,9 +118,10 @@ def _print(
     mig: Annotated[
         list[str] | None, typer.Option(help="A slice of each card, such as 2g.20gb; repeat it.")
     ] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="Let claims take parts of a card.")] = False,
 ) -> None:
     """Print NVIDIA's DeviceClasses and a ResourceSlice for a sandbox node."""
-    objects = [*device_classes(), Cards(node, cards, tuple(mig or ())).resource_slice()]
+    objects = [*device_classes(), *Cards(node, cards, tuple(mig or ()), shared).resource_slices()]
     typer.echo(yaml.safe_dump_all(objects, sort_keys=False), nl=False)
 
 

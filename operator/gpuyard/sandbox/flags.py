@@ -27,6 +27,8 @@ _CONTROLLERS = (
     "ttl-after-finished",
     "validatingadmissionpolicy-status",
 )
+_GATES = "--feature-gates=DRAConsumableCapacity=true"
+"""For fractions under DRA. It changes nothing for devices that allow only one allocation."""
 _AS_CLIENT = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=4000")
 
 
@@ -75,6 +77,7 @@ def api_server(directory: Path, port: int, etcd_port: int) -> list[str]:
         # It would taint each new node as not ready, for the node-lifecycle controller to undo.
         "--disable-admission-plugins=TaintNodesByCondition",
         "--delete-collection-workers=8",
+        _GATES,
     ]
 
 
@@ -98,8 +101,8 @@ def audit(directory: Path) -> list[str]:
 
 def controller_manager(kubeconfig: Path) -> list[str]:
     controllers = ",".join(f"{name}-controller" for name in _CONTROLLERS)
-    return [f"--kubeconfig={kubeconfig}", f"--controllers={controllers}", *_AS_CLIENT]
+    return [f"--kubeconfig={kubeconfig}", f"--controllers={controllers}", _GATES, *_AS_CLIENT]
 
 
 def scheduler(kubeconfig: Path) -> list[str]:
-    return [f"--kubeconfig={kubeconfig}", *_AS_CLIENT]
+    return [f"--kubeconfig={kubeconfig}", _GATES, *_AS_CLIENT]

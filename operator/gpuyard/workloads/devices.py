@@ -5,10 +5,12 @@ from collections.abc import Container, Mapping, Sequence
 
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
-from gpuyard.engine.model import Task, Toleration
+from gpuyard.engine.model import CARD, Device, Task, Toleration, in_gpus
 from gpuyard.engine.record import Spot
 from gpuyard.intake.cost import amounts
+from gpuyard.intake.fractions import MIB, memory_of
 from gpuyard.kube import Object
+from gpuyard.workloads.frameworks import keeping_to
 from gpuyard.workloads.refusal import Refused
 
 _CLAIM = "gpuyard"
@@ -16,8 +18,13 @@ _KINDS = ("initContainers", "containers")
 _NO_DEVICES = "void"
 
 
-def assign(pod: Object, spot: Spot, flavors: Mapping[str, FlavorSpec]) -> Object | None:
-    """Changes the pod, though none of its shared parts. Returns the spec of its ResourceClaim, if any."""
+def assign(
+    pod: Object, spot: Spot, flavors: Mapping[str, FlavorSpec], cards: Sequence[Device]
+) -> Object | None:
+    """Changes the pod, though none of its shared parts. Returns the spec of its ResourceClaim, if any.
+
+    `cards` are those of its node.
+    """
     flavor, spec = flavors.get(spot.flavor), pod["spec"]
     if flavor is None and spot.devices:
         raise Refused(f"its flavor {spot.flavor} was deleted before its pods were made")
@@ -36,19 +43,31 @@ def assign(pod: Object, spot: Spot, flavors: Mapping[str, FlavorSpec]) -> Object
         raise Refused(f"its flavor {spot.flavor} changed before its pods were made")
 
     dra = flavor.devices.assignment == "DRA"
+    memory = {
+        card.uuid: memory_of(spot.part or CARD, card.memory) for card in cards if card.uuid in spot.devices
+    }
+    if spot.part and not (
+        flavor.devices.fractions != "Never" and memory and (not dra or all(memory.values()))
+    ):
+        raise Refused(f"its card on {spot.node} could no longer be shared when its pods were made")
     for key in filter(spec.get, _KINDS):
-        bare = (_without(container, flavor.resource_name) for container in spec[key])
+        bare = [_without(container, flavor.resource_name) for container in spec[key]]
+        if spot.part:
+            asking = zip(bare, shares[key], strict=True)
+            bare = [_restrained(one, spot.part, *memory.values()) if share else one for one, share in asking]
         spec[key] = [
             _claiming(container, share) if dra else _seeing(container, [spot.devices[n] for n in share])
             for container, share in zip(bare, shares[key], strict=True)
         ]
     assigned = {names.ASSIGNED_ANNOTATION: f"{flavor.resource_name}={','.join(spot.devices)}"}
+    assigned |= {names.FRACTION_ANNOTATION: str(in_gpus(spot.part))} if spot.part else {}
     pod["metadata"]["annotations"] = (pod["metadata"].get("annotations") or {}) | assigned
     if not dra:
         return None
     ours = {"name": _CLAIM, "resourceClaimName": pod["metadata"]["name"]}
     spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), ours]
-    requests = [_request(n, uuid, flavor.devices.device_class_name) for n, uuid in enumerate(spot.devices)]
+    class_ = flavor.devices.device_class_name
+    requests = [_request(n, uuid, class_, memory.get(uuid, 0)) for n, uuid in enumerate(spot.devices)]
     return {"devices": {"requests": requests}}
 
 
@@ -96,6 +115,13 @@ def _seeing(container: Object, uuids: Sequence[str]) -> Object:
     return {**container, "env": [ours, *theirs]}
 
 
+def _restrained(container: Object, part: int, memory: int) -> Object:
+    """Ours come first, so that the container's own variables may refer to them."""
+    theirs = container.get("env") or []
+    ours = keeping_to(part, memory, {variable.get("name") for variable in theirs})
+    return {**container, "env": [*({"name": name, "value": value} for name, value in ours.items()), *theirs]}
+
+
 def _claiming(container: Object, share: range) -> Object:
     claims = [
         *(container["resources"].get("claims") or ()),
@@ -104,8 +130,13 @@ def _claiming(container: Object, share: range) -> Object:
     return {**container, "resources": container["resources"] | {"claims": claims}} if claims else container
 
 
-def _request(number: int, uuid: str, device_class: str) -> Object:
-    """One request for each device, so that containers can divide them in any way."""
+def _request(number: int, uuid: str, device_class: str, memory: int) -> Object:
+    """One request for each device, so that containers can divide them in any way.
+
+    Of a device that can be shared, even a whole one names its `memory`, since the default may be none.
+    """
     own = "device.attributes[device.driver]"
     selector = {"cel": {"expression": f'"uuid" in {own} && {own}.uuid == {json.dumps(uuid)}'}}
-    return {"name": f"gpu-{number}", "exactly": {"deviceClassName": device_class, "selectors": [selector]}}
+    wanted: Object = {"deviceClassName": device_class, "selectors": [selector]}
+    wanted |= {"capacity": {"requests": {"memory": f"{memory // MIB}Mi"}}} if memory else {}
+    return {"name": f"gpu-{number}", "exactly": wanted}

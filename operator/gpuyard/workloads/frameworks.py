@@ -1,14 +1,19 @@
-"""The variables by which the pods of a PyTorch or TensorFlow job find each other.
+"""The variables by which frameworks find a job's other pods, and keep to their part of a GPU.
 
 torchrun takes each option `--x-y` from `PET_X_Y`. TensorFlow's cluster resolver reads `TF_CONFIG`.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+
+from gpuyard.api import names
+from gpuyard.engine.model import CARD, in_gpus
 
 _MASTER_PORT, _RENDEZVOUS_PORT, _TENSORFLOW_PORT = 29500, 29400, 2222
 _ELASTIC_RESTARTS = 100
+_JAX_TAKES = 0.75
+"""Of a whole card, by default. The rest is for CUDA's own context and libraries."""
 _HOST_PATIENCE = 900
 """Seconds that an elastic pod waits for the first one, which may still be pulling its image. It is what a job
 of fixed size waits; the c10d rendezvous would give up after 60."""
@@ -45,6 +50,22 @@ def framework_env(framework: str | None, member: Member) -> dict[str, str]:
     if framework == "TensorFlow":
         return _tensorflow(member)
     return {}
+
+
+def keeping_to(part: int, memory: int, stated: Container[str]) -> dict[str, str]:
+    """Those that a container has not `stated` itself. JAX refuses to start with both of its two names.
+
+    PyTorch takes only what it needs. Its own limit is left to the user, since older releases refuse the key.
+    """
+    env = {
+        names.FRACTION_ENV: str(in_gpus(part)),
+        **({names.GPU_MEMORY_ENV: str(memory)} if memory else {}),
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "CUPY_GPU_MEMORY_LIMIT": f"{100 * part / CARD:g}%",
+    }
+    if "XLA_CLIENT_MEM_FRACTION" not in stated:
+        env["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{_JAX_TAKES * part / CARD:g}"
+    return {name: value for name, value in env.items() if name not in stated}
 
 
 def _pytorch(member: Member) -> dict[str, str]:

@@ -11,7 +11,7 @@ from math import ceil
 from gpuyard.api import names
 from gpuyard.api.flavor import FlavorSpec
 from gpuyard.api.units import format_time, millis
-from gpuyard.engine.model import Task
+from gpuyard.engine.model import Node, Task
 from gpuyard.engine.record import Run, Spot
 from gpuyard.intake.arrays import index_of
 from gpuyard.intake.containers import main_containers
@@ -55,6 +55,7 @@ class GpuJobWorkload:
         person: Person | None = None,
         tasks: Iterable[Task] = (),
         deadline: float | None = None,
+        nodes: Mapping[str, Node] | None = None,
     ) -> None:
         self._name, self._namespace, self._uid = (
             job["metadata"][key] for key in ("name", "namespace", "uid")
@@ -67,7 +68,7 @@ class GpuJobWorkload:
         self._job, self._deadline, self._index = job, deadline, index_of(job)
         self._templates = templates
         self._tolerations = tolerations
-        self._flavors = flavors or {}
+        self._flavors, self._nodes = flavors or {}, nodes or {}
         self._person = person
         self._tasks = {task.name: task for task in tasks}
         several = sum(role.replicas for role in self._roles) > 1
@@ -113,7 +114,8 @@ class GpuJobWorkload:
         with _well_formed(spot.task):
             if spot.devices and (task := self._tasks.get(spot.task)):
                 devices.keep_toleration(pod, task)
-            return pod, devices.assign(pod, spot, self._flavors)
+            node = self._nodes.get(spot.node)
+            return pod, devices.assign(pod, spot, self._flavors, node.devices if node else ())
 
     async def prepare(self, kube: Client, *, renew: bool) -> None:
         """Make what the gang's pods share. With `renew` none exists yet, so what is outdated is replaced."""

@@ -82,7 +82,9 @@ class Jobs:
         return self.by_uid.get(self._uid_of.get(key, ""))
 
     def workload(self, job: Job) -> GpuJobWorkload:
-        return workload_of(job.obj, self._catalog, job.spec.tasks if job.spec else (), job.stored)
+        return workload_of(
+            job.obj, self._catalog, job.spec.tasks if job.spec else (), job.stored, self._state.nodes
+        )
 
     def reread(self, namespace: str | None = None) -> None:
         """What jobs inherit from flavors, teams or a namespace has changed."""
