@@ -30,9 +30,9 @@ def job(name, team="a", user="ann", gpus=2):
     return JobSpec(f"uid-{name}", f"ml/{name}", team, (task,), priority=5, user=user)
 
 
-def run(hour, *nodes, serial=1, borrowed=False, charge="count"):
+def run(hour, *nodes, serial=1, borrowed=False, charge="count", part=0):
     spots = tuple(
-        Spot("w", number, node, "h100", "" if borrowed else charge, (f"GPU-{node}-{number}",))
+        Spot("w", number, node, "h100", "" if borrowed else charge, (f"GPU-{node}-{number}",), part)
         for number, node in enumerate(nodes)
     )
     entitlement = Entitlement.BORROWED if borrowed else Entitlement.IN_QUOTA

@@ -90,6 +90,15 @@ def test_the_views_agree_with_the_report(filled):
     assert filled.sql("SELECT cause FROM gpuyard_gaps") == [("it was down",)]
 
 
+def test_a_part_of_a_card_counts_as_what_it_is(ledger):
+    ledger.hear(census(0), started(job("part", gpus=1), run(1, "n1", "n1", "n1", part=100)), Beat(at(11)))
+    assert ledger.rows("report", "gpu_hours") == [(pytest.approx(3),)]
+    assert ledger.rows("history", "gpus") == [(0.3,)]
+    assert ledger.sql("SELECT gpus, exact_gpus FROM gpuyard_history") == [(3, 0.3)]
+    for query in ("SELECT sum(gpu_hours) FROM gpuyard_usage", "SELECT in_quota FROM gpuyard_daily"):
+        assert ledger.sql(query) == [(pytest.approx(3),)]
+
+
 def test_use_over_time_is_the_mean_of_each_step(ledger):
     now = (time.time() - MIDNIGHT) / 3600
     short = run(now - 3, "n2", borrowed=True)

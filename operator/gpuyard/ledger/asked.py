@@ -39,7 +39,7 @@ class Period:
         ended = func.coalesce(spans.c.ended, self.horizon)
         first = case((spans.c.started > since, spans.c.started), else_=since)
         last = case((ended < until, ended), else_=until)
-        return case((last > first, (last - first) * spans.c.gpus / 3600.0), else_=0.0)
+        return case((last > first, (last - first) * spans.c.exact_gpus / 3600.0), else_=0.0)
 
     def described(self) -> Json:
         query = select(gaps.c.started, gaps.c.ended, gaps.c.cause).where(self.overlaps(gaps))

@@ -7,7 +7,7 @@ nothing, and a record mends whatever decisions were missed.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpuyard.engine.model import JobSpec, Labels
+from gpuyard.engine.model import JobSpec, Labels, in_gpus
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Entitlement, Reason, Record, Run, Spot, Stage
 from gpuyard.hooks import Decided, Stored
@@ -37,6 +37,7 @@ class Span:
     node: str
     flavor: str
     gpus: int
+    exact_gpus: float
     devices: str
     entitlement: str
     reservation: str
@@ -132,9 +133,11 @@ class JobBook:
             last = self._latest.get(pod)
             if last is None:
                 who = (job.name, team or job.team, _owner(job), job.priority)
-                what = (spot.node, spot.flavor, gpus.get(spot.task, 0), ",".join(spot.devices))
+                cards = gpus.get(spot.task, 0)
+                what = (spot.node, spot.flavor, cards, in_gpus(spot.part) or cards, ",".join(spot.devices))
                 terms = (run.entitlement.value, _reservation(spot))
-                new.append(self._add(Span(job.uid, *pod, 0, *who, *what, *terms, run.since)))
+                fields = (job.uid, *pod, 0, *who, *what, *terms, run.since)
+                new.append(self._add(Span(*fields)))
             elif record and last.ended is not None and last.estimated and pod[2:] not in record.succeeded:
                 back.append(self._add(replace(last, part=last.part + 1, started=last.ended, ended=None)))
         self._note(new, replace(cause, at=run.since))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, case, func, select
 
+from gpuyard.engine.model import total_gpus
 from gpuyard.engine.record import Entitlement
 from gpuyard.ledger.asked import Json, Params, Period, choices, equal, number, period_of, stamp
 from gpuyard.ledger.database import reading
@@ -51,6 +52,7 @@ def _history(connection: Connection, params: Params) -> Json:
         values = {
             **row,
             "time": stamp(row["at"]),
+            "gpus": total_gpus([row["exact_gpus"]]),
             "devices": row["devices"].split(",") if row["devices"] else [],
         }
         rows.append({name: values[name] for name in HISTORY})
@@ -72,14 +74,16 @@ def _usage(connection: Connection, params: Params) -> Json:
     changes: dict[str, dict[tuple[int, bool], list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
     for sign, edge in ((1, spans.c.started), (-1, spans.c.ended)):
         place = case((edge > since, (edge - since) / step), else_=0.0)
-        edges = select(spans.c.team, spans.c.entitlement, spans.c.gpus, place.label("place"))
+        edges = select(
+            spans.c.team, spans.c.entitlement, spans.c.exact_gpus.label("gpus"), place.label("place")
+        )
         each = edges.where(period.overlaps(spans), edge.is_not(None), spans.c.gpus > 0).subquery()
         groups = (each.c.team, each.c.entitlement, func.floor(each.c.place))
         sums = select(*groups, func.sum(each.c.gpus), func.sum(each.c.place * each.c.gpus)).group_by(*groups)
         for team, entitlement, index, gpus, moment in connection.execute(sums):
             change = changes[team][int(index), entitlement == Entitlement.BORROWED]
-            change[0] += sign * int(gpus)
-            change[1] += sign * (moment - int(index) * int(gpus))
+            change[0] += sign * gpus
+            change[1] += sign * (moment - int(index) * gpus)
     teams: dict[str, list[list[float]]] = {team: [] for team in sorted(changes)}
     for team, series in teams.items():
         levels = [0.0, 0.0]

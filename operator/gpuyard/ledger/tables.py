@@ -1,8 +1,11 @@
-"""The tables as the newest migration leaves them. Times are seconds since the epoch."""
+"""The tables as the newest migration leaves them. Times are seconds since the epoch.
+
+In `gpus` a part of a card counts as one, and in `exact_gpus` as what it is.
+"""
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 NEVER = 253_402_300_799.0
 """The end of a price or a parent that still holds."""
 VERSION_TABLE = "ledger_version"
@@ -26,6 +29,7 @@ spans = Table(
     *_texts("job team person node flavor devices entitlement reservation"),
     Column("priority", BigInteger, nullable=False),
     Column("gpus", BigInteger, nullable=False),
+    Column("exact_gpus", Double, nullable=False, server_default="0"),
     Column("started", Double, nullable=False),
     Column("ended", Double),
     Column("lost", Boolean, nullable=False),
@@ -44,6 +48,7 @@ events = Table(
     Column("run", BigInteger, nullable=False),
     Column("priority", BigInteger, nullable=False),
     Column("gpus", BigInteger, nullable=False),
+    Column("exact_gpus", Double, nullable=False, server_default="0"),
     Column("estimated", Boolean, nullable=False),
     Index("ledger_event_at", "at"),
 )

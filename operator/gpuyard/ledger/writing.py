@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from gpuyard.engine.model import total_gpus
 from gpuyard.hooks import Stored
 from gpuyard.ledger.bookkeeping import Event, JobBook, Span
 from gpuyard.ledger.entries import Census, Entry, Terms, Window, Windows
@@ -107,13 +108,14 @@ def event_row(event: Event) -> dict[str, Any]:
     row |= {name: getattr(cause, name) for name in ("at", "action", "reason", "message", "estimated")}
     row["for_job"] = cause.by
     row["gpus"] = sum(span.gpus for span in event.spans)
+    row["exact_gpus"] = total_gpus(span.exact_gpus for span in event.spans)
     for name in ("devices", "reservation"):
         row[name] = ",".join(dict.fromkeys(filter(None, (getattr(span, name) for span in event.spans))))
     return _storable(row)
 
 
 def _storable(row: dict[str, Any]) -> dict[str, Any]:
-    row = row | {"gpus": min(row["gpus"], _MOST_GPUS)}
+    row = row | {name: min(row[name], _MOST_GPUS) for name in ("gpus", "exact_gpus") if name in row}
     return {name: _text(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
