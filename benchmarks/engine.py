@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
-from gpuyard.engine.model import Quota, Reservation, SchedulingClass, Settings, Team, Ties
+from gpuyard.engine.model import Node, Quota, Reservation, SchedulingClass, Settings, Team
 from gpuyard.engine.usage import Allowance
 from gpuyard.serve import tune_collector
 
@@ -74,10 +74,12 @@ def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
     cluster.run()
     yield Figure(f"longest cycle of a rebuild at {nodes} nodes", cluster.longest, "s", at_most=0.5)
     changes: dict[str, Callable[[int], object]] = {
-        "relabelled": lambda n: state.set_node(replace(node(n), labels=(("foo", "bar"), *node(n).labels))),
-        "cordoned": lambda n: state.set_node(replace(node(n), cordoned=True)),
+        "relabelled": lambda n: state.set_node(
+            replace(load.node(n), labels=(("foo", "bar"), *node(n).labels))
+        ),
+        "cordoned": lambda n: state.set_node(replace(load.node(n), cordoned=True)),
         "removed": lambda n: state.remove_node(node(n).name),
-        "added": lambda n: state.set_node(node(n)),
+        "added": lambda n: state.set_node(load.node(n)),
     }
     costs: dict[str, list[float]] = {name: [] for name in changes}
     others = 0
@@ -168,9 +170,12 @@ class Load:
     def furnish(self, nodes: int) -> None:
         """Add what is there before any job."""
 
-    def ties(self) -> Ties | None:
-        """Of the next job."""
-        return None
+    def node(self, index: int) -> Node:
+        return node(index)
+
+    def work(self) -> tuple[tuple[int, int] | None, dict[str, Any]]:
+        """The next job's size, if not any, and what is special about its task."""
+        return None, {}
 
     def _submit(self) -> None:
         cluster, draw = self.cluster, self.cluster.random
@@ -180,7 +185,8 @@ class Load:
             own |= {"user": f"u{cluster.submitted}", "cpu": draw.randrange(1000, 8000)}
         own |= {"user": f"u{draw.randrange(4)}"} if self._organized else {}
         kind = draw.choices(list(SchedulingClass), [8, 1, 1])[0]
-        cluster.submit(f"t{draw.randrange(self._teams)}", None, kind, task={"ties": self.ties()}, **own)
+        team, (size, task) = f"t{draw.randrange(self._teams)}", self.work()
+        cluster.submit(team, size, kind, task=task, **own)
 
     def events(self, count: int) -> list[float]:
         """Milliseconds for each event, a job ending or one arriving, a second apart."""

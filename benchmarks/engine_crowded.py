@@ -1,6 +1,7 @@
 """The same as `engine`, with up to 50,000 pods of other schedulers and a volume for every job."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from benchmarks.engine import Load, measure
 from benchmarks.figures import Figure, Options
@@ -25,6 +26,8 @@ class Crowded(Load):
             pod = Pod(f"other/{number}", where, requests, phase=PodPhase.RUNNING, ready=True, ties=ties)
             self.cluster.state.set_pod(pod)
 
-    def ties(self) -> Ties:
+    def work(self) -> tuple[None, dict[str, Any]]:
         zone = Requirement("zone", "In", (f"z{self.cluster.random.randrange(ZONES)}",))
-        return Ties(volumes=(Volume(f"the claim of job {self.cluster.submitted}", ((zone,),)),))
+        return None, {
+            "ties": Ties(volumes=(Volume(f"the claim of job {self.cluster.submitted}", ((zone,),)),))
+        }

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuyard.engine.model import (
     Amounts,
+    Device,
     Flavor,
     JobSpec,
     Level,
@@ -37,6 +38,13 @@ def resources(gpus: int, pods: int, cpu: int = 8000) -> Amounts:
 def node(index: int) -> Node:
     labels = ("rack", f"r{index // RACK}"), ("zone", f"z{index // RACK % ZONES}")
     return Node(f"n{index}", resources(NODE_GPUS, 110), labels=labels)
+
+
+def with_cards(plain: Node) -> Node:
+    cards = range(dict(plain.allocatable)[GPU])
+    return replace(
+        plain, devices=tuple(Device(f"{plain.name}/{n}", GPU, str(n), memory=80 << 30) for n in cards)
+    )
 
 
 class Cluster:
@@ -118,6 +126,8 @@ class Cluster:
                 Owner(uid, serial, spot.task, spot.replica),
                 PodPhase.RUNNING,
                 ready=True,
+                devices=spot.devices,
+                part=spot.part,
             )
             for spot in start.run.spots
         ]
