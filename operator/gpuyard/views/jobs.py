@@ -2,10 +2,13 @@
 
 import time
 
+from gpuyard.engine.model import in_gpus, total_gpus
 from gpuyard.intake.arrays import is_array, numbers, progress_text
 from gpuyard.intake.cost import pod_requests
+from gpuyard.intake.fractions import part_in
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 from gpuyard.intake.lenient import time as read_time
+from gpuyard.intake.placement import read_placement
 from gpuyard.intake.tasks import gpu_resources
 
 
@@ -18,8 +21,17 @@ def team_of(job: Json) -> str:
 
 
 def pod_gpus(task: Json) -> int:
+    """A part counts as one."""
     requests = pod_requests(mapping(task, "template", "spec"))
     return next((dict(requests)[name] for name in gpu_resources(requests, ())), 0)
+
+
+def _gpus(task: Json, places: list[Json]) -> float:
+    """The part that `gpuMemory` comes to is known once it has a card."""
+    if task.get("gpuMemory") is None:
+        return in_gpus(part_in(task.get("gpuFraction"))) or pod_gpus(task)
+    spots = (spot for run in read_placement(places) for spot in run.spots if spot.task == task.get("name"))
+    return next((in_gpus(spot.part) for spot in spots), 0) or pod_gpus(task)
 
 
 def adopted_from(job: Json) -> str:
@@ -46,7 +58,7 @@ def job_row(job: Json) -> Json:
         "adopted": spec.get("adopted"),
         "phase": status.get("phase", "Pending"),
         "entitlement": status.get("entitlement"),
-        "gpus": sum(pod_gpus(task) * task.get("replicas", 1) for task in tasks),
+        "gpus": total_gpus(_gpus(task, places) * task.get("replicas", 1) for task in tasks),
         "priority": spec.get("priority"),
         "reason": status.get("reason"),
         "message": status.get("message", ""),

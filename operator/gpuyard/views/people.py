@@ -7,6 +7,7 @@ from contextlib import suppress
 from gpuyard.api import names
 from gpuyard.api.people import People
 from gpuyard.api.team import TeamSpec
+from gpuyard.engine.model import in_gpus
 from gpuyard.engine.wording import quantity
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping
@@ -42,9 +43,9 @@ class Terms:
             "team": team,
             "group": next(groups, people.default_group if people else None),
             "priority": person.priority,
-            "gpus": used["gpus"],
+            "gpus": in_gpus(used["gpus"]),
             "gpu_limit": limits.get("gpus"),
-            "borrowed": used["borrowed"],
+            "borrowed": in_gpus(used["borrowed"]),
             "recent_gpu_hours": self._counters.recent(team, user),
             **{name: quantity(name, used[name]) if used[name] else "0" for name in ("cpu", "memory")},
             **{f"{n}_limit": quantity(n, limits[n]) if n in limits else None for n in ("cpu", "memory")},

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuyard.api import names
-from gpuyard.engine.model import Device, Node, Settings
+from gpuyard.engine.model import CARD, Device, Node, Settings, in_gpus
+from gpuyard.engine.wording import quantity
 from gpuyard.intake.lenient import Json, mapping, mappings
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.shares import name_of
@@ -81,13 +82,15 @@ def _nodes(live: Live, mirror: Mirror, work: list[Work], reservations: list[Json
     borrowed: Counter[tuple[str, str]] = Counter()
     for job in work:
         for run, spot, task in job.seats():
-            held.setdefault((spot.node, task.resource), Counter())[job.spec.name] += task.gpus
-            borrowed[spot.node, task.resource] += task.gpus * (run.entitlement == "Borrowed")
+            held.setdefault((spot.node, task.resource), Counter())[job.spec.name] += spot.part or task.load
+            borrowed[spot.node, task.resource] += (spot.part or task.load) * (run.entitlement == "Borrowed")
     known = {job.spec.uid for job in work}
     others: Counter[tuple[str, str]] = Counter()
     for pod in filter(None, map(read_pod, live["Pod"])):
         if pod.phase in ("Pending", "Running") and not (pod.owner and pod.owner.job in known):
-            others.update({(pod.node, resource): amount for resource, amount in pod.requests})
+            others.update(
+                {(pod.node, resource): pod.part or CARD * amount for resource, amount in pod.requests}
+            )
     sees_pods = "Pod" in live.objects
     sees_use = sees_pods or not live.only_in
     for flavor, resource in sorted((one.name, one.resource) for one in mirror.state.counted_flavors()):
@@ -99,9 +102,9 @@ def _nodes(live: Live, mirror: Mirror, work: list[Work], reservations: list[Json
                 "flavor": flavor,
                 "state": _health(mirror.state.nodes[name], name in mirror.state.suspects),
                 "gpus": member.working,
-                "used": jobs.total() + foreign if sees_use else None,
-                "borrowed": borrowed[name, resource] if sees_use else None,
-                "others": foreign if sees_pods else None,
+                "used": in_gpus(jobs.total() + foreign) if sees_use else None,
+                "borrowed": in_gpus(borrowed[name, resource]) if sees_use else None,
+                "others": in_gpus(foreign) if sees_pods else None,
                 "jobs": list(jobs),
                 "reserved": [
                     row["reservation"]
@@ -118,15 +121,17 @@ def _devices(mirror: Mirror, work: list[Work], reservations: list[Json]) -> Iter
         for run, spot, _ in job.seats():
             holder = {"job": job.spec.name, "user": job.spec.user, "team": job.team}
             holder_row = holder | {"priority": job.spec.priority, "entitlement": run.entitlement}
+            holder_row["fraction"] = in_gpus(spot.part) or None
             for uuid in spot.devices:
                 holders.setdefault((spot.node, uuid), []).append(holder_row)
     for pod in mirror.state.pods():
         for uuid in pod.devices:
             holders.setdefault((pod.node, uuid), []).append({"job": pod.name})
-    idle = dict.fromkeys(("job", "user", "team", "priority", "entitlement"))
+    idle = dict.fromkeys(("job", "user", "team", "priority", "entitlement", "fraction"))
     for name, node in sorted(mirror.state.nodes.items()):
         for device in node.devices:
             row = {"node": name, "card": device.card, "device": device.uuid, "resource": device.resource}
+            row["memory"] = quantity("memory", device.memory) if device.memory else ""
             reserved = [one["reservation"] for one in reservations if _covers(one, name, device)]
             for one in holders.get((name, device.uuid), [{}]):
                 yield row | idle | one | {"reserved": reserved}

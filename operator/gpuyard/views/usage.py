@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpuyard.api import names
 from gpuyard.api.team import TeamSpec
-from gpuyard.engine.model import Team
+from gpuyard.engine.model import Team, total_gpus
 from gpuyard.engine.tree import Tree
 from gpuyard.engine.usage import UNUSED, Allowance, PersonalUsage, Reading, Usage
 from gpuyard.engine.wording import moment
@@ -49,7 +49,7 @@ class Counters:
         idle = self._usage.get(team, Usage()).idle
         if idle is None or idle.until <= self._now:
             return {"idle_gpus": None, "idle_gpu_hours": None}
-        return {"idle_gpus": round(idle.rate), "idle_gpu_hours": round(idle.total(self._now), 4)}
+        return {"idle_gpus": total_gpus([idle.rate]), "idle_gpu_hours": round(idle.total(self._now), 4)}
 
     def budgets(self) -> Iterator[Json]:
         """Of departments, teams, and people who have spent anything."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import inf
 
 from gpuyard.api import names
-from gpuyard.engine.model import JobSpec, Settings, Task
+from gpuyard.engine.model import JobSpec, Settings, Task, in_gpus
 from gpuyard.engine.record import Record, Run, Spot, Stage
 from gpuyard.engine.wording import moment
 from gpuyard.intake.arrays import is_array
@@ -67,12 +67,11 @@ class Work:
                     yield run, spot, tasks[spot.task]
 
     def use(self) -> Counter[str]:
-        """`gpus`, `borrowed`, `cpu` and `memory`, the last two as personal limits count them."""
+        """`gpus` and `borrowed` as loads, and `cpu` and `memory` as personal limits count them."""
         total: Counter[str] = Counter()
-        for run, _, task in self.seats():
-            total.update(
-                dict(task.limits), gpus=task.gpus, borrowed=task.gpus * (run.entitlement == "Borrowed")
-            )
+        for run, spot, task in self.seats():
+            load = spot.part or task.load
+            total.update(dict(task.limits), gpus=load, borrowed=load * (run.entitlement == "Borrowed"))
         return total
 
     def row(self) -> Json:
@@ -81,7 +80,9 @@ class Work:
             "team": self.team,
             "user": self.spec.user,
             "priority": self.spec.priority,
-            "gpus": self.use()["gpus"] or sum(task.gpus * task.min_replicas for task in self.spec.tasks),
+            "gpus": in_gpus(
+                self.use()["gpus"] or sum(task.load * task.min_replicas for task in self.spec.tasks)
+            ),
             "phase": self.record.phase.value,
             "entitlement": self.record.entitlement,
             "nodes": list(dict.fromkeys(spot.node for _, spot, _ in self.seats())),

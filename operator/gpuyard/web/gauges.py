@@ -113,7 +113,7 @@ def _jobs(state: View, now: float) -> Iterator[GaugeMetricFamily]:
     teams = (*state.teams, NO_TEAM)
     phases: Counter[Key] = Counter({(team, phase.value): 0 for team in teams for phase in Phase})
     reasons: Counter[Key] = Counter({(team, reason.value): 0 for team in teams for reason in _USUAL_REASONS})
-    wanted: Counter[Key] = Counter({(team,): 0 for team in teams})
+    wanted: dict[Key, float] = {(team,): 0 for team in teams}
     longest: dict[Key, float] = {(team,): 0 for team in teams}
     for spec, record, charged in state.each_job():
         team = charged if (charged,) in wanted else NO_TEAM
@@ -121,7 +121,7 @@ def _jobs(state: View, now: float) -> Iterator[GaugeMetricFamily]:
         if record.phase is Phase.PENDING:
             reasons[team, reason_of(record)] += 1
             if record.reason not in _HOPELESS:
-                wanted[team,] += state.gang_gpus(spec.uid)
+                wanted[team,] = round(wanted[team,] + state.gang_gpus(spec.uid), 3)
                 longest[team,] = max(longest[team,], now - waiting_since(spec, record))
     yield gauge("jobs", "Jobs by phase.", ["team", "phase"], phases)
     yield gauge("waiting_jobs", "Pending jobs by reason.", ["team", "reason"], reasons)
