@@ -110,6 +110,15 @@ def test_memory_is_a_different_part_of_each_card():
     assert [w[name].runs[0].spots[0].part for name in ("s", "l", "big")] == [250, 125, 750]
 
 
+def test_memory_is_taken_of_a_larger_card_if_the_borrow_limit_allows_only_that():
+    small, large = (with_devices(node(name, 2), memory=size) for name, size in (("s", 40), ("l", 80)))
+    w = World(small, large, shared(), team("a", borrow_limit=1))
+    w.submit("first", "a", task(part=500, on="l"))
+    w.submit("second", "a", task(part=100, on="s"))
+    w.submit("third", "a", task(gpu_memory=30 * GI))
+    assert w.where("third") == ["l"]
+
+
 def test_the_choice_of_card_survives_a_restart():
     w = world(team("a", gpus=2))
     for name, part in (("early", 600), ("late", 600), ("beside", 300)):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from math import inf
 
 from gpuyard.checker.hardware import Domain, Pool
 from gpuyard.checker.snapshot import Seat, Snapshot
@@ -87,8 +88,8 @@ class Account:
             if len(nodes) >= width and free.issuperset(nodes)
         ]
 
-    def deficits(self) -> dict[Shape, int]:
-        """For each level that is short, by how many GPUs."""
+    def deficits(self, neighbours: Callable[[str, int], float] = lambda node, size: inf) -> dict[Shape, int]:
+        """For each level that is short, by how many GPUs. A node has at most `neighbours` cells of a size."""
         pool, unbound = self.pool, Counter[Shape]()
         for (_, shape), count in (self.owned - self.bound()).items():
             unbound[shape] += count
@@ -99,12 +100,14 @@ class Account:
             if need:
                 short[level] = need - len(self.free_domains(level)) * pool.gpus_in(level)
         owners = self.owners()
-        spare = [max(0, pool.gpus[node] - self.taken[node]) for node in pool.healthy if node not in owners]
+        spare = {n: max(0, pool.gpus[n] - self.taken[n]) for n in pool.healthy if n not in owners}
         for size in sorted({shape for _, shape in self.owned if isinstance(shape, int)}, reverse=True):
             need += unbound[size] * size
-            short[size] = need - sum(gpus // size * size for gpus in spare)
+            short[size] = need - size * int(
+                sum(min(gpus // size, neighbours(n, size)) for n, gpus in spare.items())
+            )
         need += sum(max(0, quota.gpus - self.counted[team]) for team, quota in self.quotas.items())
-        short[COUNT] = need - sum(spare)
+        short[COUNT] = need - sum(spare.values())
         return {shape: gpus for shape, gpus in short.items() if gpus > 0}
 
     @property

@@ -1,9 +1,10 @@
 """What holds about exact devices: each pod has what it asked for, and no card is given out twice over."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from math import ceil
+from math import ceil, inf
 
 from gpuyard.checker.fit import Ask
 from gpuyard.checker.snapshot import Seat, Snapshot, Violation, by_node, exactly, task_of
@@ -101,3 +102,12 @@ def beside_others(snapshot: Snapshot, team: str, task: Task, ask: Ask, in_quota:
     )
     requests = tuple(entry for entry in ask.requests if entry[0] != task.resource)
     return replace(ask, requests=requests, gpus=0, nodes=frozenset(nodes))
+
+
+def unowned_neighbours(snapshot: Snapshot, node: str, size: int) -> float:
+    """How many sets of that many devices of one group no in-quota pod is on; `inf` if groups don't say."""
+    devices, owned = snapshot.hardware.nodes[node].devices, (s for s in snapshot.seats if s.in_quota)
+    if not any(count >= size for count in Counter(device.group for device in devices).values()):
+        return inf
+    taken = {uuid for seat in owned for uuid in seat.spot.devices}
+    return sum(free // size for free in Counter(d.group for d in devices if d.uuid not in taken).values())

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from gpuyard.checker import accounting, departments, growth, timeline
 from gpuyard.checker.cells import COUNT, Account
-from gpuyard.checker.devices import device_violations
+from gpuyard.checker.devices import device_violations, unowned_neighbours
 from gpuyard.checker.evictions import check_evictions
 from gpuyard.checker.hardware import amount_of
 from gpuyard.checker.people import personal_limits
@@ -222,7 +223,7 @@ def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]
         if after.reserves(name) or not account.plain or not (short := account.deficits()):
             continue
         # A claim that moves to a node which has come is no admission. It makes no deficit, but may shift one.
-        was_short = Account(before, pool, before.seats).deficits()
+        was_short = Account(before, pool, before.seats).deficits(partial(unowned_neighbours, before))
         moved = {spec.uid for spec, record in before.jobs if was_short and record.scale_up}
         rest = (s for s in after.seats if (s.job.uid, s.run.serial) not in protected or s.job.uid in moved)
         excuses = [Account(after, pool, rest).deficits(), was_short]

@@ -49,9 +49,11 @@ def choose(state: State, request: Request, new: Seat, allowed: Collection[str], 
             users.get(uuid, []).append(seat)
     empty_in = Counter(device.group for device in member.devices if not users[device.uuid])
     lone, options = len(request.unit.parts) == request.unit.parts[0][1] == 1, {}
+    capped = task.gpu_memory and not (rule or request.pools or new.claim)  # a larger card costs it less
+    most = new.account.headroom if capped and new.account else CARD
     for device in (one for one in member.devices if one.divisible and one.uuid in allowed):
         part, card = task.part_of(device.memory), host.cards.get(device.uuid)
-        if source == charging.JOINED and not payable(request, new, card, source):
+        if part > most or (source == charging.JOINED and not payable(request, new, card, source)):
             continue
         if (victims := _victims(request, new, device, users[device.uuid], source)) is not None:
             rest = CARD - sum(seat.part for seat in users[device.uuid] if seat.unit not in victims)

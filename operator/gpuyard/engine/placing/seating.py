@@ -89,9 +89,9 @@ def _owing(host: Host) -> int:
 def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None, source: int) -> bool:
     """Whoever has to leave them is unseated. A pod that runs already must be able to keep its own."""
     host, member, cell = new.host, new.member, new.cell
-    if old and old.part:
+    if old:
         new.devices, new.part = old.devices, old.part
-        if not parts.payable(request, new, host.cards.get(old.uuid), source):
+        if old.part and not parts.payable(request, new, host.cards.get(old.uuid), source):
             return False
     if not (member and member.devices):
         return True
@@ -106,15 +106,15 @@ def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None,
         elif share.devices and _keeps_out(request, new, other):
             allowed -= share.devices
             request.in_the_way += (other,)
-    if new.shape.shares and not old:
+    if old:
+        return allowed.issuperset(new.devices)
+    if new.shape.shares:
         victims = parts.choose(state, request, new, allowed, source)
     else:
-        new.devices, victims = (
-            (old.devices, []) if old else devices.choose(request, member, new.gpus, allowed)
-        )
+        new.devices, victims = devices.choose(request, member, new.gpus, allowed)
     for victim in victims:
         state.journal.lift_whole(victim)
-    return bool(old or new.devices) and allowed.issuperset(new.devices)
+    return bool(new.devices) and allowed.issuperset(new.devices)
 
 
 def _keeps_out(request: Request, new: Seat, claim: Claim) -> bool:
