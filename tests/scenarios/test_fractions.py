@@ -10,7 +10,7 @@ from tests.controller.yard import manifest
 from tests.ledger.books import gpuyard
 from tests.scenarios.lab import EXACT, hardware, held
 from tests.scenarios.stage import task, team
-from tests.scenarios.test_devices import says
+from tests.scenarios.test_devices import SAMPLES, says
 
 TWO = Cards("n1", 2, shared=True)
 
@@ -92,3 +92,9 @@ def test_a_part_of_two_gpus_or_on_a_flavor_without_fractions_is_refused(stage):
     stage.submit("part", task() | {"gpuFraction": 0.5})
     stage.until("two", reason="InvalidSpec", saying="spec.tasks[0].gpuFraction: this is a part of one GPU")
     stage.until("part", phase="Pending", saying="devices.fractions")
+
+
+def test_the_sample_puts_its_two_pods_on_one_card(stage):
+    stage.configure(*hardware("DRA", TWO), SAMPLES / "fractions.yaml")
+    stage.running("pair")
+    assert len(held(stage, "pair")) == 1 and consumed(stage) == ["10Gi", "40Gi"]
