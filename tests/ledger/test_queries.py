@@ -116,6 +116,32 @@ def test_use_over_time_is_the_mean_of_each_step(ledger):
     assert sum(point[2] for point in points) * 24 / 288 == pytest.approx(2 * 1.03, abs=0.01)
 
 
+def test_a_peak_is_the_most_held_at_any_instant_whatever_the_range(ledger):
+    now = (time.time() - MIDNIGHT) / 3600
+    burst, after = run(now - 3, *["n2"] * 15, borrowed=True), run(now - 2.99, *["n2"] * 14)
+    ledger.hear(
+        census(now - 200),
+        started(job("long"), run(now - 190, "n1")),
+        started(job("burst", user="bob"), burst),
+        started(job("after"), after),  # It gets the burst's GPUs in the instant in which that ends.
+        decided(job("burst", user="bob"), now - 2.99, Action.RELEASE, burst),
+        decided(job("after"), now - 2.98, Action.RELEASE, after),
+        started(job("other", "b"), run(now - 1, "n3")),
+        Beat(time.time()),
+    )
+    for hours in (24, 168):
+        assert ledger.ask("usage", hours=hours)["peaks"] == {"a": 32, "b": 2}
+    assert ledger.ask("usage", hours=2)["peaks"] == {"a": 2, "b": 2}
+    for whose, peak, total in (({"team": "a"}, 32, 336.58), ({"person": "bob"}, 30, 0.3), ({}, 32, 338.58)):
+        answer = ledger.ask("timeline", hours=168, **whose)
+        _, own, lent, peaks, costs = zip(*answer["points"], strict=True)
+        [row] = answer["rows"]
+        assert max(peaks) == peak and row["gpu_hours"] == pytest.approx(total, abs=0.02)
+        assert sum(own + lent) * 168 / 288 == pytest.approx(total, abs=0.02)
+        assert sum(costs) == pytest.approx(row["cost"], abs=0.001)
+    assert ledger.ask("timeline", team="nobody")["points"] == []
+
+
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_a_senseless_parameter_is_named(ledger):
     for question, params in [

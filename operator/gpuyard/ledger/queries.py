@@ -1,22 +1,19 @@
 """What a ledger can be asked, from text parameters to JSON, for the routes and the commands alike."""
 
-import time
-from collections import defaultdict
 from collections.abc import Callable
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import Connection, func, select
 
 from gpuyard.engine.model import total_gpus
-from gpuyard.engine.record import Entitlement
-from gpuyard.ledger.asked import Json, Params, Period, choices, equal, number, period_of, stamp
+from gpuyard.ledger.asked import Json, Params, choices, equal, number, period_of, stamp
 from gpuyard.ledger.database import reading
 from gpuyard.ledger.location import Location
 from gpuyard.ledger.report import report
-from gpuyard.ledger.tables import events, spans
+from gpuyard.ledger.series import timeline, usage
+from gpuyard.ledger.tables import events
 from gpuyard.ledger.terms import ACTIONS, GROUPS, HISTORY, BadQuestion
 
 _MOST_EVENTS = 100_000
-_POINTS = 288
 
 
 def answer(location: Location, question: str, params: Params) -> Json:
@@ -61,44 +58,10 @@ def _history(connection: Connection, params: Params) -> Json:
     return period.described() | {"more": len(found) > limit, "rows": rows}
 
 
-def _usage(connection: Connection, params: Params) -> Json:
-    """Each point has the mean number of GPUs in use over the step that ends at its time."""
-    now = time.time()
-    period = Period(connection, now - 3600 * number(params, "hours", 24, 0.01, 24 * 3660), now)
-    since = period.since = max(period.since, period.began or now)
-    points = min(int(period.horizon - since), _POINTS)
-    if points < 1:
-        return period.described() | {"teams": {}}
-    step = (period.horizon - since) / points
-    # For each step: by how much the level changes in it, and by how much its mean falls short of that.
-    changes: dict[str, dict[tuple[int, bool], list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    for sign, edge in ((1, spans.c.started), (-1, spans.c.ended)):
-        place = case((edge > since, (edge - since) / step), else_=0.0)
-        edges = select(
-            spans.c.team, spans.c.entitlement, spans.c.exact_gpus.label("gpus"), place.label("place")
-        )
-        each = edges.where(period.overlaps(spans), edge.is_not(None), spans.c.gpus > 0).subquery()
-        groups = (each.c.team, each.c.entitlement, func.floor(each.c.place))
-        sums = select(*groups, func.sum(each.c.gpus), func.sum(each.c.place * each.c.gpus)).group_by(*groups)
-        for team, entitlement, index, gpus, moment in connection.execute(sums):
-            change = changes[team][int(index), entitlement == Entitlement.BORROWED]
-            change[0] += sign * gpus
-            change[1] += sign * (moment - int(index) * gpus)
-    teams: dict[str, list[list[float]]] = {team: [] for team in sorted(changes)}
-    for team, series in teams.items():
-        levels = [0.0, 0.0]
-        for index in range(points):
-            series.append([round(since + (index + 1) * step)])
-            for borrowed in (False, True):
-                rise, shortfall = changes[team].get((index, borrowed), (0, 0))
-                levels[borrowed] += rise
-                series[-1].append(abs(round(levels[borrowed] - shortfall, 2)))
-    return period.described() | {"teams": teams}
-
-
 _RANGE = ("since", "until", *GROUPS)
 _QUESTIONS: dict[str, tuple[Callable[[Connection, Params], Json], tuple[str, ...]]] = {
     "history": (_history, (*_RANGE, "job", "namespace", "node", "device", "action", "limit")),
     "report": (report, (*_RANGE, "department", "by")),
-    "usage": (_usage, ("hours",)),
+    "usage": (usage, ("hours",)),
+    "timeline": (timeline, ("hours", "team", "person", "department")),
 }

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Table, func, literal, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, func, literal, select
 
 from gpuyard.engine.record import Entitlement
 from gpuyard.ledger.asked import Json, Params, Period, equal, period_of
@@ -19,7 +19,7 @@ _MOST_GROUPS = 12
 def report(connection: Connection, params: Params) -> Json:
     period, by = period_of(connection, params), _groups(params.get("by", "")) or list(GROUPS)
     totals: dict[Key, dict[str, float]] = defaultdict(lambda: dict.fromkeys(FIGURES, 0.0))
-    sums = _Sums(connection, period, by, params)
+    sums = Sums(connection, period, by, params)
     for key, hours, cost, entitlement, lost in sums.held():
         figures = totals[key]
         figures["gpu_hours"] += hours
@@ -52,7 +52,7 @@ def _groups(text: str) -> list[str]:
     return groups
 
 
-class _Sums:
+class Sums:
     """A span is cut wherever its flavor's price or its team's department changes."""
 
     def __init__(self, connection: Connection, period: Period, by: list[str], params: Params) -> None:
@@ -86,12 +86,25 @@ class _Sums:
             return func.substr(spans.c.job, 1, slash)
         return parents.c.value if name == "department" else spans.c[name]
 
-    def _hours(self, *more: Table) -> ColumnElement[float]:
+    def _bounds(
+        self, *more: Table, latest: float = NEVER
+    ) -> tuple[ColumnElement[float], ColumnElement[float]]:
         most, least = (func.max, func.min) if self._sqlite else (func.greatest, func.least)
         cuts = (*self._cuts, *more)
         since = most(self._period.since, *(func.coalesce(table.c.started, 0) for table in cuts))
-        until = least(self._period.until, *(func.coalesce(table.c.ended, NEVER) for table in cuts))
-        return self._period.gpu_hours(since, until)
+        until = least(min(self._period.until, latest), *(func.coalesce(t.c.ended, NEVER) for t in cuts))
+        return since, until
+
+    def _hours(self, *more: Table) -> ColumnElement[float]:
+        return self._period.gpu_hours(*self._bounds(*more))
+
+    def stretches(self) -> Select[Any]:
+        """The cut spans themselves. One that ends before it begins stands for nothing."""
+        since, until = self._bounds(spans, latest=self._period.horizon)
+        price = func.coalesce(prices.c.value, 1).label("price")
+        terms = spans.c.exact_gpus.label("gpus"), spans.c.entitlement, price
+        each = select(since.label("since"), until.label("until"), *terms, *self._columns)
+        return each.select_from(self._source).where(*self._filters)
 
     def _key(self, values: list[str | None]) -> Key:
         """A department is the one that the team is directly part of."""

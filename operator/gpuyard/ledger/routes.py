@@ -37,7 +37,7 @@ def routes(store: Store) -> list[web.AbstractRouteDef]:
         except TimeoutError:
             return refusal(503, f"the ledger at {store.name} did not answer within {_PATIENCE} s")
 
-    return [web.get(f"/api/{question}", handle) for question in ("history", "report", "usage")]
+    return [web.get(f"/api/{question}", handle) for question in ("history", "report", "usage", "timeline")]
 
 
 def refusal(status: int, message: str) -> web.Response:
