@@ -27,6 +27,7 @@ from gpuyard.web.gate import Gate, Right
 from gpuyard.web.listening import listening
 from gpuyard.web.metrics import Health, Metrics
 from gpuyard.web.passes import Passes, audience_at
+from gpuyard.web.sight import Sight
 from gpuyard.web.site import Site
 from gpuyard.web.usage import SharedUsage
 
@@ -80,7 +81,7 @@ class Process:
         metrics = Metrics(self._state, self._measure)
         forwarder = Forwarder(self._leader, Passes(self._for_callers).authorization)
         self._hooks = Hooks(
-            routes=[*Site(self._state).routes(), *metrics.routes()],
+            routes=[*Site(self._sight).routes(), *metrics.routes()],
             middlewares=[forwarder.middleware, SharedUsage().middleware],
             timers=[metrics.observe],
         )
@@ -130,6 +131,12 @@ class Process:
 
     def _state(self) -> View | None:
         return self._loop.state if self._loop and self._loop.ready and self._leads() else None
+
+    def _sight(self) -> Sight | None:
+        state, loop = self._state(), self._loop
+        return (
+            Sight(state, loop.stored_jobs, loop.stored_teams, loop.idleness.load) if state and loop else None
+        )
 
     def _measure(self) -> Health:
         leads, ledger = self._leads(), self._ledger

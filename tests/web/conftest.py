@@ -49,6 +49,12 @@ async def serve():
         await client.close()
 
 
+@pytest.fixture(params=[1280, 390], ids=["desktop", "phone"])
+async def any_page(request, page):
+    await page.set_viewport_size({"width": request.param, "height": 900})
+    return page
+
+
 @pytest.fixture
 async def page():
     """The test fails if a script throws, the policy is violated, or another origin is asked."""
@@ -56,7 +62,9 @@ async def page():
     path = _program("chromium", "chromium-browser", "google-chrome")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=path, args=quiet)
-        tab = await browser.new_page(viewport={"width": 1280, "height": 900})
+        tab = await browser.new_page(
+            viewport={"width": 1280, "height": 900}, locale="en-US", timezone_id="UTC"
+        )
         faults, origins = [], set()
         tab.on("pageerror", lambda error: faults.append(str(error)))
         tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

@@ -1,11 +1,19 @@
 """States filled directly, for the page and the metrics to describe."""
 
+import random
 import time
 from dataclasses import replace
 
 from benchmarks.synthetic import Cluster, resources
+from gpuyard.api.units import format_time
 from gpuyard.engine.model import Flavor, JobSpec, Level, Node, Pod, Quota, Reservation, Settings, Task, Team
+from gpuyard.engine.plan import Action
 from gpuyard.engine.usage import Allowance
+from gpuyard.intake.status import job_status
+from gpuyard.ledger.entries import Beat
+from gpuyard.web.sight import Sight
+from tests.controller.yard import job, task
+from tests.ledger import books
 
 GPU = "nvidia.com/gpu"
 DAY = 86400
@@ -31,6 +39,25 @@ class Scene(Cluster):
 
     def change(self, node, **fields):
         self.state.set_node(replace(self.state.nodes[node], **fields))
+
+    def stored(self):
+        """Its jobs, as the operator would have written them."""
+        for spec, record, _ in self.state.each_job():
+            namespace, name = spec.name.split("/")
+            meta = {"name": name, "namespace": namespace, "uid": spec.uid}
+            tasks = [task(one.name, one.replicas, one.gpus) for one in spec.tasks]
+            obj = job(name, *tasks, team=spec.team, user=spec.user)
+            obj["metadata"] = meta | {"creationTimestamp": format_time(int(spec.created))}
+            yield obj | {"status": job_status(record, obj, self.now)}
+
+    def sight(self):
+        async def load(node):
+            return [{"card": str(card), "slice": "", "busy": 97 - 11 * card} for card in range(8)]
+
+        jobs = list(self.stored())
+        ages = enumerate(self.state.teams)
+        teams = [{"metadata": {"name": name, "creationTimestamp": format_time(at)}} for at, name in ages]
+        return Sight(self.state, lambda: jobs, lambda: teams, load)
 
     def settle(self):
         self.run()
@@ -75,3 +102,18 @@ def large(nodes=1000, waiting=5000):
         scene.add(f"sweep-{number}", teams[number % 2], 8, user=f"user-{number % 10}")
     scene.settle()
     return scene
+
+
+def a_week_of(ledger, **sizes):
+    """Each team runs jobs of up to so many GPUs. For two minutes, three hours ago, vision held 64 more."""
+    now, dice, entries = (time.time() - books.MIDNIGHT) / 3600, random.Random(1), []
+    runs = [("vision", now - 3, now - 2.97, 64, True)]
+    for team, most in sizes.items():
+        for lane in range(3):
+            starts = [now - 170 + 5 * n + dice.random() for n in range(34)]
+            runs += [(team, at, at + dice.uniform(2, 4), dice.randint(1, most), lane == 2) for at in starts]
+    for number, (team, start, end, gpus, borrowed) in enumerate(runs):
+        spec, run = books.job(f"j{number}", team, "ada", gpus), books.run(start, "node-1", borrowed=borrowed)
+        entries += [books.started(spec, run), books.decided(spec, min(end, now), Action.RELEASE, run)]
+    ledger.hear(books.census(now - 200), *sorted(entries, key=lambda entry: entry.at), Beat(time.time()))
+    return ledger

@@ -6,12 +6,13 @@ from playwright.async_api import expect
 
 from tests.controller.yard import manifest, task
 from tests.support.operator import Operator
+from tests.web.looking import fits, follow, shows
 from tests.web.test_metrics import accepts, value
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></td><script>document.title='ran'</script>&amp;"
 
 
-async def test_d6_an_eviction_can_be_watched_and_users_text_stays_text(yard, cluster, operator, page):
+async def test_an_eviction_can_be_watched_and_users_text_stays_text(yard, cluster, operator, page):
     people = {"overrides": [{"user": MARKUP, "limits": {"gpus": 6}}]}
     guests = {"quotas": [{"flavor": "gpu", "gpus": 0}], "people": people}
     yard.set_up(nodes=2, gpus=4, owner=4, constructor=guests)
@@ -22,23 +23,28 @@ async def test_d6_an_eviction_can_be_watched_and_users_text_stays_text(yard, clu
     yard.run(name, task(gpus=4), team="constructor", user=MARKUP)
     yard.submit("limited", task(gpus=7), team="constructor", user=MARKUP)
 
+    async def only_text():
+        assert (
+            not await page.locator("body script, main img, #tip img").count() and await page.title() != "ran"
+        )
+        await fits(page)
+
     await page.goto(f"http://127.0.0.1:{operator.port}/")
     await page.locator("#floor .borrowed", has_text=name).hover()
     await expect(page.locator("#tip")).to_contain_text(MARKUP)
-    await expect(page.locator("#people-rows td").first).to_have_text(MARKUP)
-    await expect(page.locator("#people-rows")).to_contain_text("4 of 6")
-    await expect(page.locator("#queue-rows .why")).to_contain_text(MARKUP)
-    await expect(page.locator(".stay")).to_have_text(MARKUP)
-    await expect(page.locator(".history svg")).to_have_count(2)
-
+    await shows(page, "#queue .why", MARKUP)
+    await only_text()
     yard.submit("entitled", task(gpus=4), team="owner")
     await expect(page.locator("#floor .quota")).to_contain_text("entitled")
     await expect(page.locator("#floor .borrowed")).to_have_count(0)
-    await expect(page.locator("#queue-rows tr", has_text=name)).to_contain_text("Attempt 1 ended")
-    assert (
-        await page.title() == "gpuyard" and not await page.locator("body script, main img, #tip img").count()
-    )
-    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    await expect(page.locator("#queue tr", has_text=name)).to_contain_text("Attempt 1 ended")
+    await follow(page, MARKUP)
+    await expect(page.locator("h1")).to_have_text(MARKUP)
+    await shows(page, "#limits", "0 of 6")
+    await only_text()
+    await follow(page, "Reservations", "nav")
+    await expect(page.locator(".stay")).to_have_text(MARKUP)
+    await only_text()
 
 
 def test_the_leader_counts_and_a_standby_forwards_to_it(yard, cluster, operator, promtool):

@@ -2,12 +2,16 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
+import pytest
 from aiohttp import web
 
 from gpuyard.sandbox.processes import free_ports
-from gpuyard.web import cache, tables
+from gpuyard.web import cache, pages, tables
 from gpuyard.web.forwarding import Forwarder
 from gpuyard.web.site import Site, overview
 from gpuyard.web.usage import SharedUsage
@@ -39,7 +43,7 @@ def test_every_gpu_is_accounted_for_once():
     assert [sum(gpus for _, gpus, _ in node) for node in found.values()] == [10, *[8] * 7]
     assert found["node-1"][-1] == ("out", 2, "") and found["node-8"] == [("out", 8, "")]
     assert found["node-4"] == [("reserved", 8, "robotics")] and ("other", 2, "") in found["node-7"]
-    assert tables.teams(scene.state)[0]["quotas"][0]["set_aside"] == 8
+    assert tables.teams(scene.state, ["robotics"])[0]["quotas"][0]["set_aside"] == 8
 
 
 def test_an_eviction_shows_who_leaves_and_who_is_about_to_start():
@@ -52,7 +56,8 @@ def test_an_eviction_shows_who_leaves_and_who_is_about_to_start():
 
 
 def test_changes_that_no_cycle_has_seen_yet_do_no_harm():
-    state = scenes.small().state
+    sight = scenes.small().sight()
+    state = sight.state
     state.set_team(team("new", gpus=1))
     state.set_reservation(reservation("new"))
     state.set_job(replace(job("new", "unknown"), user="someone"))
@@ -61,7 +66,11 @@ def test_changes_that_no_cycle_has_seen_yet_do_no_harm():
     state.remove_job("pretrain")
     state.remove_node("node-1")
     state.remove_flavor("h100")
-    assert [booked["name"] for booked in overview(state)["reservations"]] == ["firmware"]
+    assert [one["name"] for one in overview(state)["teams"]] == ["robotics", "vision"]
+    assert [booked["name"] for booked in tables.reservations(state)] == ["firmware"]
+    assert pages.team(sight, "new")["jobs"]["total"] == 0 and pages.team(sight, "speech") is None
+    assert pages.node(sight, "node-1") is None and pages.node(sight, "node-2")["parts"]
+    assert pages.search(sight, "NEW")["team"]["rows"] == ["new"]
     assert tables.queue(state)["total"] == 3
 
 
@@ -91,10 +100,35 @@ def test_an_answer_is_kept_in_proportion_to_its_cost(monkeypatch):
     assert 30 <= len(built) <= 40
 
 
+@pytest.mark.parametrize("new_pages", [False, True])
+async def test_all_pages_together_take_no_more_than_their_share(monkeypatch, new_pages):
+    clock, built, kept = [0.0], Counter(), cache.Pages()
+
+    def build(name, cost):
+        built[name] += cost
+        clock[0] += cost
+        return b"{}"
+
+    async def sleep(seconds):
+        clock[0] += seconds
+
+    monkeypatch.setattr(
+        cache, "time", SimpleNamespace(monotonic=lambda: clock[0], thread_time=lambda: clock[0])
+    )
+    monkeypatch.setattr(cache, "asyncio", SimpleNamespace(sleep=sleep))
+    costs = {"overview": 0.06, "queue": 0.04, "job": 0.005}
+    while clock[0] < 1000:
+        for name, cost in (costs | ({clock[0]: 0.03} if new_pages else {})).items():
+            await kept.turn(name)
+            kept.get(name, partial(build, name, cost))
+        clock[0] += 0.1
+    assert 25 < built.total() <= 0.04 * clock[0] + cache.BURST + 0.1
+    assert new_pages or all(built[name] / cost > 150 for name, cost in costs.items())
+
+
 async def test_the_site_is_read_only_guarded_and_sends_nothing_twice(serve):
-    state = scenes.small().state
-    client = await serve(Site(lambda: state).routes())
-    for path in ("/", "/static/page.js", "/api/overview", "/api/queue"):
+    client = await serve(Site(scenes.small().sight).routes())
+    for path in ("/", "/static/page.js", "/api/overview", "/api/queue", "/api/job?name=%00/%ff", "/api/team"):
         reply = await client.get(path)
         assert reply.status == 200 and "default-src 'none'" in reply.headers["Content-Security-Policy"]
         assert (await client.get(path, headers={"If-None-Match": reply.headers["ETag"]})).status == 304
@@ -118,8 +152,8 @@ async def test_dashboards_share_a_usage_query_and_other_callers_get_their_own(se
 
 
 async def test_a_standby_forwards_reads_but_answers_for_its_own_health(serve):
-    state, paths = scenes.small().state, ("/api/history", "/metrics", "/readyz", "/healthz")
-    leader = await serve([*Site(lambda: state).routes(), *(says(path, "leader") for path in paths)])
+    sight, paths = scenes.small().sight, ("/api/history", "/metrics", "/readyz", "/healthz")
+    leader = await serve([*Site(sight).routes(), *(says(path, "leader") for path in paths)])
     routes = [*Site(lambda: None).routes(), *(says(path, "standby") for path in paths)]
     standby = await serve(routes, Forwarder(lambda: address(leader), None).middleware)
     reply = await standby.get("/api/queue")

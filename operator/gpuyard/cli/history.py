@@ -79,8 +79,8 @@ def history(
 
 
 async def _attempts(name: str, kube: "Client", namespace: str) -> list["Object"]:
+    from gpuyard.intake.rows import job_row
     from gpuyard.views import lookup
-    from gpuyard.views.jobs import job_row
 
     job = await lookup.find(kube, name, namespace, "Running")
     rows, now = list(job.get("status", {}).get("attempts", ())), job_row(job)

@@ -41,9 +41,9 @@ def list_jobs(
 ) -> None:
     """List jobs, oldest first. An array is one line."""
     from gpuyard.intake.arrays import index_of
+    from gpuyard.intake.rows import job_row
     from gpuyard.kube import resources
     from gpuyard.preview import live
-    from gpuyard.views.jobs import job_row
 
     async def show(kube: "Client", where: str) -> None:
         people = {user, await live.who_am_i(kube) if mine else None} - {None}

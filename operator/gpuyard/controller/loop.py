@@ -99,6 +99,13 @@ class Loop:
         watched = (*self._feeds, *self._configuration.optional)
         self.vitals = Vitals(kube, watched, lambda: self.ready and self._woken.is_set())
 
+    def stored_jobs(self) -> Iterator[Object]:
+        return (job.obj for job in self._jobs.by_uid.values() if not job.deleted)
+
+    def stored_teams(self) -> Iterator[Object]:
+        settings = self._configuration.settings.values()
+        return (one.obj for one in settings if one.obj.get("kind") == resources.VIRTUAL_CLUSTERS.kind)
+
     async def run(self, claim_signals: Callable[[], None]) -> None:
         """Ends only by being cancelled or by failing."""
         queues = [self._reports.queue, self._jobs.dry_runs.queue]

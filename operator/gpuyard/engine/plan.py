@@ -120,7 +120,9 @@ class Block(NamedTuple):
     user: str = ""
     since: float | None = None
     until: float | None = None
-    cards: str = ""
+    devices: tuple[str, ...] = ()
+    job: str = ""
+    """Its UID, if the block is a seat."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,13 @@
 """Which jobs' GPUs do nothing, by the metrics of NVIDIA's dcgm-exporter. Whatever is not known is busy."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
-from math import ceil
+from math import ceil, isfinite
 
 from gpuyard.engine.model import JobSpec, Pod
 from gpuyard.engine.record import Record, Stage
-from gpuyard.intake.lenient import mapping, mappings, text
+from gpuyard.intake.lenient import Json, mapping, mappings, text
 
 _QUIET = {"DCGM_FI_DEV_GPU_UTIL": 0, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 0.01}
 """The most that each may show of an idle GPU. A MIG slice has only the second."""
@@ -27,17 +28,43 @@ def query(seconds: float) -> str:
     return f"(({' or '.join(busy)}) * 0 + 1) or (({' or '.join(idle)}) * 0)"
 
 
+def load_query(node: str) -> str:
+    """PromQL for how busy its GPUs have been of late, in percent. Exporters spell its label in two ways."""
+    means = (
+        f"{scale} * max by (gpu, GPU_I_ID, GPU_I_PROFILE) "
+        f"(avg_over_time({metric}{{{label}={json.dumps(node)}}}[5m]))"
+        for metric, scale in zip(_QUIET, (1, 100), strict=True)
+        for label in ("hostname", "Hostname")
+    )
+    return " or ".join(means)
+
+
+def loads(answer: object) -> list[Json]:
+    """From Prometheus's answer to `load_query`. Raises ValueError."""
+    found = []
+    for series in _series(answer):
+        labels, value = mapping(series, "metric"), series.get("value")
+        if isinstance(value, list) and len(value) == 2 and isfinite(busy := float(text(value[1]))):
+            card, profile, part = (text(labels.get(name)) for name in ("gpu", "GPU_I_PROFILE", "GPU_I_ID"))
+            found.append({"card": card, "slice": part and f"{profile} #{part}", "busy": round(busy)})
+    return sorted(found, key=lambda one: [(len(one[name]), one[name]) for name in ("card", "slice")])
+
+
+def _series(answer: object) -> list[Json]:
+    reply, data = mapping(answer), mapping(answer, "data")
+    if reply.get("status") != "success" or reply.get("warnings"):
+        raise ValueError(str(reply.get("error") or reply.get("warnings") or "it is no answer to a query"))
+    if data.get("resultType") != "vector" or not isinstance(data.get("result"), list):
+        raise ValueError("it is no list of series")
+    return mappings(data["result"])
+
+
 class Activity:
     def __init__(self, answer: object) -> None:
         """From Prometheus's answer to `query`. Raises ValueError for anything else, or for a partial one."""
-        reply, data = mapping(answer), mapping(answer, "data")
-        if reply.get("status") != "success" or reply.get("warnings"):
-            raise ValueError(str(reply.get("error") or reply.get("warnings") or "it is no answer to a query"))
-        if data.get("resultType") != "vector" or not isinstance(data.get("result"), list):
-            raise ValueError("it is no list of series")
         self._of_pod: dict[str, dict[tuple[str, str], bool]] = defaultdict(dict)
         self._cards: dict[str, bool] = {}
-        for series in mappings(data["result"]):
+        for series in _series(answer):
             labels, value = mapping(series, "metric"), series.get("value")
             idle = isinstance(value, list) and value[1:] == ["0"]
             # Unless Prometheus honours the exporter's labels, `pod` is the exporter's own.

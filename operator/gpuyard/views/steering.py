@@ -10,11 +10,11 @@ from gpuyard.api import names
 from gpuyard.engine.record import Phase
 from gpuyard.intake.arrays import index_of
 from gpuyard.intake.lenient import mapping
+from gpuyard.intake.rows import adopted_from, key_of
 from gpuyard.intake.status import is_over, read_record, retry_pending
 from gpuyard.kube import ApiError, Client, KubeError, Object, resources
 from gpuyard.preview import live
 from gpuyard.views import lookup
-from gpuyard.views.jobs import adopted_from, key_of
 
 Step = Callable[[Client, Object], Awaitable[str]]
 Tell = Callable[[str], None]

@@ -8,11 +8,11 @@ from gpuyard.engine.model import Settings
 from gpuyard.engine.wording import count, some
 from gpuyard.intake.arrays import index_of, is_array
 from gpuyard.intake.lenient import Json, mapping, time
+from gpuyard.intake.rows import job_row, key_of, rough, team_of
 from gpuyard.kube import ApiError, Client, resources
 from gpuyard.preview import live as reading
 from gpuyard.preview.live import Live
 from gpuyard.views import lookup
-from gpuyard.views.jobs import job_row, key_of, rough, team_of
 from gpuyard.views.usage import Counters
 from gpuyard.views.work import catalog_of, queue_order, waits
 

@@ -14,10 +14,10 @@ from gpuyard.intake.arrays import is_array
 from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.errors import Invalid
 from gpuyard.intake.lenient import Json, mapping, time
+from gpuyard.intake.rows import team_of
 from gpuyard.intake.shares import in_force
 from gpuyard.intake.status import read_record
 from gpuyard.preview.live import Live
-from gpuyard.views.jobs import team_of
 from gpuyard.views.usage import Counters
 
 

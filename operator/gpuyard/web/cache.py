@@ -4,6 +4,7 @@ They are built on the scheduling loop, so each is kept for many times as long as
 bounds their share of the operator's time whatever the size of the cluster and the number of readers.
 """
 
+import asyncio
 import gzip
 import hashlib
 import time
@@ -14,6 +15,9 @@ from aiohttp import web
 
 KEPT_FOR_COST = 25
 KEPT_AT_LEAST = 0.4
+SHARE, BURST = 1 / KEPT_FOR_COST, 0.4
+"""The part of the operator's time that all pages may take together, and how many seconds of it at once."""
+MOST_PAGES = 200
 
 
 class Document:
@@ -37,15 +41,45 @@ class Document:
 
 
 class Cache:
-    def __init__(self, content_type: str) -> None:
-        self._content_type = content_type
-        self._document: Document | None = None
+    def __init__(self, content_type: str, kept_for_cost: float = KEPT_FOR_COST) -> None:
+        self._content_type, self._kept_for_cost = content_type, kept_for_cost
+        self.document: Document | None = None
         self._good_until = -inf
 
     def get(self, build: Callable[[], bytes]) -> Document:
-        if self._document is None or time.monotonic() >= self._good_until:
+        if self.document is None or time.monotonic() >= self._good_until:
             before = time.thread_time()
-            self._document = Document(build(), self._content_type)
+            self.document = Document(build(), self._content_type)
             cost = time.thread_time() - before
-            self._good_until = time.monotonic() + max(KEPT_AT_LEAST, KEPT_FOR_COST * cost)
-        return self._document
+            self._good_until = time.monotonic() + max(KEPT_AT_LEAST, self._kept_for_cost * cost)
+        return self.document
+
+
+class Pages:
+    """Any number of documents on one allowance of time. Half of it is kept for those that are new."""
+
+    def __init__(self) -> None:
+        self._caches: dict[object, Cache] = {}
+        self._paid_until = -inf
+        """When the time that has been taken so far is its share of the time that has passed."""
+
+    def _left(self) -> float:
+        return BURST - max(self._paid_until - time.monotonic(), 0) * SHARE
+
+    async def turn(self, key: object) -> None:
+        """Returns when `get` may be called."""
+        while not (key in self._caches and self._caches[key].document) and (left := self._left()) <= 0:
+            await asyncio.sleep(0.01 - left / SHARE)
+
+    def get(self, key: object, build: Callable[[], bytes]) -> Document:
+        # No one document may take more than a third, or it could keep the others from ever being renewed.
+        known = self._caches.pop(key, None)
+        cache = self._caches[key] = known or Cache("application/json", 3 * KEPT_FOR_COST)
+        if len(self._caches) > MOST_PAGES:
+            del self._caches[next(iter(self._caches))]
+        if cache.document and self._left() < BURST / 2:
+            return cache.document
+        before = time.thread_time()
+        document = cache.get(build)
+        self._paid_until = max(self._paid_until, time.monotonic()) + (time.thread_time() - before) / SHARE
+        return document

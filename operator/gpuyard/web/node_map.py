@@ -5,6 +5,7 @@ from math import isfinite
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Flavor
 from gpuyard.engine.plan import NodeReport
+from gpuyard.web.jobs import unready
 
 
 def moment(at: float | None) -> int | None:
@@ -18,7 +19,7 @@ def node_map(state: View) -> dict[str, object]:
 def _flavor(state: View, flavor: Flavor) -> dict[str, object]:
     groups: dict[tuple[str, ...], list[object]] = {}
     for member in state.nodes_in(flavor.name):
-        groups.setdefault(member.place, []).append(_node(state, flavor, member))
+        groups.setdefault(member.place, []).append(drawn(state, flavor, member))
     report = state.flavor_report(flavor.name)
     return {
         "name": flavor.name,
@@ -36,14 +37,16 @@ def _place(flavor: Flavor, labels: tuple[str, ...]) -> str:
     return " / ".join(f"{level.name} {label or 'unknown'}" for level, label in levels)
 
 
-def _node(state: View, flavor: Flavor, member: NodeReport) -> dict[str, object]:
+def drawn(state: View, flavor: Flavor, member: NodeReport) -> dict[str, object]:
     blocks = [
-        (use, gpus, team, name, user, moment(since), moment(until), cards)
-        for use, gpus, team, name, user, since, until, cards in state.blocks(flavor, member.node.name)
+        (use, gpus, team, name, user, moment(since), moment(until), devices, job and unready(state, job))
+        for use, gpus, team, name, user, since, until, devices, job in state.blocks(flavor, member.node.name)
     ]
     node: dict[str, object] = {"name": member.node.name, "gpus": member.gpus, "blocks": blocks}
     if fault := _fault(member):
         node["fault"] = fault
+    if member.node.name in state.suspects:
+        node["suspect"] = True
     if member.reservations:
         node["reservations"] = member.reservations
     return node

@@ -1,4 +1,4 @@
-"""Lets all open dashboards share one query of the ledger's `/api/usage`.
+"""Lets all open dashboards share one query of the ledger, or of Prometheus, for each of their charts.
 
 Only a request that accepts a stale answer, as the page's does, is served from here.
 """
@@ -11,25 +11,32 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 SHARED_FOR = 30
-_QUERIES = tuple(f"/api/usage?hours={hours}" for hours in (1, 24, 168, 720))
+MOST_ANSWERS = 200
+_PATHS = ("/api/usage", "/api/timeline", "/api/load")
 
 
 class SharedUsage:
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._answers: dict[str, tuple[float, int, bytes]] = {}
+        self._turns = {path: asyncio.Lock() for path in _PATHS}
+        self._answers: dict[str, tuple[float, bytes]] = {}
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         query, patient = request.path_qs, "max-stale" in request.headers.get("Cache-Control", "")
-        if query not in _QUERIES or not patient or request.method != "GET":
+        if request.path not in _PATHS or not patient or request.method != "GET":
             return await handler(request)
-        async with self._turn:
-            good_until, status, body = self._answers.get(query, (-inf, 0, b""))
+        async with self._turns[request.path]:
+            good_until, body = self._answers.pop(query, (-inf, b""))
             if time.monotonic() >= good_until:
                 answer = await handler(request)
-                if not isinstance(answer, web.Response) or not isinstance(answer.body, bytes):
+                if not (
+                    answer.status == 200
+                    and isinstance(answer, web.Response)
+                    and isinstance(answer.body, bytes)
+                ):
                     return answer
-                status, body = answer.status, answer.body
-                self._answers[query] = (time.monotonic() + SHARED_FOR, status, body)
-        return web.Response(status=status, body=body, content_type="application/json")
+                good_until, body = time.monotonic() + SHARED_FOR, answer.body
+            self._answers[query] = good_until, body
+            if len(self._answers) > MOST_ANSWERS:
+                del self._answers[next(iter(self._answers))]
+        return web.Response(body=body, content_type="application/json")

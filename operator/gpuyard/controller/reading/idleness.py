@@ -11,7 +11,8 @@ import aiohttp
 import structlog
 
 from gpuyard.engine.scheduler import Scheduler
-from gpuyard.intake.activity import Activity, query
+from gpuyard.intake.activity import Activity, load_query, loads, query
+from gpuyard.intake.lenient import Json
 
 _EVERY = 30.0
 """Seconds between two looks, or a quarter of the shortest `idle.after`."""
@@ -20,6 +21,7 @@ _PATIENCE = 10
 _FAILURES = 3
 """After so many looks in a row have failed, jobs that were idle count as busy."""
 _LARGEST = 64 << 20
+_FAULTS = (aiohttp.ClientError, TimeoutError, ValueError, RecursionError)
 _log = structlog.get_logger()
 
 
@@ -51,8 +53,8 @@ class Idleness:
             if record.entitlement:
                 by_window[state.idle_after(spec.uid)].append(spec.uid)
         try:
-            answers = {seconds: await self._ask(session, seconds) for seconds in by_window or (_EVERY,)}
-        except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError) as error:
+            answers = {s: Activity(await self._ask(session, query(s))) for s in by_window or (_EVERY,)}
+        except _FAULTS as error:
             self._fail(error)
             return
         self.failures = 0
@@ -66,16 +68,26 @@ class Idleness:
                     state.observe_gpus(uid, idle)
                     self._wake()
 
-    async def _ask(self, session: aiohttp.ClientSession, seconds: float) -> Activity:
+    async def load(self, node: str) -> list[Json] | str:
+        """How busy a node's GPUs are, or why that is not known."""
+        if not self._url:
+            return self.trouble
+        try:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_PATIENCE)) as session:
+                return loads(await self._ask(session, load_query(node)))
+        except _FAULTS:
+            return "Prometheus does not answer"
+
+    async def _ask(self, session: aiohttp.ClientSession, promql: str) -> object:
         url, body = f"{self._url}/api/v1/query", bytearray()
-        async with session.post(url, data={"query": query(seconds)}, allow_redirects=False) as reply:
+        async with session.post(url, data={"query": promql}, allow_redirects=False) as reply:
             if reply.status != 200:
                 raise ValueError(f"HTTP {reply.status}")
             async for chunk in reply.content.iter_any():
                 body += chunk
                 if len(body) > _LARGEST:
                     raise ValueError(f"the answer is larger than {_LARGEST >> 20} MiB")
-        return Activity(json.loads(body))
+        return json.loads(body)
 
     def _fail(self, error: Exception) -> None:
         self.failures += 1

@@ -43,16 +43,16 @@ def _age(seat: Seat) -> tuple[float, str, str, int]:
 def _seated(seat: Seat) -> Block:
     unit, spec = seat.unit, seat.unit.job.spec
     use = "claimed" if not unit.started else "quota" if seat.in_quota else "borrowed"
-    devices = seat.member.devices if seat.member and seat.devices else ()
-    cards = ", ".join(dict.fromkeys(device.card for device in devices if device.uuid in seat.devices))
     since = unit.run.since if unit.run else None
     until = seat.end - spec.grace if unit.started else None
-    return Block(use, in_gpus(seat.load), unit.job.team.name, spec.name, spec.user, since, until, cards)
+    who = unit.job.team.name, spec.name, spec.user
+    return Block(use, in_gpus(seat.load), *who, since, until, seat.devices, spec.uid)
 
 
 def _unseated(state: State, seen: SeenPod, resource: str) -> Block:
     pod, gpus = seen.pod, in_gpus(seen.part) or dict(seen.requests).get(resource, 0)
     if pod.owner is None:
-        return Block("other", gpus, name=pod.name)
+        return Block("other", gpus, name=pod.name, devices=seen.devices)
     job = state.jobs.get(pod.owner.job)
-    return Block("leaving", gpus, seen.team_name, job.spec.name if job else pod.name, seen.user)
+    name = job.spec.name if job else pod.name
+    return Block("leaving", gpus, seen.team_name, name, seen.user, devices=seen.devices)

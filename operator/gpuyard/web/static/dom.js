@@ -5,7 +5,7 @@ export const byId = (id) => document.getElementById(id);
 export function el(tag, className = "", ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
-  made.append(...children.filter((child) => child !== null && child !== undefined && child !== ""));
+  made.append(...children.flat().filter((child) => child || child === 0));
   return made;
 }
 
@@ -21,20 +21,25 @@ export function draw(element, value, children) {
   const signature = JSON.stringify(value);
   if (drawnFrom.get(element) === signature) return false;
   drawnFrom.set(element, signature);
-  element.replaceChildren(...children());
+  const focused = element.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  element.replaceChildren(...children().filter(Boolean));
+  if (focused) [...element.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused)?.focus();
   return true;
 }
 
 export const percent = (part, whole) => `${whole > 0 ? (100 * part) / whole : 0}%`;
-const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 export const number = (n) => NUMBER.format(n);
+export const rough = (n) => number(Math.abs(n) < 100 ? Math.round(n * 100) / 100 : Math.round(n));
+export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const now = () => Date.now() / 1000;
 
 const TIME = new Intl.DateTimeFormat(undefined, {
-  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23",
+  year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23",
 });
 export const time = (seconds) => TIME.format(seconds * 1000);
+export const seconds = (stamp) => Date.parse(stamp) / 1000;
 
 export function span(seconds) {
   const minutes = Math.floor(seconds / 60), hours = Math.floor(minutes / 60);
@@ -43,27 +48,29 @@ export function span(seconds) {
   return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
 }
 
-export function matcher(text) {
-  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-  return (...fields) => words.every((word) => fields.some((field) => field.toLowerCase().includes(word)));
+export const note = (...children) => el("p", "note", ...children);
+export const problem = (text) => text && el("p", "problem", text);
+export const empty = (text) => el("p", "empty", text);
+export const tag = (word) => word && el("b", `reason ${word.toLowerCase()}`, word);
+export const between = (items, separator = ", ") => items.flatMap((item, at) => (at ? [separator, item] : [item]));
+export const bar = (name, part, whole) => styled(el("i", name), { width: percent(part, whole) });
+
+// `body` is what its owner draws into. A section with nothing in that is hidden.
+export function section(title, ...controls) {
+  const body = el("div", "body"), id = title.toLowerCase().replaceAll(" ", "-");
+  return Object.assign(el("section", "", el("div", "head", el("h2", "", title), ...controls), body), { body, id });
 }
 
-// Shows a long list a page at a time, with its buttons in `footer`.
-export function pager(footer, size, redraw) {
-  let page = 0;
-  const [back, on, where] = [el("button", "", "Previous"), el("button", "", "Next"), el("span", "note")];
-  back.onclick = () => { page -= 1; redraw(); };
-  on.onclick = () => { page += 1; redraw(); };
-  footer.append(where, back, on);
-  return {
-    rewind() { page = 0; redraw(); },
-    cut(rows) {
-      const last = Math.max(Math.ceil(rows.length / size) - 1, 0);
-      page = Math.min(page, last);
-      [footer.hidden, back.disabled, on.disabled] = [last === 0, page === 0, page === last];
-      const shown = rows.slice(page * size, (page + 1) * size);
-      where.textContent = `${number(page * size + 1)}–${number(page * size + shown.length)} of ${number(rows.length)}`;
-      return shown;
-    },
-  };
-}
+// A term with nothing to say is left out.
+export const facts = (entries) => el("dl", "", Object.entries(entries)
+  .filter(([, value]) => (value || value === 0) && value.length !== 0)
+  .map(([term, value]) => el("div", "", el("dt", "", term), el("dd", "", value))));
+
+// Each column is a heading, a class and what a row shows there. On a phone a row becomes a card.
+export const table = (rows, ...columns) => el("table", "",
+  el("thead", "", el("tr", "", columns.map(([heading, kind]) => el("th", kind, heading)))),
+  el("tbody", "", rows.map((row) => el("tr", "", columns.map(([heading, kind, show]) => {
+    const cell = el("td", kind, show(row));
+    cell.dataset.label = heading;
+    return cell;
+  })))));

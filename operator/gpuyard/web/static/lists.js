@@ -1,58 +1,51 @@
-// The queue and the people: filtered here, and shown a page at a time.
+// The tables of jobs, of the queue and of people.
 
-import { byId, draw, el, matcher, now, number, pager, percent, span, styled, time } from "./dom.js";
-import { badge, teamNames, tinted } from "./palette.js";
+import { chooser, link, option, paged } from "./address.js";
+import { bar, draw, el, note, now, number, section, span, table, tag, time } from "./dom.js";
+import { badge, tinted } from "./palette.js";
 
-const cell = (...children) => el("td", "", ...children);
-const figure = (text) => el("td", "number", text);
-const nothing = (text) => [el("tr", "", Object.assign(el("td", "empty", text), { colSpan: 8 }))];
-const cutShort = (shown, total) => (shown < total ? `Only the first ${number(shown)} of ${number(total)} are listed.` : "");
+const JOB = ["Job", "name", (job) => link("job", job.name)];
+const TEAM = ["Team", "", (row) => badge(row.team)];
+const PERSON = ["Person", "name", (row) => link("person", row.user)];
+const figure = (heading, field) => [heading, "number", (row) => number(row[field])];
 
-let queue = { total: 0, jobs: [], messages: [] }, people = { total: 0, rows: [] };
-const queuePages = pager(byId("queue-pages"), 15, () => showQueue());
-const peoplePages = pager(byId("people-pages"), 10, () => showPeople());
-byId("queue-filter").oninput = byId("queue-reason").onchange = queuePages.rewind;
-byId("people-filter").oninput = peoplePages.rewind;
+export const jobTable = (name, jobs, nothing) => paged(name, 15, jobs, nothing, (rows) => table(rows,
+  JOB, TEAM, PERSON, figure("GPUs", "gpus"),
+  ["State", "when", (job) => [tag(job.state), job.entitlement === "Borrowed" && " borrowed"]],
+  ["Why", "why", (job) => job.message]));
 
-export function showQueue(latest = queue) {
-  queue = latest;
-  const select = byId("queue-reason"), wanted = select.value, matches = matcher(byId("queue-filter").value);
-  const reasons = [...new Set([wanted, ...queue.jobs.map((job) => job[6])])].filter(Boolean).sort();
-  draw(select, reasons, () => [new Option("Any reason", ""), ...reasons.map((r) => new Option(r, r, false, r === wanted))]);
-  const found = queue.jobs.filter((job) => (!wanted || job[6] === wanted) && matches(job[0], job[1], job[2]));
-  const rows = queuePages.cut(found).map(([name, team, user, gpus, priority, since, reason, message, start]) => ({
-    name, team, user, gpus, priority, reason, waited: span(now() - since), message: queue.messages[message],
-    start: start === null ? "unknown" : time(start),
-  }));
-  byId("queue-note").textContent = cutShort(queue.jobs.length, queue.total);
-  draw(byId("queue-rows"), [rows, !queue.total, teamNames()], () =>
-    rows.length ? rows.map(waiting) : nothing(queue.total ? "No job matches." : "No job waits."));
+export function jobList(title, nothing) {
+  const view = section(title);
+  view.show = (jobs) => draw(view.body, [jobs, location.hash], () => jobTable(view.id, jobs, nothing));
+  return view;
 }
 
-function waiting(job) {
-  return el("tr", "", el("td", "name", job.name), cell(badge(job.team)), el("td", "name", job.user),
-    figure(number(job.gpus)), figure(number(job.priority)), figure(job.waited),
-    el("td", "why", el("b", "reason", job.reason), job.message), el("td", "when", job.start));
+export function queueList() {
+  const select = chooser("reason", "Reason", "queue"), remark = note(), view = section("Queue", remark, select);
+  view.show = (queue) => {
+    const wanted = option("reason"), reasons = [...new Set([wanted, ...queue.jobs.map((job) => job[6])])].filter(Boolean).sort();
+    draw(select, reasons, () => [new Option("Any reason", ""), ...reasons.map((reason) => new Option(reason))]);
+    if (select.value !== wanted) select.value = wanted;
+    const others = queue.total - queue.waiting, rows = queue.jobs.filter((job) => !wanted || job[6] === wanted);
+    remark.textContent = `${number(queue.waiting)} waiting${others ? `, ${number(others)} suspended` : ""}`;
+    const read = ([name, team, user, gpus, priority, since, reason, message, start]) =>
+      ({ name, team, user, gpus, priority, reason, start, waited: span(now() - since), message: queue.messages[message] });
+    draw(view.body, [queue.serial, location.hash, Math.floor(now() / 20)], () =>
+      paged("queue", 15, { rows, total: wanted ? rows.length : queue.total }, wanted ? "No job matches." : "No job waits.",
+        (shown) => table(shown.map(read), JOB, TEAM, PERSON, figure("GPUs", "gpus"), figure("Priority", "priority"),
+          ["Waited", "number", (job) => job.waited], ["Why", "why", (job) => [tag(job.reason), job.message]],
+          ["Expected start", "when", (job) => (job.start === null ? "unknown" : time(job.start))])));
+  };
+  return view;
 }
 
-export function showPeople(latest = people) {
-  people = latest;
-  const matches = matcher(byId("people-filter").value);
-  const rows = peoplePages.cut(people.rows.filter((person) => matches(person.user, person.team)));
-  byId("people-note").textContent = cutShort(people.rows.length, people.total);
-  draw(byId("people-rows"), [rows, !people.total, teamNames()], () =>
-    rows.length ? rows.map(person) : nothing(people.total ? "Nobody matches." : "No unfinished job names its user."));
+export function peopleList(title, nothing) {
+  const view = section(title);
+  view.show = (people) => draw(view.body, [people, location.hash], () => paged(view.id, 25, people, nothing,
+    (rows) => table(rows, PERSON, TEAM, limited("GPUs", "gpus"), limited("CPUs", "cpu"), limited("Memory", "memory"),
+      figure("Running", "running"), figure("Waiting", "waiting"))));
+  return view;
 }
 
-function person({ user, team, gpus, cpu, memory, running, waiting }) {
-  const row = el("tr", "", el("td", "name", user), cell(badge(team)),
-    against(gpus, 1), against(cpu, 1000), against(memory, 2 ** 30), figure(number(running)), figure(number(waiting)));
-  return tinted(row, team);
-}
-
-function against([used, limit], unit) {
-  if (limit === null) return cell(number(used / unit));
-  const bar = el("div", "meter", styled(el("i", "quota"), { width: percent(Math.min(used, limit), limit) }));
-  return el("td", "limited", `${number(used / unit)} of ${number(limit / unit)}`,
-    used >= limit ? el("b", "reason", "at limit") : "", bar);
-}
+const limited = (heading, field) => [heading, "limited", ({ team, [field]: { words, part } }) => [
+  words, part >= 1 && tag("at limit"), part !== null && tinted(el("div", "meter", bar("quota", Math.min(part, 1), 1)), team)]];

@@ -1,100 +1,66 @@
-// Each team's use against its quota: now, and over time from the ledger.
+// Each team's use against its quota and its budget, as a card.
 
-import { byId, count, draw, el, now, number, percent, styled, time } from "./dom.js";
+import { link, option, paged } from "./address.js";
+import { chart, GPU_LAYERS, gapsNote, gpusAt, hours, rangeChooser, SILENT } from "./chart.js";
+import { bar, count, draw, el, note, now, number, percent, problem, rough, section, styled, sum, time } from "./dom.js";
 import { badge, tinted } from "./palette.js";
 
-const [WIDTH, HEIGHT] = [300, 44];
-let teams = [], history = null;
-
-export function showTeams(latest = teams) {
-  teams = latest;
-  const cards = byId("team-cards");
-  draw(cards, teams.map((team) => team.name), () => teams.length
-    ? teams.map((team) => tinted(el("article", "", el("div"), el("div", "history")), team.name))
-    : [el("p", "empty", "There is no VirtualCluster yet.")]);
-  teams.forEach((team, at) => {
-    const [present, past] = cards.children[at].children;
-    const quota = team.quotas.reduce((sum, q) => sum + q.promised, 0);
-    draw(present, team, () => card(team));
-    draw(past, [history?.from, history?.to, quota], () => history ? chart(history.teams.get(team.name) ?? [], quota) : []);
+export function teamCards() {
+  const remark = note(), range = rangeChooser(), view = section("Teams", remark, range);
+  let teams = [], usage;
+  function redraw() {
+    const names = teams.map((team) => team.name), frame = (name) =>
+      Object.assign(tinted(el("article", "", el("div"), el("div")), name), { team: name });
+    draw(view.body, [names, option("teams")], () => paged("teams", 24, { rows: names, total: names.length },
+      "There is no VirtualCluster yet.", (shown) => el("div", "cards", shown.map(frame))));
+    for (const article of view.body.querySelectorAll("article")) {
+      const team = teams[names.indexOf(article.team)], [present, past] = article.children;
+      const quota = sum(team.quotas, "promised"), own = usage && Object.hasOwn(usage.teams, team.name);
+      draw(present, [team, team.budget && spent(team.budget)], () => card(team));
+      if (past.contains(document.activeElement)) continue;
+      draw(past, [usage?.since, usage?.until, quota], () => [own && chart(usage, usage.teams[team.name], {
+        label: `GPUs of ${team.name} over time`, layers: GPU_LAYERS, quota, small: true,
+        summary: `peak ${number(usage.peaks[team.name])}`, reading: gpusAt,
+      })]);
+    }
+  }
+  return Object.assign(view, {
+    show(latest) { teams = latest; redraw(); },
+    showHistory(latest) {
+      [usage, range.value, remark.textContent] = [latest, hours(), latest ? gapsNote(latest) : SILENT];
+      redraw();
+    },
   });
 }
 
-// `usage` is null if the ledger did not answer.
-export function showHistory(usage, hours) {
-  const seconds = (stamp) => Date.parse(stamp) / 1000;
-  const to = seconds(usage?.until) || now();
-  history = usage && {
-    teams: new Map(Object.entries(usage.teams)),
-    from: Math.min(seconds(usage.since) || to - hours * 3600, to - 1),
-    to,
-    gaps: (usage.gaps ?? []).map((gap) => [seconds(gap.since), seconds(gap.until)]),
-  };
-  const gaps = history?.gaps.length ? `Grey marks ${count(history.gaps.length, "gap")} in the ledger.` : "";
-  byId("history-note").textContent = usage ? gaps : "No history: the ledger does not answer.";
-  showTeams();
-}
+export const jobCounts = ({ running, waiting, suspended }) =>
+  `${number(running)} running, ${number(waiting)} waiting${suspended ? `, ${number(suspended)} suspended` : ""}`;
 
-function card(team) {
-  return [
-    el("h3", "", badge(team.name), el("span", "note", `${number(team.running)} running, ${number(team.waiting)} waiting`)),
-    ...team.quotas.map(meter),
-    ...remarks(team).map((remark) => el("p", "note", remark)),
-    ...team.problems.map((problem) => el("p", "problem", problem)),
-  ];
-}
+export const card = (team) => [el("h3", "", badge(team.name), el("span", "note", jobCounts(team))), ...standing(team),
+  team.department && note("Part of ", link("team", team.department))];
 
-function remarks({ department, teams: below, budget, idle_gpus: idle }) {
-  return [
-    below.length && `A department of ${count(below.length, "team")}, whose figures these include`,
-    department && `Part of ${department}`,
-    budget && `${number(Math.round(budget.spent))} of a budget of ${number(budget.amount)} spent by ${time(budget.at)}`,
-    idle && `${count(idle, "GPU")} held by idle jobs`,
-  ].filter(Boolean);
-}
+export const standing = (team) => [
+  ...team.quotas.map(quotaMeter),
+  team.budget && budgetMeter(team.budget),
+  team.teams.length > 0 && note(`A department of ${count(team.teams.length, "team")}, whose figures these include`),
+  team.idle_gpus > 0 && note(`${count(team.idle_gpus, "GPU")} held by idle jobs`),
+  ...team.problems.map(problem),
+];
 
-function meter({ flavor, promised, in_quota: own, borrowed, set_aside: reserved }) {
+const spentBy = (budget) => budget.spent + (budget.rate * Math.max(now() - budget.at, 0)) / 3600;
+export const spent = (budget) => rough(spentBy(budget));
+
+export const budgetMeter = (budget) => el("div", "allowance budget",
+  el("p", "", el("span", "note", `budget for the ${budget.period.toLowerCase()}`),
+    el("span", "", el("b", "", spent(budget)), ` of ${number(budget.amount)} spent`)),
+  el("div", "meter", bar("quota", Math.min(spentBy(budget), budget.amount), budget.amount)),
+  budget.until && el("small", "", `until ${time(budget.until)}`));
+
+function quotaMeter({ flavor, promised, in_quota: own, borrowed, set_aside: reserved }) {
   const scale = Math.max(promised, own + reserved + borrowed);
   return el("div", "allowance",
-    el("p", "", el("span", "note", flavor, reserved ? `, ${number(reserved)} reserved and idle` : ""),
-      el("span", "", el("b", "", number(own)), ` of ${number(promised)}`, borrowed ? ` + ${number(borrowed)} borrowed` : "")),
-    el("div", "meter",
-      styled(el("i", "quota"), { width: percent(own, scale) }),
-      styled(el("i", "aside"), { width: percent(reserved, scale) }),
-      styled(el("i", "borrowed"), { width: percent(borrowed, scale) }),
+    el("p", "", el("span", "note", flavor, reserved > 0 && `, ${number(reserved)} reserved and idle`),
+      el("span", "", el("b", "", number(own)), ` of ${number(promised)}`, borrowed > 0 && ` + ${number(borrowed)} borrowed`)),
+    el("div", "meter", bar("quota", own, scale), bar("aside", reserved, scale), bar("borrowed", borrowed, scale),
       styled(el("u"), { left: percent(promised, scale) })));
-}
-
-function svg(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
-}
-
-// Each point is the mean of the step that ends at its time.
-function chart(points, quota) {
-  const { from, to, gaps } = history;
-  const peak = points.reduce((most, [, own, borrowed]) => Math.max(most, own + borrowed), 0);
-  const x = (at) => (WIDTH * Math.max(at - from, 0)) / (to - from);
-  const y = (gpus) => HEIGHT - ((HEIGHT - 2) * gpus) / Math.max(peak, quota, 1);
-  const area = (name, value) => svg("path", {
-    class: name,
-    d: `M0 ${HEIGHT}${points.map((point) => `V${y(value(point))}H${x(point[0])}`).join("")}V${HEIGHT}Z`,
-  });
-  const summary = `peak ${number(peak)}`;
-  const picture = svg("svg", {
-    viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": `GPUs over time, ${summary}`,
-  });
-  picture.append(area("total", (point) => point[1] + point[2]), area("own", (point) => point[1]),
-    ...gaps.map(([start, end]) => svg("rect", { class: "gap", x: x(start), width: x(end) - x(start) + 0.5, height: HEIGHT })),
-    svg("path", { class: "promise", d: `M0 ${y(quota)}H${WIDTH}` }));
-  const [when, reading] = [el("span", "", time(from)), el("span", "", summary)];
-  picture.onpointermove = (event) => {
-    const box = picture.getBoundingClientRect();
-    const at = from + ((to - from) * (event.clientX - box.left)) / box.width;
-    const [, own, borrowed] = points.find((point) => point[0] >= at) ?? [0, 0, 0];
-    [when.textContent, reading.textContent] = [time(at), `${number(own)} + ${number(borrowed)} borrowed`];
-  };
-  picture.onpointerleave = () => { [when.textContent, reading.textContent] = [time(from), summary]; };
-  return [picture, el("p", "note", when, reading)];
 }
