@@ -5,6 +5,7 @@ stored changes. Those of earlier versions stay as they are.
 """
 
 import json
+import re
 import socket
 import sqlite3
 import sys
@@ -36,6 +37,7 @@ def plain(record):
 
 def set_up(stage):
     cards = [{"uuid": f"GPU-{n}", "resource": "nvidia.com/gpu", "card": n} for n in range(2)]
+    shared = [{"uuid": "GPU-2", "resource": "nvidia.com/gpu", "card": 0, "memory": "24Gi"}]
     people = {
         "defaultGroup": "staff",
         "groups": [{"name": "staff", "limits": {"gpus": 2}, "budget": {"amount": 50}}],
@@ -43,7 +45,10 @@ def set_up(stage):
     stage.configure(
         nodes(8, per_rack=4) + nodes(1, product="v100"),
         nodes(1, 2, "a100", annotations={"gpuyard.io/devices": json.dumps(cards)}),
+        nodes(1, 1, "l4", annotations={"gpuyard.io/devices": json.dumps(shared)}),
         flavor(racks=True),
+        flavor("l4", devices={"assignment": "VisibleDevices", "fractions": "WithinTeam"}),
+        team("notebooks", quota(1, "l4")),
         flavor("v100", price=2.5),
         flavor("a100", devices={"assignment": "VisibleDevices"}),
         team("a", quota(10), quota(4, "v100"), limits={"cpu": 64, "memory": "1Ti"}),
@@ -92,6 +97,8 @@ def play(stage):
         "elastic": ([task(3, minimum=1)], {"framework": "PyTorch"}, running | {"saying": "2 replicas above"}),
         "borrowed": ([task(1, 2, "k80")], {"team": "guest"}, running | {"entitlement": "Borrowed"}),
         "exact": ([task(2)], {"team": "lab", "user": "ann"}, running),
+        "fraction": ([task(2) | {"gpuFraction": 0.3}], {"team": "notebooks"}, running),
+        "memory": ([task() | {"gpuMemory": "6Gi"}], {"team": "notebooks"}, running),
         "claimed": ([task(1, 4, "v100")], GUARANTEED, {"reason": "WaitingForVictims"}),
         "invalid": ([task(flavor="none")], {}, {"reason": "InvalidSpec"}),
     }
@@ -165,7 +172,7 @@ def main(arguments):
     with tempfile.TemporaryDirectory() as scratch:
         files = record(Path(scratch))
     for private in (scratch, socket.gethostname()):
-        if any(private in text for text in files.values()):
+        if any(re.search(rf"(?<![^\W_]){re.escape(private)}(?![^\W_])", text) for text in files.values()):
             sys.exit(f"the recording names {private}, which is particular to this machine")
     directory.mkdir(parents=True)
     for name, text in files.items():
