@@ -34,7 +34,7 @@ if __name__ == "__main__":
         timer = timeit.Timer(lambda build=build: Document(build(), ""), timer=time.thread_time)
         print(f"{path}: {1000 * sorted(timer.repeat(9, 1))[4]:.0f} ms of CPU", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        ledger = scenes.a_week_of(Ledger(f"sqlite:///{scratch}/ledger"), vision=12, speech=8, robotics=6)
+        ledger = scenes.a_week_of(Ledger(f"sqlite:///{scratch}/ledger"), 8, vision=12, speech=8, robotics=6)
         app = web.Application()
         app.add_routes([*Site(lambda: sight).routes(), *routes(Database(ledger.location))])
         web.run_app(app, host="127.0.0.1", port=0)

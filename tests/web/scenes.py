@@ -104,10 +104,10 @@ def large(nodes=1000, waiting=5000):
     return scene
 
 
-def a_week_of(ledger, **sizes):
-    """Each team runs jobs of up to so many GPUs. For two minutes, three hours ago, vision held 64 more."""
+def a_week_of(ledger, burst, **sizes):
+    """Each team runs jobs of up to so many GPUs. For two minutes, vision held `burst` more."""
     now, dice, entries = (time.time() - books.MIDNIGHT) / 3600, random.Random(1), []
-    runs = [("vision", now - 3, now - 2.97, 64, True)]
+    runs = [("vision", now - 3, now - 2.97, burst, True)]
     for team, most in sizes.items():
         for lane in range(3):
             starts = [now - 170 + 5 * n + dice.random() for n in range(34)]

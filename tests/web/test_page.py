@@ -17,7 +17,7 @@ from tests.web.looking import fact, fits, follow, shows
 
 @pytest.fixture
 def history(tmp_path):
-    ledger = scenes.a_week_of(Ledger(f"sqlite:///{tmp_path}/ledger"), speech=8)
+    ledger = scenes.a_week_of(Ledger(f"sqlite:///{tmp_path}/ledger"), 64, speech=8)
     yield ledger
     ledger.engine.dispose()
 
