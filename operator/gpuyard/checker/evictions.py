@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from gpuyard.checker.budgets import budget_violations
 from gpuyard.checker.cells import COUNT
 from gpuyard.checker.departments import borrow_limited
-from gpuyard.checker.devices import crowded, users
+from gpuyard.checker.devices import by_card, crowded, users
 from gpuyard.checker.hardware import amount_of
-from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, by_node, task_of, total
+from gpuyard.checker.snapshot import ENDED, Snapshot, Violation, task_of, total
 from gpuyard.checker.ties import in_the_way
 from gpuyard.engine.model import Flavor, WithinTeam
 from gpuyard.engine.plan import Action, Decision
@@ -164,7 +164,7 @@ def _sparable(before: Snapshot, after: Snapshot, decision: Decision, decisions: 
         flavor = after.hardware.pools[seat.flavor].flavor if seat.flavor else Flavor("")
         if any(crowded(flavor, pods[uuid]) for uuid in seat.spot.devices):
             return False
-    load = by_node(seats, before.foreign + before.leaving)
+    load = by_card(before, seats)
     return all(
         used <= amount_of(after.hardware.allocatable.get(node, {}), resource)
         for node in {seat.spot.node for seat in own}

@@ -227,9 +227,9 @@ def _deficits(before: Snapshot, after: Snapshot, protected: set[tuple[str, int]]
         moved = {spec.uid for spec, record in before.jobs if was_short and record.scale_up}
         rest = (s for s in after.seats if (s.job.uid, s.run.serial) not in protected or s.job.uid in moved)
         excuses = [Account(after, pool, rest).deficits(), was_short]
-        # Where pods without GPUs hold CPU, fewer sub-node cells are left than the GPUs alone suggest.
+        # Where parts or pods without GPUs hold CPU, fewer sub-node cells are left than the GPUs suggest.
         cpu_decides = any(excuses) and any(
-            seat.in_quota and not seat.gpus for seat in before.seats + after.seats
+            seat.in_quota and (seat.spot.part or not seat.gpus) for seat in before.seats + after.seats
         )
         for shape, gpus in short.items():
             if not (cpu_decides and isinstance(shape, int)) and gpus > (

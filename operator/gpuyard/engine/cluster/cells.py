@@ -326,10 +326,10 @@ class NodeInFlavor:
             rows = [[device.uuid for device in self.devices]]
         return [tuple(row[at : at + size]) for row in rows for at in range(0, len(row) - size + 1, size)]
 
-    def owed_devices(self) -> set[str]:
+    def owed_devices(self, fixed: bool = True) -> set[str]:
         host = self.host
         taken = {uuid for seat in host.seats if seat.in_quota for uuid in seat.devices}
-        taken.update(uuid for seen in host.fixed for uuid in seen.devices)
+        taken.update(uuid for seen in host.fixed for uuid in seen.devices if fixed)
         taken.update(uuid for cell in host.subcells for uuid in cell.devices)
         taken.update(uuid for share in host.claims.values() for uuid in share.devices)
         return taken

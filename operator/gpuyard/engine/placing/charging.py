@@ -170,7 +170,7 @@ def new_cells(account: Account, member: NodeInFlavor, level: int, slot: int | No
     size = pool.size[level]
     labels = {cell.label for cell in host.subcells if cell.account.pool is pool}
     if blocks := member.blocks(size):
-        owed = member.owed_devices()
+        owed = member.owed_devices(fixed=slot is None)  # a cell that was bound stays so beside a stuck pod
         borrowed = {uuid for seat in host.seats for uuid in seat.devices}
         free = [at for at, block in enumerate(blocks) if owed.isdisjoint(block) and slot in (None, at)]
         slots = sorted(free, key=lambda at: len(borrowed.intersection(blocks[at])))
