@@ -141,7 +141,7 @@ def test_a_class_and_a_resource_pick_their_devices_from_the_newest_slices():
     stale, new = Cards("n", 3, ("2g.20gb",)).resource_slice(1), cards.resource_slice(2)
     published = dra.current(map(dra.read_slice, (new, stale)))
     whole, mig = map(DeviceClass, device_classes())
-    wanted = Device(cards.uuid(0, 1), SLICE, "0", cards.uuid(0), "pci0000:00")
+    wanted = Device(cards.uuid(0, 1), SLICE, "0", cards.uuid(0), "pci0000:00", divisible=False)
     assert list(dra.offered(published, mig, SLICE)) == [wanted]
     assert list(dra.offered(published, mig, "nvidia.com/gpu"))[1:] == [
         replace(wanted, resource="nvidia.com/gpu")

@@ -81,7 +81,7 @@ def schema_of(kind):
 def value(rng, schema, field="", parent=""):
     if "enum" in schema:
         return rng.choice(schema["enum"])
-    if schema.get(PRESERVE):
+    if schema.get(PRESERVE) or "type" not in schema:
         return template(rng) if "type" in schema else rng.choice(QUANTITIES)
     if "properties" in schema:
         return {
