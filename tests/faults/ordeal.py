@@ -160,7 +160,7 @@ class Ordeal:
         with self._replicas.down():
             for job in cluster.list("GpuJob", "default"):
                 name = job["metadata"]["name"]
-                if not job["spec"].get("adopted") and job.get("status", {}).get("placement"):
+                if not job["metadata"].get("ownerReferences") and job.get("status", {}).get("placement"):
                     cluster.delete("GpuJob", name, propagation="Orphan")
                     self._wait(lambda name=name: not cluster.find("GpuJob", name))
                     cluster.create(manifest("GpuJob", name, job["spec"]))

@@ -3,6 +3,7 @@
 Most jobs end when the test ends them, so a broken promise stays broken until the checker has seen it.
 """
 
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -14,7 +15,8 @@ from tests.scenarios.stage import GUARANTEED, flavor, nodes, quota, task, team
 GPUS_PER_NODE = 4
 CROWD = 10
 """About how many of the stream's jobs are unfinished at a time. They ask for twice the GPUs there are."""
-SCENE, ADOPTED = "scene-", "adopted-"
+SCENE, ADOPTED, ARRAY = "scene-", "adopted-", "array-"
+INDEXES = 3
 
 
 class Workload:
@@ -56,17 +58,16 @@ class Workload:
         return [name for name in self.replicas if "finishedAt" not in jobs[name].status]
 
     def wrongs(self):
-        return [
-            wrong
-            for name, replicas in self.replicas.items()
-            for wrong in verdict(
-                name,
-                self._witness.jobs[name],
-                replicas,
-                protected=name in self._protected,
-                disturbed=self._disturbed[name],
-            )
-        ]
+        jobs, found = self._witness.jobs, []
+        for name, replicas in self.replicas.items():
+            ran = [name]
+            if name.startswith(ARRAY):
+                ran = [index for index in list(jobs) if re.fullmatch(rf"{name}-\w+-\d", index)]
+                if len(ran) != INDEXES or jobs[name].status.get("phase") != "Succeeded":
+                    found.append(f"{name} had the jobs {ran}, and ended as {jobs[name].status}")
+            terms = {"protected": name in self._protected, "disturbed": self._disturbed[name]}
+            found += [wrong for one in ran for wrong in verdict(one, jobs[one], replicas, **terms)]
+        return found
 
     def running_gpu_jobs(self):
         own = [name for name in self._in_phase("Running") if not name.startswith(ADOPTED)]
@@ -132,6 +133,10 @@ class Workload:
         chance = self._chance
         if len(self._disturbed) % 4 == 1:
             return self._adopt_at_random()
+        if len(self._disturbed) % 8 == 3:  # Its indexes end by themselves.
+            work = task(1, 1, "k80", duration=f"{chance.randrange(1500)}ms")
+            array = {"indexes": f"0-{INDEXES - 1}", "maxParallel": 2}
+            return self._submit(f"{ARRAY}{len(self._disturbed)}", work, team=chance.choice("ab"), array=array)
         replicas, gpus, minimum = chance.choice(
             [(1, 1, None), (1, 2, None), (1, 3, None), (1, 4, None), (2, 1, None), (2, 2, None), (3, 1, 1)]
         )

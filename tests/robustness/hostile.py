@@ -67,7 +67,18 @@ _LIKELY = {
     "type": ["Ready", "Finished", "Admitted"],
 }
 LIKELY = {field: values for fields, values in _LIKELY.items() for field in fields.split()}
-_SELDOM = {"adopted", "suspend", "finishedAt", "reservation", "people", "nodeLabels", "successTasks"}
+_SELDOM = {
+    "gpuFraction",
+    "gpuMemory",
+    "fractions",
+    "adopted",
+    "suspend",
+    "finishedAt",
+    "reservation",
+    "people",
+    "nodeLabels",
+    "successTasks",
+}
 _SELDOM |= {"flavors", "topology", "maxTimeLimit", "maxPriority", "timeLimit", "resourceName", "limits"}
 
 

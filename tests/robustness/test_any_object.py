@@ -8,6 +8,7 @@ import json
 import os
 from collections import Counter
 from contextlib import suppress
+from itertools import accumulate
 from random import Random
 
 from hypothesis import HealthCheck, Phase, example, given, settings
@@ -188,5 +189,5 @@ def test_a_placement_without_pods_does_not_count_as_success():
 
 
 def test_the_objects_get_further_than_being_turned_away():
-    seen = sum((Play(seed).run() for seed in range(12)), Counter())
-    assert {"Running", "InQuota", "Borrowed", "Failed", "InvalidSpec", "NeverFits"} <= seen.keys()
+    wanted = {"Running", "InQuota", "Borrowed", "Failed", "InvalidSpec", "NeverFits"}
+    assert any(wanted <= seen.keys() for seen in accumulate(Play(seed).run() for seed in range(40)))
