@@ -4,7 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, flavor, nodes, quota, reservation, task, team
+from gpuyard.engine.model import Assignment
+from tests.engine.builders import (
+    GUARANTEED,
+    OPPORTUNISTIC,
+    flavor,
+    node,
+    nodes,
+    quota,
+    reservation,
+    task,
+    team,
+    with_devices,
+)
 from tests.support.world import START, Behaviour, World
 
 WINDOW = {"start": START + 1000, "end": START + 2000}
@@ -304,3 +316,13 @@ def test_borrowers_leave_in_time_although_the_rest_of_the_node_is_still_in_an_ea
     assert w.running == {"owner", "borrower"}
     w.advance(970)
     assert w.running == {"owner"}
+
+
+def test_a_job_on_a_card_that_its_reservation_gives_up_is_paid_for_by_its_quota():
+    exact = flavor(assignment=Assignment.VISIBLE_DEVICES)
+    w = World(with_devices(node("n0", 4)), exact, team("a", gpus=2))
+    w.put(reservation("thesis", "a", cards=(("n0", ("1",)),)))
+    w.submit("job", "a", task(reservation="thesis"))
+    w.put(reservation("thesis", "a", cards=(("n0", ("0",)),)))
+    [spot] = w["job"].runs[0].spots
+    assert (w.status("job"), spot.devices, spot.charge) == ("InQuota", ("n0/1",), "count")

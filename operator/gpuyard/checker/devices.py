@@ -106,7 +106,8 @@ def beside_others(snapshot: Snapshot, team: str, task: Task, ask: Ask, in_quota:
 
 def unowned_neighbours(snapshot: Snapshot, node: str, size: int) -> float:
     """How many sets of that many devices of one group no in-quota pod is on; `inf` if groups don't say."""
-    devices, owned = snapshot.hardware.nodes[node].devices, (s for s in snapshot.seats if s.in_quota)
+    known, owned = snapshot.hardware.nodes.get(node), (s for s in snapshot.seats if s.in_quota)
+    devices = known.devices if known else ()
     if not any(count >= size for count in Counter(device.group for device in devices).values()):
         return inf
     taken = {uuid for seat in owned for uuid in seat.spot.devices}

@@ -64,6 +64,10 @@ class Claim:
     amounts: dict[int, int] = field(default_factory=dict)
     """What else it takes from the account, by level."""
 
+    def covers(self, seat: Seat) -> bool:
+        share = self.shares.get(seat.host)
+        return share is not None and (not share.devices or share.devices.issuperset(seat.devices))
+
     def serves(self, job: JobSpec, named: str) -> bool:
         """Whether a task that names that reservation, or none, may run in this one."""
         spec = self.reservation

@@ -33,14 +33,14 @@ def reservations_for(state: State, request: Request, shape: Shape) -> list[Claim
     return [c for c in state.claims.values() if c.start <= request.start < c.end and c.serves(spec, named)]
 
 
-def sources(state: State, request: Request, part: Part, runs_on: Host | None = None) -> list[int]:
-    """A pod that `runs_on` a host which its reservation has given up is paid for like any other."""
+def sources(state: State, request: Request, part: Part, running: Seat | None = None) -> list[int]:
+    """A pod `running` on hardware that its reservation has given up is paid for like any other."""
     if not request.in_quota:
         return [NOTHING]
     found = [JOINED] if part.shape.shares and part.pool else []
     if state.claims and (claims := reservations_for(state, request, part.shape)):
         found.append(RESERVED)
-        if part.shape.task.reservation and (runs_on is None or claims[0].mask & runs_on.bit):
+        if part.shape.task.reservation and (running is None or claims[0].covers(running)):
             return found
     job = request.unit.job
     if part.pool is None or not part.shape.gpus:

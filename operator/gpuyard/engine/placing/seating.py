@@ -38,7 +38,7 @@ def reseat(state: State, request: Request) -> bool:
 
 def _recharge(state: State, request: Request, old: Seat) -> bool:
     part = Part(old.task, old.shape, 1, old.member.pool if old.member else None)
-    sources = charging.sources(state, request, part, old.host if request.unit.started else None)
+    sources = charging.sources(state, request, part, old if request.unit.started else None)
     return _charge(state, request, part, old.host, sources, old)
 
 
