@@ -159,13 +159,17 @@ class Load:
         owners = [Team(f"t{index}", (quotas[index % len(quotas)],)) for index in range(teams)]
         self.cluster = cluster = Cluster(nodes, _in_a_tree(owners) if organized else owners, Settings())
         self.furnish(nodes)
-        while (lacking := 4 * nodes - cluster.submitted + len(cluster.pods)) > 0:
+        while (lacking := self.waiting(distinct) * nodes - cluster.submitted + len(cluster.pods)) > 0:
             for _ in range(max(lacking, TEAMS)):
                 self._submit()
             cluster.run()
         cluster.now += HOUR
         cluster.run()
         cluster.state.explain(cluster.now)
+
+    def waiting(self, distinct: bool) -> int:
+        """Jobs for each node."""
+        return 4
 
     def furnish(self, nodes: int) -> None:
         """Add what is there before any job."""

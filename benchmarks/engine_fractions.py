@@ -18,6 +18,10 @@ def run(options: Options) -> Iterator[Figure]:
 
 
 class Shared(Load):
+    def waiting(self, distinct: bool) -> int:
+        """More jobs run, so fewer must wait for the target's 6,000 on 1,000 nodes."""
+        return 3 if distinct else 4
+
     def furnish(self, nodes: int) -> None:
         state = self.cluster.state
         state.set_flavor(

@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.figures import Figure, Options, Skipped, show
 from benchmarks.packing_rules import Size, best_fit, fgd
 from benchmarks.synthetic import GPU, Cluster, with_cards
+from gpuyard.engine.cluster.wakeups import AMONG_PARTS
 from gpuyard.engine.model import (
     CARD,
     Amounts,
@@ -25,7 +26,6 @@ from gpuyard.engine.model import (
     Team,
 )
 from gpuyard.engine.plan import Action
-from gpuyard.engine.steps.rebalance import GATHER_EVERY
 
 SEEDS = (42, 1, 2)
 ASKED = 1.3
@@ -94,7 +94,7 @@ def _gpuyard(nodes: list[Size], pods: list[Size], moves: bool = False) -> tuple[
     for pod in pods:
         task = {"requests": _amounts(pod, 1), "resource": GPU if pod.load else "", "part": pod.load % CARD}
         uid = cluster.submit("team", (1, 1), kind, task=task)
-        cluster.now += GATHER_EVERY * moves
+        cluster.now += AMONG_PARTS * moves
         moved += sum(decision.action is Action.MOVE for decision in cluster.run())
         if uid not in cluster.pods:
             cluster.remove(uid)

@@ -212,6 +212,8 @@ class Healthy:
         singles = [(name, 1) for name, quota in account.quotas.items() if quota.gpus > account.counted[name]]
         if any(isinstance(shape, int) for _, shape in account.owned):  # Those keep their share of the CPUs.
             on_cpus = {s.team for s in snapshot.seats if s.in_quota and not any(t.gpus for t in s.job.tasks)}
+            parts = (s for s in snapshot.seats if s.in_quota and s.spot.part)
+            on_cpus |= {s.team for s in parts if dict(s.requests)["cpu"] > 8 * s.spot.part}
             singles = [(name, one) for name, one in singles if name not in on_cpus]
         for owner, shape in [*(account.owned - account.bound()), *singles]:
             if account.pool.gpus_in(shape) and not self.w.objects["team"][owner].limits:

@@ -75,6 +75,9 @@ class Rests(Classes):
         super().__init__()
         self._of: dict[Host, int] = {}
 
+    def has(self, host: Host) -> bool:
+        return host in self._of
+
     def set(self, host: Host, rests: list[int]) -> None:
         old, new = self._of.pop(host, 0), max(rests) if rests else 0
         if old != new:
@@ -132,10 +135,11 @@ def _index(card: Card, rest_before: int, left: Account | None) -> None:
     )
     pool.rest += (card.rest if card.seats else 0) - rest_before
     pool.sharing = pool.sharing | host.bit if shared else pool.sharing & ~host.bit
-    pool.rests.set(host, [one.rest for one in shared])
+    roomy = [(rest, one.users) for one in shared if (rest := one.rest)]
+    pool.rests.set(host, [rest for rest, _ in roomy])
     for account in () if pool.mixes else {left, *card.users}:
         if account:
-            account.rests.set(host, [one.rest for one in shared if one.users.keys() == {account}])
+            account.rests.set(host, [rest for rest, users in roomy if account in users and len(users) == 1])
 
 
 def cards_of(seats: Iterable[Seat]) -> int:
@@ -155,3 +159,11 @@ def released(seat: Seat, at: float) -> int:
         return seat.gpus if seat.end <= at else 0
     card = seat.host.cards[seat.uuid]
     return int(seat is next(iter(card.owners)) and card.end <= at)
+
+
+def prolongs(seat: Seat) -> bool:
+    """Whether its card has room, and is charged for as long as it is only because of this part."""
+    card = seat.host.cards.get(seat.uuid)
+    if card is None or card.owned >= CARD or seat not in card.owners:
+        return False
+    return all(other.end < seat.end for other in card.owners if other.unit is not seat.unit)

@@ -80,9 +80,9 @@ class Journal:
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
             self._wakeups.emit(*host.awaited_by())
-        for account in {s.account: None for s, _ in self.entries if s.part and s.in_quota and s.account}:
-            if account.claims:  # A card that stays charged anyway may be joined in spite of those.
-                self._wakeups.emit(account.team.topics.quota, account.team.topics.caps)
+        for seat, _ in self.entries:  # A card that stays charged anyway may be joined in spite of a claim.
+            if seat.part and seat.account and seat.account.claims and cards.prolongs(seat):
+                self._wakeups.emit(seat.account.team.topics.quota, seat.account.team.topics.caps)
         if self.eased or any(seat.unit.job.sociable for seat, _ in self.entries):
             self._wakeups.freed(None, in_quota=True)
         self.entries.clear()

@@ -29,6 +29,8 @@ GRANT, LEND = "grant", "lend"
 
 PUT_OFF = 60.0
 """Seconds after which a costly search that found nothing is repeated, if anything has changed since."""
+AMONG_PARTS = 300.0
+"""The same where cards are shared, for gathering parts and for bringing an expected start forward."""
 
 
 class TeamTopics(NamedTuple):

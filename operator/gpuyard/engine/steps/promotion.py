@@ -1,10 +1,11 @@
 """Promoting a borrower in place, when its team's quota can cover it where it is."""
 
 from functools import partial, reduce
+from math import inf
 from operator import mul, or_
 
 from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.cards import cards_of
+from gpuyard.engine.cluster.cards import Rests, cards_of
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
@@ -16,6 +17,7 @@ from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.reshuffle import means, priorities
 
 Topics = tuple[str, ...]
+Joinable = dict[Account | None, Rests]
 
 
 class Promotions:
@@ -30,6 +32,8 @@ class Promotions:
         """What could lift the refusals so far."""
         self._glances: dict[object, tuple[int, int]] = {}
         self._left: list[Unit] | None = None
+        self._sharing = not team.reserves and any(account.cards for account in team.accounts.values())
+        self._joins: tuple[int, tuple[float, Joinable]] = -1, (inf, {})
 
     def next_between(self, after: Order | None, order: Order | None) -> Order | None:
         """Promote the next one that can be between two places in the queue, and give its own."""
@@ -38,8 +42,11 @@ class Promotions:
             if not (self._team.exists and wakeups.over(self._last)):
                 return None
             left = self._left = self._team.borrowers.behind(after)[::-1]
+        rank, joinable = self._only_joins(left[0]) if left and self._sharing else (inf, {})
         while left and (order is None or left[-1].order < order):
             unit = left.pop()
+            if unit.order.rank >= rank and _needs_a_card(unit, joinable):
+                continue
             if (wait := unit.unpromoted) is None or wakeups.over(wait):
                 if not unit.seats or unit.in_quota:
                     continue
@@ -49,6 +56,22 @@ class Promotions:
                 wait = unit.unpromoted = wakeups.wait(*topics)
             self.topics.update(wait.topics)
         return None
+
+    def _only_joins(self, last: Unit) -> tuple[float, Joinable]:
+        """From which rank on, and on which plain counts, borrowers with no end can have no new card.
+
+        Some quota is nearly always left on shared cards, so this spares a look at each borrower.
+        """
+        state, team = self._state, self._team
+        if self._joins[0] != state.wakeups.count:
+            request = Request(last, True, state.now, inf)
+            counts = (a for a in team.accounts.values() if a.cards and a.total == a.promised[-1])
+            full = (a for a in counts if not request.affords(a, a.pool.count_level, 1))
+            joinable: Joinable = {a: a.owned_rests for a in full}
+            rank = max(priorities.lowest_owner(team), team.hold.unit.order.rank if team.hold else -inf)
+            self._joins = state.wakeups.count, (rank if joinable else inf, joinable)
+            self.topics.update(self._usual if joinable else ())
+        return self._joins[1]
 
     def _at_a_glance(self, unit: Unit) -> Topics:
         """What it has to wait for, if that is plain to see."""
@@ -78,6 +101,12 @@ class Promotions:
         if seat.host.bit & usable:
             return ()
         return (*self._usual, OWNED, NODES) if seat.host.bit & unbound else self._usual
+
+
+def _needs_a_card(unit: Unit, joinable: Joinable) -> bool:
+    for seat in unit.seats:
+        return seat.end == inf and seat.account in joinable and not joinable[seat.account].has(seat.host)
+    return False
 
 
 def _unbound_on(state: State, request: Request, part: Part, account: Account) -> int:

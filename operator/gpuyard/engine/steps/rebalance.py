@@ -7,7 +7,7 @@ from math import floor, inf
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, Size
-from gpuyard.engine.cluster.wakeups import AGED, LABELS, NODES, PLACED, PUT_OFF, ROOM
+from gpuyard.engine.cluster.wakeups import AGED, AMONG_PARTS, LABELS, NODES, PLACED, PUT_OFF, ROOM
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import caps
 from gpuyard.engine.placing.placement import choices, request_for
@@ -25,7 +25,6 @@ LINES = 8
 TIED = 2
 """On a large flavor, how many lines of one kind are if their ties differ, beside one that has none."""
 COPIES = 128
-GATHER_EVERY = 300.0
 
 
 def rebalance(state: State) -> None:
@@ -67,8 +66,9 @@ def _hopeful(state: State) -> dict[Account, list[Size]]:
     found: dict[Account, list[Size]] = {}
     for size, teams in state.lack_room.items():
         if size.pool and size.pool not in paused:
-            if len(teams) > NEEDIEST and not size.pool.small:
-                accounts = ranking.first(size.pool, teams, NEEDIEST)
+            most = NEEDIEST // 2 if size.shape.shares else NEEDIEST  # Parts come in many more sizes.
+            if len(teams) > most and not size.pool.small:
+                accounts = ranking.first(size.pool, teams, most)
             else:
                 accounts = [team.account(size.pool) for team in teams]
             for account in accounts:
@@ -123,7 +123,7 @@ def _even_out(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | 
 
 def _idle(state: State, account: Account) -> int:
     """Something is nearly always left on shared cards, so on a large flavor that counts only now and then."""
-    pool, due = account.pool, account.pool.gathered + GATHER_EVERY
+    pool, due = account.pool, account.pool.gathered + AMONG_PARTS
     if pool.small or not pool.rest or account in state.answers:
         return pool.idle
     if pool.gathered < state.now < due:

@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.claims import Claim, ClaimOnNode, Hold
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
-from gpuyard.engine.cluster.wakeups import LABELS, NODES, OWNED, PLACED, PUT_OFF, ROOM, Wait
+from gpuyard.engine.cluster.wakeups import AMONG_PARTS, LABELS, NODES, OWNED, PLACED, PUT_OFF, ROOM, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, caps
 from gpuyard.engine.record import Held
@@ -86,7 +86,8 @@ def _lay(state: State, hold: Hold) -> None:
     job = hold.unit.job
     hold.lay()
     job.team.hold = state.holds[job] = hold
-    hold.improves_at = state.now + PUT_OFF
+    sharing = any(account.cards for account in job.team.accounts.values())  # Its forecasts have more steps.
+    hold.improves_at = state.now + (AMONG_PARTS if sharing else PUT_OFF)
     state.words.restated[job] = None
 
 
