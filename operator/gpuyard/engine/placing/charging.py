@@ -40,7 +40,7 @@ def sources(state: State, request: Request, part: Part, running: Seat | None = N
     found = [JOINED] if part.shape.shares and part.pool else []
     if state.claims and (claims := reservations_for(state, request, part.shape)):
         found.append(RESERVED)
-        if part.shape.task.reservation and (running is None or claims[0].covers(running)):
+        if part.shape.task.reservation and not (running and _given_up(claims[0], running)):
             return found
     job = request.unit.job
     if part.pool is None or not part.shape.gpus:
@@ -55,6 +55,11 @@ def sources(state: State, request: Request, part: Part, running: Seat | None = N
         if account.promised[-1]:
             found.append(pool.count_level)
     return sorted(found, key=lambda source: (account, source) in request.unkept) if request.unkept else found
+
+
+def _given_up(claim: Claim, seat: Seat) -> bool:
+    """One that borrows beside the reserved cards never had them."""
+    return not claim.covers(seat) if seat.unit.entitled else seat.host not in claim.shares
 
 
 def reach(state: State, request: Request, part: Part, source: int) -> int:
