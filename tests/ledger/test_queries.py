@@ -99,6 +99,13 @@ def test_a_part_of_a_card_counts_as_what_it_is(ledger):
         assert ledger.sql(query) == [(pytest.approx(3),)]
 
 
+def test_an_absurd_number_of_gpus_spoils_nobodys_chart(ledger):
+    now = (time.time() - MIDNIGHT) / 3600
+    jobs = (job("absurd", gpus=10**9), job("plain", "b"))
+    ledger.hear(census(now - 3), *(started(one, run(now - 2, "n1")) for one in jobs), Beat(time.time()))
+    assert ledger.ask("usage")["peaks"] == {"a": 10**9, "b": 2}
+
+
 def test_use_over_time_is_the_mean_of_each_step(ledger):
     now = (time.time() - MIDNIGHT) / 3600
     short = run(now - 3, "n2", borrowed=True)

@@ -26,7 +26,12 @@ from gpuyard.intake.catalog import Catalog
 from gpuyard.intake.pods import read_pod
 from gpuyard.intake.reports import flavor_status, team_status
 from gpuyard.intake.reservations import reservation_status
+from gpuyard.intake.rows import key_of
 from gpuyard.intake.status import job_status, read_record
+from gpuyard.web import pages
+from gpuyard.web.jobs import job as job_page
+from gpuyard.web.sight import Sight
+from gpuyard.web.site import overview
 from gpuyard.workloads import Refused, workload_of
 from tests.robustness import hostile
 
@@ -191,3 +196,15 @@ def test_a_placement_without_pods_does_not_count_as_success():
 def test_the_objects_get_further_than_being_turned_away():
     wanted = {"Running", "InQuota", "Borrowed", "Failed", "InvalidSpec", "NeverFits"}
     assert any(wanted <= seen.keys() for seen in accumulate(Play(seed).run() for seed in range(40)))
+
+
+def test_every_page_of_the_dashboard_can_be_made_of_them():
+    for play in map(Play, range(12)):
+        play.run()
+        state = play.state
+        sight = Sight(state, lambda play=play: play.jobs, list, None)
+        named = {pages.team: state.teams, pages.node: state.nodes, pages.reservation: state.reservations}
+        named |= {job_page: map(key_of, play.jobs), pages.person: [""], pages.search: ["j"]}
+        made = [page(sight, name) for page, names in named.items() for name in names]
+        assert made[-1]["jobs"]["total"] >= 8
+        json.dumps([made, overview(state)], allow_nan=False)

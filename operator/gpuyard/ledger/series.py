@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import Connection, Integer, Select, case, cast, func, literal, select, union_all
+from sqlalchemy import BigInteger, Connection, Select, case, cast, func, literal, select, union_all
 
 from gpuyard.engine.model import CARD, in_gpus
 from gpuyard.engine.record import Entitlement
@@ -92,7 +92,7 @@ def _changes(stretches: Select[Any], since: float, length: float) -> Select[Any]
     and the price, the sum of its changes, and their sum with each weighted by how late in the step it comes.
     """
     each = stretches.subquery()
-    load = cast(func.round(each.c.gpus * CARD), Integer)
+    load = cast(func.round(each.c.gpus * CARD), BigInteger)
     lent = case((each.c.entitlement == Entitlement.BORROWED, load), else_=0)
     name = each.c.by_0 if "by_0" in each.c else literal("")
     edges = union_all(

@@ -16,6 +16,7 @@ from gpuyard.web.node_map import drawn, moment
 from gpuyard.web.sight import Sight
 
 MOST_FOUND = 60
+_MOST_WORDS = 12
 
 
 def _user(job: Json) -> str:
@@ -106,7 +107,7 @@ def reservation(sight: Sight, name: str) -> Json | None:
 
 def search(sight: Sight, query: str) -> Json:
     """Every word must be part of a name. A job is also found by its team, its person and its nodes."""
-    state, words, jobs = sight.state, query.casefold().split(), list(sight.jobs())
+    state, words, jobs = sight.state, query.casefold().split()[:_MOST_WORDS], list(sight.jobs())
 
     def matches(*fields: str) -> bool:
         known = " ".join(fields).casefold()
