@@ -16,7 +16,7 @@ class Repeating:
             before = w[name]
             w.edit(name, retry_token=str(rng.random()))
             assert w[name].finished_at in (None, w.now) and not w[name].failures
-            assert w[name].attempts == before.attempts
+            assert set(before.attempts[-8:]) <= set(w[name].attempts)  # it may be moved at once
 
 
 REPEATING = [type(kind.__name__, (Repeating, kind), {}) for kind in (Timed, Personal, Everything)]

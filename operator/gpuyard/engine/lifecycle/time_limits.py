@@ -88,7 +88,11 @@ def _grant(state: State, job: Job, check: bool) -> Claim | None:
     assert job.gang.run is not None
     wanted = job.spec.time_limit
     end = job.end_from(job.gang.run.since, wanted)
-    if claim := caps.outstays(job, end) or retime(state, job, end, check, _Extension):
+    if (
+        claim := caps.outstays(job, end)
+        or caps.crowds_its_holder(job, end)
+        or retime(state, job, end, check, _Extension)
+    ):
         return claim
     state.extending.pop(job, None)
     runs.save(state, job, time_limit=wanted)

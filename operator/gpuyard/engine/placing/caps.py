@@ -12,6 +12,7 @@ from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 from gpuyard.engine.placing.eligibility import survey
+from gpuyard.engine.placing.victims import gives_way
 
 
 def over_cap(state: State, unit: Unit) -> Miss | None:
@@ -109,6 +110,21 @@ def outstays(job: Job, end: float, lifted: Sequence[Seat] = ()) -> Claim | None:
     late = (seat for seat in seats if seat.end <= hold.start < end)
     demand = sum((Counter(dict(seat.use)) for seat in late), Counter[str]())
     return hold.claims[0] if _passes(_used_at_start(hold), demand, limits) else None
+
+
+def crowds_its_holder(job: Job, end: float) -> Claim | None:
+    """The same for the borrow limit, of which a teammate that won't give way may be using the rest."""
+    team, hold = job.team, job.team.hold
+    if not (hold and job.gang.in_quota and any(seat.end <= hold.start < end for seat in job.gang.seats)):
+        return None
+    firm = {unit for unit in team.borrowers if not gives_way(unit, hold.unit)}
+    for claim in (claim for claim in hold.claims if firm and claim.account in job.gang.accounts):
+        others = (unit for unit in (*team.owners, *team.borrowers) if unit.job is not job)
+        seats = (seat for unit in others for seat in unit.seats if seat.account is claim.account)
+        gone = (s for s in seats if s.end <= hold.start or not (s.in_quota or s.unit in firm))
+        if claim.account and claim.account.room + sum(seat.load for seat in gone) < hold.unit.load:
+            return claim
+    return None
 
 
 def _used_at_start(hold: Hold) -> Counter[str]:
