@@ -181,7 +181,7 @@ def summed_up(spec: JobSpec, old: Record, counts: Tally, now: float) -> Record:
 
 def _standing(spec: JobSpec, counts: Tally) -> tuple[Phase, Reason | None, str, float | None]:
     message = progress_text(counts.array, len(counts.succeeded), len(counts.failed), len(counts.running))
-    if 0 < _size(counts.array) <= len(counts.succeeded) + len(counts.failed):
+    if 0 < size_of(counts.array) <= len(counts.succeeded) + len(counts.failed):
         ending = (Phase.FAILED, Reason.POD_FAILED) if counts.failed else (Phase.SUCCEEDED, Reason.COMPLETED)
         return *ending, message, None
     if spec.doomed and not (counts.running or counts.waiting):
@@ -200,13 +200,13 @@ def _standing(spec: JobSpec, counts: Tally) -> tuple[Phase, Reason | None, str, 
     return Phase.PENDING, reason, message, start
 
 
-def _size(array: Json) -> int:
+def size_of(array: Json) -> int:
     found = indexes_of(array)
     return len(found[0]) if len(found) == 1 else len({*chain(*found)})
 
 
 def progress_text(array: Json, succeeded: int, failed: int, running: int) -> str:
-    total = _size(array)
+    total = size_of(array)
     others = {"failed": failed, "running": running, "waiting": total - succeeded - failed - running}
     return f"{succeeded} of {total} succeeded" + "".join(
         f", {n} {word}" for word, n in others.items() if n > 0

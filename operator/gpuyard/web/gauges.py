@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 
 from gpuyard.engine.explain.views import View
+from gpuyard.engine.model import total_gpus
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.usage import LEVELS
@@ -121,7 +122,7 @@ def _jobs(state: View, now: float) -> Iterator[GaugeMetricFamily]:
         if record.phase is Phase.PENDING:
             reasons[team, reason_of(record)] += 1
             if record.reason not in _HOPELESS:
-                wanted[team,] = round(wanted[team,] + state.gang_gpus(spec.uid), 3)
+                wanted[team,] = total_gpus([wanted[team,], state.gang_gpus(spec.uid)])
                 longest[team,] = max(longest[team,], now - waiting_since(spec, record))
     yield gauge("jobs", "Jobs by phase.", ["team", "phase"], phases)
     yield gauge("waiting_jobs", "Pending jobs by reason.", ["team", "reason"], reasons)

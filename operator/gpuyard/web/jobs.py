@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Pod, PodPhase
 from gpuyard.engine.record import Phase, Record
-from gpuyard.intake.arrays import index_of, indexes_of, is_array, numbers
+from gpuyard.intake.arrays import index_of, is_array, numbers, size_of
 from gpuyard.intake.lenient import Json, mapping, mappings, text, time
 from gpuyard.intake.rows import job_row, key_of
 from gpuyard.intake.status import read_record
@@ -99,7 +99,7 @@ def _array(sight: Sight, obj: Json) -> Json:
     ranges = {result: text(stored.get(result)) for result in ("succeeded", "failed")}
     own = (one for one in sight.jobs() if (index := index_of(one)) and index.array_uid == uid)
     return {
-        "total": len({index for part in indexes_of(obj) for index in part}),
+        "total": size_of(obj),
         "running": stored.get("running", 0),
         **{result: len(numbers(written)) for result, written in ranges.items()},
         "ranges": ranges,
