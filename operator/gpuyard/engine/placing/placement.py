@@ -6,7 +6,7 @@ from math import inf
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.hosts import hosts_in, mask_of
+from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
@@ -175,8 +175,14 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     if stuck.shape.shares and not by_gpus:  # Others' work may be using the CPUs beside its team's cards.
         lone, least = len(parts) == stuck.count == 1, stuck.shape.least(pool)
         roomy = (card.host for card in cards if CARD - card.owned >= least)
-        miss.watches |= not (lone and all(host.unowned.fits(stuck.shape.requests) for host in roomy))
+        miss.watches |= not (lone and all(_surely_fits(host, stuck.shape) for host in roomy))
     return miss
+
+
+def _surely_fits(host: Host, shape: Shape) -> bool:
+    """Beside other in-quota work. Sub-node cells are owed CPUs that they don't use."""
+    divided = any(one.pool.count_level > one.pool.node_level + 1 for one in host.members.values())
+    return not divided and host.unowned.fits(shape.requests)
 
 
 def _orders(job: Job, parts: list[Part]) -> Iterator[list[Part]]:
