@@ -143,7 +143,15 @@ class PutOff:
         """Jobs that waited before a rebuild have had their search, so that the rebuild stops nobody."""
         self._inherited, self._since = dict.fromkeys(sizes, now + PUT_OFF), wakeups.count
 
-    def due(self, wakeups: Wakeups, now: float, purpose: str, size: Hashable, *prospects: int) -> bool:
+    def due(
+        self,
+        wakeups: Wakeups,
+        now: float,
+        purpose: str,
+        size: Hashable,
+        *prospects: int,
+        pause: float = PUT_OFF,
+    ) -> bool:
         """Whether its time has come, or there is more to be had than last time. Counts as a try."""
         if wakeups.raised.get(AGED, 0) > self._since:
             self.clear()
@@ -153,7 +161,7 @@ class PutOff:
         better = tuple(map(max, prospects, best))
         if now >= until or better != best:
             self._searches[key] = (
-                (until, better, unchanged) if now < until else (now + PUT_OFF, prospects, unchanged)
+                (until, better, unchanged) if now < until else (now + pause, prospects, unchanged)
             )
             return True
         self._searches[key] = until, best, stands

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from math import inf
 
-from gpuyard.engine.cluster.jobs import Job
+from gpuyard.engine.cluster.jobs import OVERDUE, Job
 from gpuyard.engine.cluster.state import State
-from gpuyard.engine.lifecycle import metering, runs, transitions, turns
+from gpuyard.engine.lifecycle import metering, runs, transitions
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.wording import moment
 
@@ -70,15 +70,20 @@ def follow_allowances(state: State, job: Job) -> None:
 
 
 def _follow_stockouts(state: State, job: Job) -> None:
-    """While a flavor is paused for it, it is in a line of its own. It keeps its hold."""
+    """While a flavor is paused for it, it is in a line of its own."""
     paused = tuple(one for one in job.record.stockouts if one.until > state.now)
     if paused != job.stockouts:
         job.stockouts = paused
         if job.gang.line:
-            job.team.delist(job.gang)
-            runs.join_queue(state, job.gang)
+            _refile(state, job)
     for one in paused:
         state.wake(job, one.until)
+
+
+def _refile(state: State, job: Job) -> None:
+    """Move a waiting gang to the line where it now belongs. It keeps its hold."""
+    job.team.delist(job.gang)
+    runs.join_queue(state, job.gang)
 
 
 def queue(state: State, job: Job) -> None:
@@ -93,7 +98,9 @@ def queue(state: State, job: Job) -> None:
     if job.gang.line is None:
         runs.join_queue(state, job.gang)
     else:
-        turns.follow(state, job.gang)
+        if job.record.overdue and job.gang.order.use != OVERDUE:
+            _refile(state, job)
+            metering.reordered(state, job.team)
         state.touch(job.team, owning=False)
         if (job.record.expected_start or inf) <= state.now:
             state.words.restated[job] = None

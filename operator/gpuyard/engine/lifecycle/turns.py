@@ -4,10 +4,9 @@ from bisect import bisect_left
 from itertools import islice, takewhile
 from operator import attrgetter
 
-from gpuyard.engine.cluster.jobs import OVERDUE, Order, Unit
+from gpuyard.engine.cluster.jobs import Order, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.lifecycle import metering
 from gpuyard.engine.placing import caps
 
 PASSES = 8
@@ -27,14 +26,6 @@ def note_grant(state: State, unit: Unit) -> None:
         for one in filter(None, (oldest, _oldest(team, top))):
             one.job.update(overdue=True)
             state.changed[one.job.spec.uid] = state.stale_jobs[one.job] = None
-
-
-def follow(state: State, unit: Unit) -> None:
-    """Move a waiting gang that has become overdue. It keeps its hold."""
-    if unit.job.record.overdue and unit.order.use != OVERDUE:
-        unit.job.team.delist(unit)
-        metering.enlist(state, unit)
-        metering.reordered(state, unit.job.team)
 
 
 def _oldest(team: TeamState, rank: int) -> Unit | None:

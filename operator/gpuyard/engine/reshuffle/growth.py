@@ -10,7 +10,7 @@ from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import victims
-from gpuyard.engine.placing.placement import fits_free, place
+from gpuyard.engine.placing.placement import place
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.placing.victims import Rule
 from gpuyard.engine.record import ScaleUp
@@ -20,15 +20,14 @@ from gpuyard.engine.reshuffle.room import make_room
 from gpuyard.engine.wording import reclaimed_text
 
 
-def grow(state: State, unit: Unit, miss: Miss) -> bool | None:
-    """As `make_room`, for a unit that has no way to start in quota on the nodes that exist."""
+def possible(unit: Unit) -> bool:
     line = unit.line
-    if unit.extra or not (line and line.gpus and any(pool.flavor.autoscale for pool in line.pools)):
-        return False
-    if line.may_borrow and fits_free(state, unit, in_quota=False):
-        runs.enact(state)
-        return True
-    miss.watches, miss.tied = True, miss.tied or line.choosy
+    return bool(line and line.gpus and not unit.extra and any(pool.flavor.autoscale for pool in line.pools))
+
+
+def grow(state: State, unit: Unit, miss: Miss) -> bool | None:
+    """As `make_room`, for a unit that has no way to start on the nodes that exist."""
+    miss.watches, miss.tied = True, miss.tied or bool(unit.line and unit.line.choosy)
     policy = Grow(state, unit, miss)
     made = not unit.job.record.unbindable and make_room(state, policy)
     if made and unit.mask & state.layout.prospects:

@@ -13,6 +13,7 @@ from math import inf, nextafter
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import AMONG_PARTS, PUT_OFF
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, victims
@@ -80,7 +81,11 @@ class Repack(Reclaim):
         account = self.team.account(pool)
         size, confined = unit.line.sizes[0][1:], self.miss.cause is Cause.CELLS
         room = account.left // CARD if confined else pool.by_unowned.pods(1, -1)
-        if not account.put_off.due(state.wakeups, state.now, "repack" if confined else "move", size, room):
+        purpose, pause = (
+            "repack" if confined else "move",
+            AMONG_PARTS if confined and account.cards else PUT_OFF,
+        )
+        if not account.put_off.due(state.wakeups, state.now, purpose, size, room, pause=pause):
             return False
         if not self._move_owners(1):
             return False
@@ -130,8 +135,7 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         made, miss = _take(state, unit, miss)
     budget = state.budgets.met
     if made is False and miss.cause in (Cause.NODES, Cause.CELLS) and not unit.extra:
-        if unit.line and unit.line.may_borrow and fits_free(state, unit, in_quota=False):
-            runs.enact(state)
+        if _borrows(state, unit):
             return None
         if state.settings.reshuffle and _owed_moves(unit, miss):
             miss.watches |= not (enough := _enough_in_all(unit)) or bool(miss.pool and miss.pool.small)
@@ -140,12 +144,19 @@ def make_way(state: State, unit: Unit, miss: Miss) -> Miss | None:
         with state.budgets.overridden_by(unit.job.team):
             made, miss = _take(state, unit, miss)
         miss.budget = state.budgets.met
-    if made is False and state.layout.prospects:
-        made = growth.grow(state, unit, miss)
+    if made is False and state.layout.prospects and growth.possible(unit):
+        made = _borrows(state, unit) or growth.grow(state, unit, miss)
     if state.budgets.met or unit.job.record.unbindable or unit.job.sociable:
         miss.by_gpus = miss.any_size = False
         miss.watches, miss.tied = True, miss.tied or bool(unit.line and unit.line.ties)
     return Miss(Cause.UNDECIDED) if made is None else None if made else miss
+
+
+def _borrows(state: State, unit: Unit) -> bool:
+    """Start it on idle GPUs, if it may and can."""
+    if fits := unit.job.may_borrow and fits_free(state, unit, in_quota=False):
+        runs.enact(state)
+    return fits
 
 
 def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
