@@ -5,7 +5,9 @@ from functools import partial
 import pytest
 
 from benchmarks.engine_crowded import Crowded
+from benchmarks.engine_fractions import Shared
 from gpuyard.engine.cluster.misses import Cause, Miss
+from gpuyard.engine.placing import seating
 from gpuyard.engine.reshuffle import means, priorities
 from gpuyard.engine.reshuffle.takeover import Takeover
 from gpuyard.engine.steps import promotion
@@ -35,8 +37,9 @@ def refused(monkeypatch):
     return found
 
 
-def test_among_distinct_priorities_and_time_limits(refused):
-    Crowded(100, distinct=True).events(100)
+@pytest.mark.parametrize("load", [Crowded, Shared])
+def test_among_distinct_priorities_and_time_limits(refused, load):
+    load(100, distinct=True).events(100)
     assert len(refused) > 500
 
 
@@ -45,3 +48,39 @@ def test_in_histories(refused):
         for seed in range(first, first + 5):
             play(seed)
     assert refused
+
+
+@pytest.mark.parametrize("load", [Crowded, Shared])
+def test_a_borrower_that_plainly_lacks_quota_could_not_have_been_charged(monkeypatch, load):
+    plainly, reseat, refused = seating._lacks_quota, seating.reseat, []
+
+    def checked(state, request):
+        lacks = plainly(request, list(request.unit.seats))
+        refused.append(lacks)
+        charged = reseat(state, request)
+        assert not (lacks and charged), request.unit.job.spec.uid
+        return charged
+
+    monkeypatch.setattr(seating, "_lacks_quota", lambda *_: False)
+    monkeypatch.setattr(seating, "reseat", checked)
+    load(100, distinct=True).events(100)
+    assert sum(refused) > 50
+
+
+@pytest.mark.parametrize("load", [Crowded, Shared])
+def test_borrowers_that_are_passed_over_could_not_have_been_promoted(monkeypatch, load):
+    hopeful, passed = promotion._hopeful, []
+
+    def checked(state, team):
+        found = hopeful(state, team)
+        for unit in team.borrowers if found is not None else ():
+            if unit not in found and unit.job.may_own:
+                passed.append(unit)
+                covers = partial(promotion._covers, state, unit)
+                with state.journal.uncounted(), state.journal.trial():
+                    assert not (covers() or priorities.take_quota(state, unit, covers)), unit.job.spec.uid
+        return found
+
+    monkeypatch.setattr(promotion, "_hopeful", checked)
+    load(100).events(100)
+    assert len(passed) > 100

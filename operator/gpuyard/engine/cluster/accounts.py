@@ -67,7 +67,7 @@ class Account:
         """GPUs of its quota that active reservations take."""
         self.searched: Wait | None = None
         """Since when no room can be made for its borrowers."""
-        self.means: dict[bool, tuple[Hashable, int, Means]] = {}
+        self.means: dict[bool, tuple[Wait, Hashable, int, Means]] = {}
         """The last that `means.within_reach` worked out, with and without its team's hold."""
         self.put_off = PutOff(team.topics.later)
         self._on_reserved: list[set[Cell]] = [set() for _ in pool.levels]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from math import inf
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gpuyard.engine.cluster.hosts import Classes, Host, note
@@ -18,24 +19,17 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
     from gpuyard.engine.cluster.jobs import Seat
 
+_END = attrgetter("end")
+_UNTAKEN = (False, False, False)
+
 
 class Card:
     """A device that has parts on it, or a pod that gpuyard can't remove."""
 
     __slots__ = (
-        "_taken",
-        "end",
-        "held",
-        "host",
-        "load",
-        "owned",
-        "owners",
-        "resource",
-        "seats",
-        "stuck",
-        "users",
-        "uuid",
-    )
+        "_taken", "end", "held", "host", "load", "owned", "owners", "resource", "rest", "seats", "stuck",
+        "users", "uuid",
+    )  # fmt: skip
 
     def __init__(self, host: Host, uuid: str, resource: str) -> None:
         self.host, self.uuid, self.resource = host, uuid, resource
@@ -45,24 +39,41 @@ class Card:
         self.users: dict[Account | None, int] = {}
         """By account, its load here."""
         self.load = self.owned = 0
+        self.rest = 0
+        """What is left beside its parts."""
         self.end = -inf
         """When its charge ends."""
         self.held = self.stuck = 0
         """How many pods that can't be removed have all of it, and a part."""
-        self._taken = (False, False, False)
+        self._taken = _UNTAKEN
 
-    @property
-    def rest(self) -> int:
-        """What is left beside its parts."""
-        return 0 if self.held or self.stuck else max(CARD - self.load, 0)
+    def settle(self, account: Account | None = None) -> None:
+        """Tell its host and its flavor of a change, which was that account's if it was of a seat."""
+        self._take()
+        before, usable = self.rest, self.seats and not (self.held or self.stuck)
+        rest = self.rest = CARD - self.load if usable and self.load < CARD else 0
+        host = self.host
+        if (member := host.members.get(self.resource)) is None:
+            return
+        pool = member.pool
+        pool.rest += rest - before
+        pool.rests.set(self, rest)
+        if self.seats:
+            pool.sharing |= host.bit
+        elif not any(one.seats and one.resource == self.resource for one in host.cards.values()):
+            pool.sharing &= ~host.bit
+        for user in () if pool.mixes else {account, *self.users}:
+            if user:
+                user.rests.set(self, rest if len(self.users) == 1 and user in self.users else 0)
 
-    def settle(self) -> None:
+    def _take(self) -> None:
         """Take it out of its host's rooms, or put it back. A pod that holds it whole has done so already."""
-        host, stuck = self.host, bool(self.stuck)
-        taken = (False,) * 3 if self.held else (stuck, stuck or bool(self.owners), stuck or bool(self.seats))
-        if taken != self._taken:
-            for room, now, then in zip((host.base, host.unowned, host.free), taken, self._taken, strict=True):
-                room[self.resource] -= now - then
+        host, stuck, was = self.host, bool(self.stuck), self._taken
+        taken = _UNTAKEN if self.held else (stuck, stuck or bool(self.owners), stuck or bool(self.seats))
+        if taken != was:
+            host.base[self.resource] -= taken[0] - was[0]
+            host.unowned[self.resource] -= taken[1] - was[1]
+            host.free[self.resource] -= taken[2] - was[2]
             self._taken = taken
         if not (self.seats or self.held or stuck):
             del host.cards[self.uuid]
@@ -73,17 +84,23 @@ class Rests(Classes):
 
     def __init__(self) -> None:
         super().__init__()
-        self._of: dict[Host, int] = {}
+        self._of: dict[Host, dict[Card, int]] = {}
 
-    def has(self, host: Host) -> bool:
-        return host in self._of
-
-    def set(self, host: Host, rests: list[int]) -> None:
-        old, new = self._of.pop(host, 0), max(rests) if rests else 0
-        if old != new:
+    def set(self, card: Card, rest: int) -> None:
+        host = card.host
+        cards = self._of.get(host)
+        if cards is None:
+            if rest > 0:
+                self._of[host] = {card: rest}
+                self.move(host.bit, 0, rest)
+            return
+        old = max(cards.values())
+        if rest > 0:
+            cards[card] = rest
+        elif cards.pop(card, 0) and not cards:
+            del self._of[host]
+        if old != (new := max(cards.values()) if cards else 0):
             self.move(host.bit, old, new)
-        if new:
-            self._of[host] = new
 
 
 def _card(host: Host, uuid: str, resource: str) -> Card:
@@ -92,25 +109,23 @@ def _card(host: Host, uuid: str, resource: str) -> Card:
 
 def count_seat(seat: Seat, sign: int) -> int:
     """Returns how many GPUs are charged or released by that: 1 for the first and the last in-quota part."""
-    card, account = _card(seat.host, seat.uuid, seat.shape.resource), seat.account
-    rest, owned = card.rest if card.seats else 0, card.owned
+    card, account, change = _card(seat.host, seat.uuid, seat.shape.resource), seat.account, sign * seat.part
     note(card.seats, seat, sign)
-    card.load += sign * seat.part
-    if load := card.users.pop(account, 0) + sign * seat.part:
+    card.load += change
+    if load := card.users.pop(account, 0) + change:
         card.users[account] = load
+    charged = 0
     if seat.in_quota:
         note(card.owners, seat, sign)
-        card.owned += sign * seat.part
-        card.end = max([one.end for one in card.owners], default=-inf)
-    charged = int(bool(owned) != bool(card.owned))
-    card.settle()
-    _index(card, rest, account)
-    if account and seat.in_quota:
-        account.unfilled += 0 if seat.claim else sign * (CARD * charged - seat.part)
-        if charged:
-            note(account.cards, card, sign)
-        own = [one for one in seat.host.cards.values() if one in account.cards and one.owned < CARD]
-        account.owned_rests.set(seat.host, [CARD - one.owned for one in own])
+        charged = int(0 in (card.owned, card.owned + change))
+        card.owned += change
+        card.end = max(map(_END, card.owners)) if card.owners else -inf
+        if account:
+            account.unfilled += 0 if seat.claim else sign * CARD * charged - change
+            if charged:
+                note(account.cards, card, sign)
+            account.owned_rests.set(card, card.owned and CARD - card.owned)
+    card.settle(account)
     return charged
 
 
@@ -118,28 +133,9 @@ def count_pod(host: Host, uuids: tuple[str, ...], part: int, sign: int) -> None:
     """One that can't be removed."""
     for device in (device for device in host.node.devices if device.uuid in uuids):
         card = _card(host, device.uuid, device.resource)
-        rest = card.rest if card.seats else 0
         card.stuck += sign if part else 0
         card.held += 0 if part else sign
         card.settle()
-        _index(card, rest, None)
-
-
-def _index(card: Card, rest_before: int, left: Account | None) -> None:
-    host = card.host
-    if (member := host.members.get(card.resource)) is None:
-        return
-    pool, shared = (
-        member.pool,
-        [one for one in host.cards.values() if one.seats and one.resource == card.resource],
-    )
-    pool.rest += (card.rest if card.seats else 0) - rest_before
-    pool.sharing = pool.sharing | host.bit if shared else pool.sharing & ~host.bit
-    roomy = [(rest, one.users) for one in shared if (rest := one.rest)]
-    pool.rests.set(host, [rest for rest, _ in roomy])
-    for account in () if pool.mixes else {left, *card.users}:
-        if account:
-            account.rests.set(host, [rest for rest, users in roomy if account in users and len(users) == 1])
 
 
 def cards_of(seats: Iterable[Seat]) -> int:

@@ -141,11 +141,8 @@ class Journal:
             unit.job.extra_seats += sign
             unit.job.extra_load += sign * seat.load
         host.free.add(seat.requests, -sign)
-        gpus, team, user = (
-            cards.count_seat(seat, sign) if seat.part else seat.gpus,
-            unit.job.team,
-            unit.job.spec.user,
-        )
+        gpus = cards.count_seat(seat, sign) if seat.part else seat.gpus
+        team, user = unit.job.team, unit.job.spec.user
         if user or team.limited:
             count_caps(team, user, seat.use if team.limited else (), seat.personal, sign)
         if seat.in_quota:
@@ -157,6 +154,8 @@ class Journal:
             if seat.account and seat.account.parent:
                 seat.account.report()
             return
+        if seat.end < inf or not seat.account:
+            team.odd_loans += sign
         for member in host.members.values():
             member.refresh_free()
         if account := seat.account:

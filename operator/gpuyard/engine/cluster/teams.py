@@ -164,6 +164,8 @@ class TeamState:
         self.stuck = 0
         self.timed = 0
         """Its in-quota seats that have a known end."""
+        self.odd_loans = 0
+        """Its borrowed seats that have one, or that no flavor counts."""
         self.reserves = False
         """Whether a reservation of its own stands."""
 

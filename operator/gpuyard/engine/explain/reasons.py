@@ -6,6 +6,7 @@ the cycle so that a long queue never delays a start.
 
 from itertools import islice
 from math import inf
+from operator import attrgetter
 
 from gpuyard.engine import wording
 from gpuyard.engine.cluster.jobs import Job, Unit
@@ -46,7 +47,7 @@ def explain(state: State, now: float, limit: int | None = None) -> list[str]:
         survey(state, line)
         if (text := _line_text(state, line)) != line.text:
             line.text = text
-            words.restated.update((unit.job, None) for unit in line.units)
+            words.restated.update(dict.fromkeys(map(attrgetter("job"), line.units)))
         if line.team.first is line.head:
             words.restated[line.head.job] = None
     ahead.refresh(state, lines)

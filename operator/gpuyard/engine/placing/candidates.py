@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Domain, Pool
 from gpuyard.engine.cluster.hosts import Classes, mask_of
 from gpuyard.engine.cluster.jobs import Job, Shape
@@ -98,16 +99,19 @@ def payable(request: Request, part: Part, source: int) -> int:
     """Where the team has that kind of quota left: anywhere (-1), nowhere, or where its claims leave room."""
     if source < 0 or part.pool is None:
         return -1
-    account = request.unit.job.team.account(part.pool)
-    if source == part.pool.count_level:
-        return -1 if request.affords(account, source, part.shape.gpus) else 0
-    if request.affords(account, source, 1):
+    return payable_at(request, request.unit.job.team.account(part.pool), source, part.shape.gpus)
+
+
+def payable_at(request: Request, account: Account, level: int, gpus: int) -> int:
+    if level == account.pool.count_level:
+        return -1 if request.affords(account, level, gpus) else 0
+    if request.affords(account, level, 1):
         return -1
-    hosts, resource = 0, part.shape.resource
+    hosts, resource = 0, account.pool.resource
     for claim in account.claims:
         held = claim.holder and request.end > max(claim.start, request.start) and request.meets(claim)
         for host, share in claim.shares.items():
-            if not held or share.amounts.get(resource, 0) + part.shape.gpus <= host.capacity[resource]:
+            if not held or share.amounts.get(resource, 0) + gpus <= host.capacity[resource]:
                 hosts |= host.bit
     return hosts
 

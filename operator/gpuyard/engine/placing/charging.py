@@ -12,7 +12,7 @@ from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cards import Card
 from gpuyard.engine.cluster.cells import Cell, NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim
-from gpuyard.engine.cluster.hosts import Host
+from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Seat, Shape
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import CARD
@@ -79,7 +79,7 @@ def reach(state: State, request: Request, part: Part, source: int) -> int:
     if source == BOUND:
         return account.cell_mask
     if source == JOINED:
-        return _joinable(request, account, part.shape.least(pool))
+        return _joinable(state, request, account, part.shape.least(pool))
     if not account.has_left(source, part.shape.gpus if source == pool.count_level else 1):
         return 0
     hosts = pool.mask & ~state.journal.in_cells
@@ -89,18 +89,23 @@ def reach(state: State, request: Request, part: Part, source: int) -> int:
     return hosts & ~pool.needed_whole(source)
 
 
-def _joinable(request: Request, account: Account, least: int) -> int:
+def _joinable(state: State, request: Request, account: Account, least: int) -> int:
     """The hosts of the team's cards that have room, and may stay charged for as long as the request."""
     hosts = account.owned_rests.at_least(least)
     if not (hosts and account.claims):
         return hosts
     if not (account.cells or account.reserved or request.affords(account, account.pool.count_level, 0)):
         return 0
-    hosts = 0
-    for card in account.cards:
-        if CARD - card.owned >= least and not hosts & card.host.bit:
-            hosts |= card.host.bit if covers(request, next(iter(card.owners)), card) else 0
-    return hosts
+    if not (account.cells or account.reserved or account.timed):  # All are charged for ever, and alike.
+        return hosts
+    return mask_of(
+        card.host
+        for host in hosts_in(state.layout.hosts, hosts)
+        for card in host.cards.values()
+        if card in account.cards
+        and CARD - card.owned >= least
+        and covers(request, next(iter(card.owners)), card)
+    )
 
 
 def charges(state: State, request: Request, part: Part, host: Host, source: int) -> Iterator[Charge]:

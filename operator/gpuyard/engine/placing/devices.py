@@ -22,13 +22,13 @@ def choose(
     for seat in host.seats:
         for uuid in seat.devices:
             users.get(uuid, []).append(seat.unit)
-    fixed = Counter(uuid for seen in host.fixed for uuid in seen.devices)
-    leaving = Counter(uuid for seen in host.leaving for uuid in seen.devices)
+    fixed = [uuid for seen in host.fixed for uuid in seen.devices]
+    leaving = [uuid for seen in host.leaving for uuid in seen.devices]
     limit = member.pool.flavor.pods_per_device
 
     victims: dict[str, list[Unit]] = {}
     for uuid, units in users.items():
-        load = len(units) + fixed[uuid] + (leaving[uuid] if request.prompt else 0)
+        load = len(units) + fixed.count(uuid) + (leaving.count(uuid) if request.prompt else 0)
         if uuid not in allowed:
             continue
         if load < limit:
@@ -52,13 +52,13 @@ def choose(
         room = open_in[device.group]
         return (
             sum(victim.load for victim in victims[device.uuid]),
-            bool(priorities or fixed[device.uuid]),
+            bool(priorities or device.uuid in fixed),
             max(priorities, default=0),
             job.spec.standing not in priorities,
             room < gpus,
             device.group not in own,
             (0, room) if room >= to_come else (1, -room),
-            leaving[device.uuid],
+            leaving.count(device.uuid),
         )
 
     ranked = [
@@ -70,8 +70,10 @@ def choose(
 
 def sparing_blocks(member: NodeInFlavor, ranked: list[str], gpus: int) -> list[str]:
     """The first devices, but last those of untouched blocks that the unbound sub-node cells can't spare."""
-    pool, owed, chosen = member.pool, member.owed_devices(), list[str]()
-    levels = range(pool.node_level + 1, pool.count_level)
+    pool = member.pool
+    if not (levels := range(pool.node_level + 1, pool.count_level)):
+        return ranked[:gpus]
+    owed, chosen = member.owed_devices(), list[str]()
     untouched = {at: list(filter(owed.isdisjoint, member.blocks(pool.size[at]))) for at in levels}
     while len(chosen) < gpus:
         needed: set[str] = set()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
+from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import State
@@ -166,11 +167,7 @@ class _Filler:
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         shape, pool = self.part.shape, self.part.pool
         if pool and shape.gpus:
-            within &= (
-                rule.hosts
-                | (0 if rule.moves_owners else pool.by_free.at_least(shape.gpus))
-                | (pool.sharing if shape.shares else 0)
-            )
+            within &= rule.hosts | self._without_victims(rule, pool)
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
         many = self.left > MANY_PODS and shape.whole and not self.bounds
         most = HOSTS_PRICED // 2 if pool and pool.sharing and not pool.small else HOSTS_PRICED
@@ -193,6 +190,13 @@ class _Filler:
                 if not rule.thorough:
                     return
         yield from (entry[2:] for entry in sorted(priced))
+
+    def _without_victims(self, rule: Rule, pool: Pool) -> int:
+        """The hosts that are worth a look though the rule has nobody to displace there."""
+        shape, rests = self.part.shape, self.request.unit.job.team.account(pool).rests
+        if rule.moves_owners:
+            return pool.sharing if shape.shares else 0
+        return pool.by_free.at_least(shape.gpus) | (rests.at_least(shape.least(pool)) if shape.shares else 0)
 
     def _clearing(self, rule: Rule, host: Host, source: int) -> list[Unit] | None:
         """For a part, also those whom it would put off its card."""

@@ -55,6 +55,8 @@ def choose(state: State, request: Request, new: Seat, allowed: Collection[str], 
         part, card = task.part_of(device.memory), host.cards.get(device.uuid)
         if part > most or (source == charging.JOINED and not payable(request, new, card, source)):
             continue
+        if not (card or rule) and users[device.uuid]:  # It is somebody's whole.
+            continue
         if (victims := _victims(request, new, device, users[device.uuid], source)) is not None:
             rest = CARD - sum(seat.part for seat in users[device.uuid] if seat.unit not in victims)
             waste = packing.waste(state, new.shape, host, (rest, part)) if lone and not rule else 0

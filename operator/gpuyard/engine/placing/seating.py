@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import gt
 
-from gpuyard.engine.cluster.cards import released
+from gpuyard.engine.cluster.cards import cards_of, released
 from gpuyard.engine.cluster.cells import SHARED, deepens
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, Room
@@ -25,6 +25,8 @@ def seat(state: State, request: Request, part: Part, host: Host, sources: Sequen
 def reseat(state: State, request: Request) -> bool:
     """Charge a placed unit afresh, where it is. If that fails, it is left as it was."""
     seats = list(request.unit.seats)
+    if _lacks_quota(request, seats):
+        return False
     pods = Counter(seat.host for seat in seats if seat.gpus)
     for sign in (1, -1)[: 1 + (len(seats) > 1)]:
         request.wide_first = sign < 0  # and then the fullest node is first
@@ -34,6 +36,19 @@ def reseat(state: State, request: Request) -> bool:
             if trial.keep(all(_recharge(state, request, old) for old in seats)):
                 return True
     return False
+
+
+def _lacks_quota(request: Request, seats: list[Seat]) -> bool:
+    """Whether a borrower plainly does, so that it need not be lifted to find that out."""
+    account = next((seat.account for seat in seats if seat.account and not seat.in_quota), None)
+    if account is None or account.team.reserves:
+        return False
+    own = (seat for seat in seats if seat.account is account)
+    if not (gpus := cards_of(s for s in own if not (s.part and s.host.cards[s.uuid].owners))):
+        return False
+    if account.total == account.promised[-1]:
+        return not request.affords(account, account.pool.count_level, gpus)
+    return gpus > account.total - account.in_quota
 
 
 def _recharge(state: State, request: Request, old: Seat) -> bool:

@@ -1,12 +1,12 @@
 """Choosing whom to unseat on a host. Evicting them is a separate matter (`runs.enact`)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from operator import add, ge, sub, truediv
 
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import CARD, Amounts, Settings, WithinTeam
 
@@ -44,6 +44,8 @@ class Rule:
             self.allows = lambda unit, others: allows(unit, others) and not budgets.forbid([unit, *others])
 
     def allows_all(self, units: list[Unit], others: Sequence[Unit] = ()) -> bool:
+        if len(units) == 1:
+            return self.allows(units[0], others)
         return all(self.allows(unit, [*others, *units[:at]]) for at, unit in enumerate(units))
 
     def rank(self, unit: Unit) -> Rank:
@@ -78,18 +80,23 @@ class Rule:
 
     def clearing(self, host: Host, requests: Amounts) -> list[Unit] | None:
         """A cheap set of units without which the pod fits."""
+        if not (self.moves_owners or host.unowned.fits(requests)):
+            return None
         short = {name: amount - host.free[name] for name, amount in requests if amount > host.free[name]}
         for card in host.cards.values():
             if card.seats and card.resource in short:
                 return self._card_by_card(host, short, card.resource)
         return self._for(host, short, [])
 
+    def _candidates(self, host: Host) -> Iterable[Seat]:
+        return host.seats if self.moves_owners else [seat for seat in host.seats if not seat.in_quota]
+
     def _for(self, host: Host, short: dict[str, int], gone: list[Unit]) -> list[Unit] | None:
         """The same for those amounts, beside the units that are as good as gone."""
         if not short:
             return []
         frees: dict[Unit, list[int]] = {}
-        for seat in host.seats:
+        for seat in self._candidates(host):
             row, more = [*map(dict(seat.requests).get, short, repeat(0))], frees.get(seat.unit)
             if more or (any(row) and seat.unit not in gone and self.allows(seat.unit, gone)):
                 frees[seat.unit] = [*map(add, row, more)] if more else row
@@ -108,13 +115,15 @@ class Rule:
     def _card_by_card(self, host: Host, short: dict[str, int], resource: str) -> list[Unit] | None:
         """A shared card is free only when all its parts have gone."""
         users: dict[str, list[Unit]] = {}
-        for seat in host.seats:
+        for seat in self._candidates(host):
             for uuid in seat.devices if seat.shape.resource == resource else ():
                 if seat.unit not in (there := users.setdefault(uuid, [])):
                     there.append(seat.unit)
-        fixed = [uuid for uuid, card in host.cards.items() if card.held or card.stuck]
-        cards = [there for uuid, there in users.items() if uuid not in fixed and self.allows_all(there)]
+        for uuid, card in host.cards.items():
+            if card.held or card.stuck or (card.owners and not self.moves_owners):
+                users.pop(uuid, None)
         chosen, lacking = list[Unit](), short.pop(resource)
+        cards = list(filter(self.allows_all, users.values())) if len(users) >= lacking else []
 
         def price(units: list[Unit]) -> tuple[float, tuple[object, ...]]:
             frees = sum(map(set(units).issuperset, cards)) if lacking > 1 else 1
@@ -167,7 +176,7 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     if unit.in_quota or unit.run is None:
         return False
     job, team = unit.job, entitled.job.team
-    if job.team is not team or job.spec.standing <= entitled.job.spec.standing or unit.extra:
+    if job.team is not team or unit.order.rank >= entitled.order.rank or unit.extra:
         return True
     fits = all(unit.load <= CARD * seat.account.total for seat in unit.seats if seat.account)
     return not (fits and job.may_own and team.spec.within_team is not WithinTeam.NEVER)

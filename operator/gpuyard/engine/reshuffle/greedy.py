@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.cells import Pool
+from gpuyard.engine.cluster.departments import Branch
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.misses import Miss
 from gpuyard.engine.cluster.state import State
@@ -32,7 +34,7 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
             continue
         were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
         own = [*(other for account in scope.leaves() for other in account.team.borrowers), *were_owners]
-        own = [other for other in own if any(scope in account.path for account in other.accounts)]
+        own = [other for other in own if _counts_against(other, scope)]
         short, allowed = -scope.room, (other for other in own if rule.allows(other, ()))
         for other in sorted(allowed, key=lambda u: (not u.job.idles, u.load < short, rule.rank(u))):
             if scope.room < 0 and (scope.team is unit.job.team or rule.allows(other, ())):
@@ -40,6 +42,13 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
         if scope.room < 0:
             return False
     return True
+
+
+def _counts_against(unit: Unit, scope: Account | Branch) -> bool:
+    for seat in unit.seats:  # noqa: SIM110 (three times as fast as any())
+        if seat.account and not seat.claim and scope in seat.account.path:
+            return True
+    return False
 
 
 def unseated(state: State) -> dict[Unit, list[Seat]]:

@@ -14,6 +14,7 @@ from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.wakeups import HARDWARE
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, charging
 from gpuyard.engine.placing.placement import pools_for, request_for
@@ -22,7 +23,7 @@ from gpuyard.engine.reshuffle.priorities import outranked
 
 _RANK = attrgetter("order.rank")
 
-Rests = dict[tuple[Cell | None, bool], Means]
+Leftovers = dict[tuple[Cell | None, bool], Means]
 """What is left of shared cards, by their cell and by whether they are released in time for the hold."""
 
 
@@ -41,13 +42,14 @@ def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = Fals
     def fresh(account: Account, hold: Claim | None) -> Means:
         gone = {seat for other in owners[staying:] for seat in other.seats if not seat.claim}
         found = _means(account, hold, state.now, gone)
-        account.means[hold is None] = (state.wakeups.count, state.now, hold), staying, found
+        wait = state.wakeups.wait(team.topics.quota, team.topics.owning, HARDWARE)
+        account.means[hold is None] = wait, _as_of(hold, state.now), staying, found
         return found
 
     def recalled(account: Account, hold: Claim | None) -> Means:
         nonlocal inexact
-        when, stayed, found = account.means.get(hold is None, (None, 0, []))
-        if when != (state.wakeups.count, state.now, hold) or stayed > staying:
+        wait, terms, stayed, found = account.means.get(hold is None, (None, None, 0, []))
+        if stayed > staying or state.wakeups.over(wait) or terms != _as_of(hold, state.now):
             return fresh(account, hold)
         inexact |= stayed < staying
         return found
@@ -55,6 +57,10 @@ def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = Fals
     if not _enough(state, request, hosts, recalled):
         return False
     return roughly or not inexact or _enough(state, request, hosts, fresh)
+
+
+def _as_of(hold: Claim | None, now: float) -> tuple[Claim, float] | None:
+    return (hold, max(hold.start, now)) if hold else None
 
 
 def payable(state: State, unit: Unit, gone: set[Seat]) -> bool:
@@ -77,7 +83,9 @@ def _enough(
         account = job.team.account(pool)
         hold = next((one for one in account.claims if one.holder and request.meets(one)), None)
         least = shape.least(pool)
-        lacking -= sum([load // least for load, where in means(account, hold) if where & hosts])
+        lacking -= sum(
+            [load // least for load, where in means(account, hold) if load >= least and where & hosts]
+        )
     return lacking <= 0
 
 
@@ -90,7 +98,7 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     count = max(account.promised[-1] - account.used[-1], 0) + sum(
         [s.shape.whole for s in freed if not s.cell]
     )
-    rests: Rests = {}
+    rests: Leftovers = {}
     thinned = {seat.host.cards[seat.uuid] for seat in freed if seat.part}
     for card in account.cards:
         cell, owned, end = next(iter(card.owners)).cell, card.owned, card.end
@@ -112,7 +120,7 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     return [(CARD * min(count, spare), -1), *lasting, *(passing if spare else ())] if spare >= 0 else []
 
 
-def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat], rests: Rests) -> Means:
+def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat], rests: Leftovers) -> Means:
     """The room in bound cells, the cells that could be bound, and the room beside the holder."""
     pool, held = account.pool, hold.cells if hold else {}
     unbound = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
@@ -152,7 +160,7 @@ def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat], 
     return found
 
 
-def _released(cell: Cell, gone: set[Seat], at: float, rests: Rests) -> int:
+def _released(cell: Cell, gone: set[Seat], at: float, rests: Leftovers) -> int:
     whole = sum([seat.shape.whole for seat in cell.seats if seat.end <= at and seat not in gone])
     return whole + len(rests.get((cell, True), ()))
 

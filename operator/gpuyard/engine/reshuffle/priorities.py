@@ -36,8 +36,10 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
     for other in reversed(job.team.owners):
         if other.order.rank <= unit.order.rank:
             break
-        if any(seat.member and seat.member.pool in pools for seat in other.seats):
-            found.append(other)
+        for seat in other.seats:
+            if seat.member and seat.member.pool in pools:
+                found.append(other)
+                break
     return found
 
 
@@ -50,7 +52,7 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     lower = lower_owners(state, unit)
     accounts = {seat.account for other in lower for seat in other.seats if seat.account}
     short = unit.load - sum(account.left for account in accounts)
-    lower.sort(key=lambda u: (-u.order.rank, not u.extra, u.load < short, abs(u.load - short), _youth(u)))
+    lower.sort(key=lambda u: (-u.order.rank, not u.extra, (gap := u.load - short) < 0, abs(gap), _youth(u)))
     taken = 0
     with state.journal.trial() as trial:
         while taken < len(lower):

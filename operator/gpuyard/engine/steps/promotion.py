@@ -1,11 +1,13 @@
 """Promoting a borrower in place, when its team's quota can cover it where it is."""
 
+from bisect import bisect_left
 from functools import partial, reduce
 from math import inf
-from operator import mul, or_
+from operator import attrgetter, mul, or_
 
 from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.cards import Rests, cards_of
+from gpuyard.engine.cluster.cards import cards_of
+from gpuyard.engine.cluster.hosts import hosts_in
 from gpuyard.engine.cluster.jobs import Order, Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
@@ -17,7 +19,6 @@ from gpuyard.engine.placing.request import Part, Request
 from gpuyard.engine.reshuffle import means, priorities
 
 Topics = tuple[str, ...]
-Joinable = dict[Account | None, Rests]
 
 
 class Promotions:
@@ -31,22 +32,24 @@ class Promotions:
         self.topics = {team.topics.quota, *(old.topics if old and not state.wakeups.over(self._last) else ())}
         """What could lift the refusals so far."""
         self._glances: dict[object, tuple[int, int]] = {}
-        self._left: list[Unit] | None = None
-        self._sharing = not team.reserves and any(account.cards for account in team.accounts.values())
-        self._joins: tuple[int, tuple[float, Joinable]] = -1, (inf, {})
+        self._unseen: dict[Unit, None] | None = None
+        self._left: list[Unit] = []
+        """Those of them that are worth a look, the next last."""
+        self._listed = -1
 
     def next_between(self, after: Order | None, order: Order | None) -> Order | None:
         """Promote the next one that can be between two places in the queue, and give its own."""
-        left, wakeups = self._left, self._state.wakeups
-        if left is None:
+        unseen, wakeups = self._unseen, self._state.wakeups
+        if unseen is None:
             if not (self._team.exists and wakeups.over(self._last)):
                 return None
-            left = self._left = self._team.borrowers.behind(after)[::-1]
-        rank, joinable = self._only_joins(left[0]) if left and self._sharing else (inf, {})
+            unseen = self._unseen = dict.fromkeys(self._team.borrowers.behind(after)[::-1])
+        if self._listed != wakeups.count:
+            self._list(unseen)
+        left = self._left
         while left and (order is None or left[-1].order < order):
             unit = left.pop()
-            if unit.order.rank >= rank and _needs_a_card(unit, joinable):
-                continue
+            del unseen[unit]
             if (wait := unit.unpromoted) is None or wakeups.over(wait):
                 if not unit.seats or unit.in_quota:
                     continue
@@ -57,21 +60,11 @@ class Promotions:
             self.topics.update(wait.topics)
         return None
 
-    def _only_joins(self, last: Unit) -> tuple[float, Joinable]:
-        """From which rank on, and on which plain counts, borrowers with no end can have no new card.
-
-        Some quota is nearly always left on shared cards, so this spares a look at each borrower.
-        """
-        state, team = self._state, self._team
-        if self._joins[0] != state.wakeups.count:
-            request = Request(last, True, state.now, inf)
-            counts = (a for a in team.accounts.values() if a.cards and a.total == a.promised[-1])
-            full = (a for a in counts if not request.affords(a, a.pool.count_level, 1))
-            joinable: Joinable = {a: a.owned_rests for a in full}
-            rank = max(priorities.lowest_owner(team), team.hold.unit.order.rank if team.hold else -inf)
-            self._joins = state.wakeups.count, (rank if joinable else inf, joinable)
-            self.topics.update(self._usual if joinable else ())
-        return self._joins[1]
+    def _list(self, unseen: dict[Unit, None]) -> None:
+        hopeful = _hopeful(self._state, self._team) if unseen else None
+        self._left = list(unseen if hopeful is None else filter(hopeful.__contains__, unseen))
+        self._listed = self._state.wakeups.count
+        self.topics.update(() if hopeful is None else self._usual)
 
     def _at_a_glance(self, unit: Unit) -> Topics:
         """What it has to wait for, if that is plain to see."""
@@ -91,9 +84,8 @@ class Promotions:
             return self._usual if unit.mask & ~_at_best(account) else ()
         held: object = hold is not None and seat.end > hold.start and not unit.ahead_of(hold.unit)
         held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
-        if (
-            key := (state.wakeups.count, account, seat.shape.rough if seat.part else seat.gpus, held)
-        ) not in self._glances:
+        key = state.wakeups.count, account, seat.shape.rough if seat.part else seat.gpus, held
+        if key not in self._glances:
             part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
             usable = candidates.usable(state, request, part, -1)
             self._glances[key] = usable, _unbound_on(state, request, part, account)
@@ -103,10 +95,29 @@ class Promotions:
         return (*self._usual, OWNED, NODES) if seat.host.bit & unbound else self._usual
 
 
-def _needs_a_card(unit: Unit, joinable: Joinable) -> bool:
-    for seat in unit.seats:
-        return seat.end == inf and seat.account in joinable and not joinable[seat.account].has(seat.host)
-    return False
+def _hopeful(state: State, team: TeamState) -> set[Unit] | None:
+    """The borrowers that run where its quota reaches, or have a right of way. None if that may be all."""
+    if team.reserves or team.odd_loans or not team.borrowers:
+        return None
+    rank = max(priorities.lowest_owner(team), team.hold.unit.order.rank if team.hold else -inf)
+    ahead = team.borrowers[: bisect_left(team.borrowers, rank, key=attrgetter("order.rank"))]
+    found = {unit for unit in ahead if unit.job.spec.may_own}
+    found.update(state.claimed if team.hold else ())
+    request = Request(team.borrowers[-1], True, state.now, inf)
+    for account in (account for account in team.accounts.values() if account.borrow_mask):
+        if (hosts := _reached(request, account)) == -1:
+            return None
+        for host in hosts_in(state.layout.hosts, hosts & account.borrow_mask):
+            found.update([seat.unit for seat in host.seats])
+    return found
+
+
+def _reached(request: Request, account: Account) -> int:
+    """The hosts on which the smallest pod might be paid for."""
+    hosts = account.cell_mask | account.owned_rests.at_least(1)
+    for level in range(len(account.promised)):
+        hosts |= candidates.payable_at(request, account, level, 1) if account.has_left(level, 1) else 0
+    return hosts
 
 
 def _unbound_on(state: State, request: Request, part: Part, account: Account) -> int:
@@ -178,12 +189,4 @@ def _depends_on_others(seat: Seat) -> bool:
 
 
 def _covers(state: State, unit: Unit) -> bool:
-    request = request_for(state, unit, True)
-    account = next((seat.account for seat in unit.seats if seat.account), None)
-    if account and not unit.job.team.reserves:
-        gpus = sum(seat.shape.whole for seat in unit.seats if seat.account is account)
-        on_count = account.total == account.promised[-1]
-        held = on_count and gpus and not request.affords(account, account.pool.count_level, gpus)
-        if held or (gpus and gpus > account.total - account.in_quota):
-            return False
-    return seating.reseat(state, request)
+    return seating.reseat(state, request_for(state, unit, True))

@@ -7,7 +7,8 @@ ends, and then, if need be, work with no known end.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import filterfalse, islice
+from functools import partial
+from itertools import filterfalse
 from math import inf, nextafter
 from operator import itemgetter
 from typing import NamedTuple
@@ -26,6 +27,8 @@ Forecast = tuple[float, list[Seat]]
 """When a unit can start, and its seats then."""
 EVER = nextafter(inf, 0)
 """Later than any known end."""
+FEW = 32
+"""How many jobs are weighed where any will do."""
 _ORDER = itemgetter(0, 1, 2, 3)
 
 
@@ -38,6 +41,10 @@ class Step(NamedTuple):
     host: int
     unit: Unit | None
     """What is gone by then. With none, a reservation begins or ends."""
+
+
+_STEP: Callable[[tuple[object, ...]], Step] = partial(tuple.__new__, Step)
+"""`Step._make`, in a third of the time."""
 
 
 def is_owed(state: State, unit: Unit, miss: Miss) -> bool:
@@ -57,6 +64,8 @@ def is_owed(state: State, unit: Unit, miss: Miss) -> bool:
 def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Forecast | None:
     """Its own team's ends are surer than others', so they are tried first or, `until` a time, alone."""
     team, now = unit.job.team, state.now
+    if until == inf and not has_quota and (found := _any_gpu(state, unit)):
+        return found
     guarded = state.budgets.guards
     lower = list(filterfalse(guarded, priorities.lower_owners(state, unit)))
     higher = team.owners if team.limits else filterfalse(set(lower).__contains__, team.owners)
@@ -66,29 +75,43 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     own = _steps(state, unit, lower, until, now) + _steps(state, unit, [*higher, *staying], until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
-    if not _payable(state, unit, own):
-        return None
     may_buy = until >= EVER  # Nothing says when a node will come, so it can't keep a date.
-    if not has_quota and ((found := _forecast(state, unit, own, may_buy)) or until < EVER):
+    if (fewest := _fewest(state, unit, own)) is None:
+        return None
+    if not has_quota and ((found := _forecast(state, unit, own, fewest, may_buy)) or until < EVER):
         return found
     rivals = (one for one in state.team_states.values() if (one.timed or until == inf) and one is not team)
     others = _steps(state, unit, [one for rival in rivals for one in rival.owners], until)
-    return _forecast(state, unit, sorted(own + others, key=_ORDER), may_buy)
+    steps = sorted(own + others, key=_ORDER)
+    return _forecast(state, unit, steps, _fewest(state, unit, steps) or 0, may_buy)
+
+
+def _any_gpu(state: State, unit: Unit) -> Forecast | None:
+    """Where no start can be known and one GPU will do, a few of a large team's jobs stand for all."""
+    team = unit.job.team
+    dated = team.timed or team.odd_loans or team.reserves or priorities.outranked(unit)
+    if dated or unit.gpus != 1 or len(team.owners) <= FEW:
+        return None
+    steps = sorted(_steps(state, unit, team.owners[-FEW:], inf), key=_ORDER)
+    fewest = _fewest(state, unit, steps)
+    return None if fewest is None else _forecast(state, unit, steps, fewest, may_buy=False)
 
 
 def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: float = inf) -> list[Step]:
     """Each gives way at its end, or `by` then."""
     state.journal.work += len(units) // 8
-    now, team, steps = state.now, waiting.job.team, []
+    now, team, claimed, steps = state.now, waiting.job.team, state.claimed, []
     leaving = (seen for seen in state.leaving if not seen.pod.placeholder)
     clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in leaving)])
     for unit in units:
-        for seat in islice(unit.seats, 1):
-            end = min(_end_of_claimed(seat, clear, waiting) if unit in state.claimed else seat.end, by)
-            if end <= until:
+        for seat in unit.seats:
+            end = _end_of_claimed(seat, clear, waiting) if unit in claimed else seat.end
+            if end <= until or by <= until:
+                at = by if by < end else end if end > now else now
                 fullness = -seat.member.unowned if seat.member else 0
-                steps.append(Step(max(end, now), unit.job.team is not team, fullness, seat.host.index, unit))
-    return steps
+                steps.append((at, unit.job.team is not team, fullness, seat.host.index, unit))
+            break
+    return list(map(_STEP, steps))
 
 
 def _end_of_claimed(seat: Seat, clear: float, waiting: Unit) -> float:
@@ -98,7 +121,7 @@ def _end_of_claimed(seat: Seat, clear: float, waiting: Unit) -> float:
     return min(end, held.start) if held and held.start and seat.end <= held.start and not ahead else end
 
 
-def _forecast(state: State, unit: Unit, steps: list[Step], may_buy: bool) -> Forecast | None:
+def _forecast(state: State, unit: Unit, steps: list[Step], fewest: int, may_buy: bool) -> Forecast | None:
     """The first step after which the unit fits in quota, with its seats then."""
     journal, job = state.journal, unit.job
     trials = [journal.trial()]  # one after each step that is taken
@@ -141,7 +164,6 @@ def _forecast(state: State, unit: Unit, steps: list[Step], may_buy: bool) -> For
         best = (at, list(unit.seats))
         return True
 
-    fewest = _first(0, len(steps), lambda taken: _payable(state, unit, steps[:taken]))
     with trials[0], state.budgets.overridden_by(job.team):
         _first(max(fewest - 1, 0), len(steps), fits)
     return best
@@ -165,6 +187,12 @@ def _limited(state: State, unit: Unit, at: float) -> bool:
     for seat, _ in state.journal.entries:
         used.update(dict(seat.use) if seat.unit.job.team is team and seat.end > at else {})
     return any(used[name] > limit for name, limit in team.limits.items() if unit.demand().get(name))
+
+
+def _fewest(state: State, unit: Unit, steps: list[Step]) -> int | None:
+    """How many of the steps its quota needs at least; None if all are too few."""
+    fewest = _first(0, len(steps), lambda taken: _payable(state, unit, steps[:taken]))
+    return fewest if fewest < len(steps) or _payable(state, unit, steps) else None
 
 
 def _payable(state: State, unit: Unit, steps: list[Step]) -> bool:
