@@ -152,13 +152,23 @@ class Seat:
 
 class Unit:
     __slots__ = (
-        "draw", "extra", "job", "line", "order", "parts", "person", "ready_until", "replica", "run", "seats",
+        "draw",
+        "extra",
+        "job",
+        "line",
+        "order",
+        "person",
+        "ready_until",
+        "replica",
+        "run",
+        "seats",
+        "tasks",
         "unpromoted",
     )  # fmt: skip
 
-    def __init__(self, job: Job, parts: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
+    def __init__(self, job: Job, tasks: tuple[tuple[str, int], ...], replica: int | None = None) -> None:
         self.job = job
-        self.parts = parts
+        self.tasks = tasks
         """Its tasks with their numbers of pods, largest pod first."""
         self.replica = replica
         """None for the gang."""
@@ -210,7 +220,7 @@ class Unit:
             return sum(map(_GPUS, self.seats))
         if self.line:
             return self.line.gpus
-        return sum(self.job.shapes[task].gpus * count for task, count in self.parts)
+        return sum(self.job.shapes[task].gpus * count for task, count in self.tasks)
 
     @property
     def load(self) -> int:
@@ -234,7 +244,7 @@ class Unit:
 
     @property
     def kind(self) -> tuple[tuple[Shape, int], ...]:
-        return tuple((self.job.shapes[task], pods) for task, pods in self.parts)
+        return tuple((self.job.shapes[task], pods) for task, pods in self.tasks)
 
     @property
     def mask(self) -> int:

@@ -42,7 +42,7 @@ def open_to(state: State, job: Job, pool: Pool) -> list[Host]:
         return []
     hosts = hosts_in(layout.hosts, pool.mask & layout.prospects & ~taken)
     ranked = sorted(hosts, key=lambda host: any(one.holder is not job.gang for one in host.claims))
-    return ranked[: min(unasked(layout, pool, taken), sum(pods for _, pods in job.gang.parts))]
+    return ranked[: min(unasked(layout, pool, taken), sum(pods for _, pods in job.gang.tasks))]
 
 
 def wanted(state: State, layout: Layout) -> dict[str, Node]:

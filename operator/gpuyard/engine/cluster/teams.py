@@ -217,7 +217,7 @@ class TeamState:
     def enlist(self, unit: Unit, person: Person) -> None:
         """File a unit where its record puts it: in a line, or among the owners or the borrowers."""
         job = unit.job
-        extra = (-1, "") if unit.replica is None else (unit.replica, unit.parts[0][0])
+        extra = (-1, "") if unit.replica is None else (unit.replica, unit.tasks[0][0])
         heir = job.spec.surge and unit.run and not unit.in_quota
         queued = (0.0, 0) if heir else job.record.queued
         use = OVERDUE if job.record.overdue and unit.run is None else BY_AGE
@@ -282,13 +282,13 @@ def _ties(unit: Unit) -> tuple[Hashable, ...]:
     job = unit.job
     if not (job.ties or job.record.unbindable):
         return ()
-    return *(job.ties.get(task) for task, _ in unit.parts), job.record.unbindable
+    return *(job.ties.get(task) for task, _ in unit.tasks), job.record.unbindable
 
 
 def _line_keys(unit: Unit) -> tuple[Hashable, Hashable]:
     job, spec = unit.job, unit.job.spec
     if unit.extra:
-        return (spec.uid, unit.parts), (spec.uid, unit.parts)
+        return (spec.uid, unit.tasks), (spec.uid, unit.tasks)
     pods = ((shape.rough, count, *dict(shape.requests)) for shape, count in unit.kind)
     terms = spec.scheduling_class, spec.surge, spec.collective, spec.grace, job.bar, job.stockouts
     likeness = (*pods, spec.required_level, spec.preferred_level, *terms)

@@ -82,7 +82,7 @@ def _restate(state: State, job: Job) -> bool:
         fields["message"] = wording.admitted_message(job)
     elif unit.run or record.phase is not Phase.PENDING or record.requeue_at is not None or record.failure:
         return False
-    elif unit.line is None and job.bar and not job.spec.invalid and unit.parts:
+    elif unit.line is None and job.bar and not job.spec.invalid and unit.tasks:
         instead = "" if job.bar.waits else "; as a Flexible job it could borrow"
         message = wording.bar_text(job.bar, state.settings.epoch) + instead
         fields |= {"reason": Reason.BUDGET_SPENT, "message": message, "expected_start": None}
@@ -105,7 +105,7 @@ def _restate(state: State, job: Job) -> bool:
 
 def _with_its_volumes(message: str, unit: Unit, head: Unit) -> str:
     """A line's words are its head's, and its other jobs have volumes of their own in the same places."""
-    for (task, _), (theirs, _) in zip(unit.parts, head.parts, strict=True) if unit.job.ties else ():
+    for (task, _), (theirs, _) in zip(unit.tasks, head.tasks, strict=True) if unit.job.ties else ():
         if (ties := unit.job.ties.get(task)) and (other := head.job.ties.get(theirs)):
             for own, volume in zip(ties.volumes, other.volumes, strict=True):
                 message = message.replace(f"{volume.name} rules out", f"{own.name} rules out")
@@ -175,7 +175,7 @@ def _fits(state: State, unit: Unit, flavor: str | None, in_quota: bool = False) 
     request = request_for(state, unit, in_quota)
     if flavor:
         shapes, pool = unit.job.shapes, state.layout.pools[flavor]
-        request.pools = {task: pool if shapes[task].gpus else None for task, _ in unit.parts}
+        request.pools = {task: pool if shapes[task].gpus else None for task, _ in unit.tasks}
     miss = unit.line.quota_miss if unit.line else None
     with state.journal.trial():
         return not (miss and miss.cause in (Cause.PERSON, Cause.LIMIT)) and place(state, request) is None

@@ -19,7 +19,7 @@ SAMPLE = 64
 
 
 def nodes_text(state: State, unit: Unit, miss: Miss, in_quota: bool) -> str:
-    task, pods = next((part for part in unit.parts if part[0] == miss.task), unit.parts[0])
+    task, pods = next((part for part in unit.tasks if part[0] == miss.task), unit.tasks[0])
     shape, pool = unit.job.shapes[task], miss.pool
     in_quota &= not (unit.job.record.unbindable or miss.budget)  # It has only the room that is free.
     kind = f"{pool.name} " if pool else ""
@@ -93,7 +93,7 @@ def _room(
     hosts = list(islice(hosts_in(state.layout.hosts, usable), SAMPLE))
     if lacking := _lacking(hosts, shape, pods, in_quota):
         return lacking
-    if own and (pods > 1 or len(unit.parts) > 1):
+    if own and (pods > 1 or len(unit.tasks) > 1):
         return own
     if in_quota and shape.task.reservation in state.claims:
         return "too little of the reservation is left"

@@ -42,7 +42,7 @@ def _backs_off(state: State, job: Job) -> bool:
 
 
 def _invalid(state: State, job: Job) -> bool:
-    if shut := bool(job.spec.invalid or not job.gang.parts):
+    if shut := bool(job.spec.invalid or not job.gang.tasks):
         state.words.new[job] = None
     return shut
 

@@ -157,13 +157,13 @@ def stop(state: State, unit: Unit, cause: Stop, action: Action = Action.RELEASE,
             other.run = other.ready_until = other.unpromoted = None
             metering.count(state, other)
     state.journal.commit()
-    seated = unit.replica and state.seated.get(Owner(job.spec.uid, serial, unit.parts[0][0], unit.replica))
+    seated = unit.replica and state.seated.get(Owner(job.spec.uid, serial, unit.tasks[0][0], unit.replica))
     for seen in [seated] if seated else state.pods_of.get(job.spec.uid, ()) if had_pods else ():
         state.stale_pods[seen] = None
         seen.borrowed |= seen.pod.owner is not None and seen.pod.owner.serial in borrowed
     if unit.extra:
         if had_pods and action is Action.EVICT:
-            job.notes["lost"] = f"{unit.parts[0][0]}-{unit.replica} was evicted: {cause.message}"
+            job.notes["lost"] = f"{unit.tasks[0][0]}-{unit.replica} was evicted: {cause.message}"
         save(state, job)
         state.stale_jobs[job] = None
         return

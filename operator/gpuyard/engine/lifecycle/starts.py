@@ -36,7 +36,7 @@ def _replan(state: State, unit: Unit) -> None:
 def _achievable(state: State, unit: Unit) -> bool:
     job = unit.job
     assert unit.run is not None
-    if job.spec.invalid or len(unit.seats) != sum(pods for _, pods in unit.parts):
+    if job.spec.invalid or len(unit.seats) != sum(pods for _, pods in unit.tasks):
         return False
     if not unit.extra and job.spec.team != job.team.name:
         return False
@@ -72,7 +72,7 @@ def start_ready(state: State) -> None:
         job = unit.job
         if not unit.run:
             continue
-        own = leaving.get((job.spec.uid, unit.parts[0][0], unit.replica) if unit.extra else job.spec.uid, [])
+        own = leaving.get((job.spec.uid, unit.tasks[0][0], unit.replica) if unit.extra else job.spec.uid, [])
         if not _still_tied(state, unit):
             _replan(state, unit)
         elif awaited := unit.mask & state.layout.prospects:

@@ -12,7 +12,7 @@ from gpuyard.engine.cluster.wakeups import HARDWARE, LABELS, NODES
 from gpuyard.engine.matching import untolerated
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import charging
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 
 DOMAINS_SEEN = 32
 """How many domains are compared where closeness is only a wish."""
@@ -95,11 +95,11 @@ def parts_at_most(pool: Pool, shape: Shape, whole: Classes, joinable: int, hosts
     return cards * (CARD // shape.least(pool))
 
 
-def payable(request: Request, part: Part, source: int) -> int:
+def payable(request: Request, podset: PodSet, source: int) -> int:
     """Where the team has that kind of quota left: anywhere (-1), nowhere, or where its claims leave room."""
-    if source < 0 or part.pool is None:
+    if source < 0 or podset.pool is None:
         return -1
-    return payable_at(request, request.unit.job.team.account(part.pool), source, part.shape.gpus)
+    return payable_at(request, request.unit.job.team.account(podset.pool), source, podset.shape.gpus)
 
 
 def payable_at(request: Request, account: Account, level: int, gpus: int) -> int:
@@ -116,11 +116,11 @@ def payable_at(request: Request, account: Account, level: int, gpus: int) -> int
     return hosts
 
 
-def _reach(state: State, request: Request, part: Part, source: int) -> int:
-    hosts = charging.reach(state, request, part, source)
-    if hosts and part.shape.shares and source in (charging.BOUND, charging.JOINED):
-        return hosts & ~_held_whole(request, part.shape.resource, hosts)
-    return hosts and hosts & payable(request, part, source)
+def _reach(state: State, request: Request, podset: PodSet, source: int) -> int:
+    hosts = charging.reach(state, request, podset, source)
+    if hosts and podset.shape.shares and source in (charging.BOUND, charging.JOINED):
+        return hosts & ~_held_whole(request, podset.shape.resource, hosts)
+    return hosts and hosts & payable(request, podset, source)
 
 
 def _held_whole(request: Request, resource: str, hosts: int) -> int:
@@ -135,31 +135,33 @@ def _held_whole(request: Request, resource: str, hosts: int) -> int:
     return held
 
 
-def usable(state: State, request: Request, part: Part, within: int) -> int:
+def usable(state: State, request: Request, podset: PodSet, within: int) -> int:
     """The hosts of `within` on which some source might pay for the pod."""
     if not request.in_quota or (request.rule and request.rule.moves_owners):
         return within
     hosts = 0
-    for source in charging.sources(state, request, part):
-        hosts |= _reach(state, request, part, source)
+    for source in charging.sources(state, request, podset):
+        hosts |= _reach(state, request, podset, source)
     return hosts & within
 
 
-def tiers(state: State, request: Request, part: Part, source: int, within: int, wanted: int) -> Iterator[int]:
+def tiers(
+    state: State, request: Request, podset: PodSet, source: int, within: int, wanted: int
+) -> Iterator[int]:
     """Sets of equally good hosts, best first, for `wanted` more pods paid for by the source."""
-    pool, gpus = part.pool, part.shape.gpus
+    pool, gpus = podset.pool, podset.shape.gpus
     if not (request.rule and request.rule.moves_owners):
-        within &= _reach(state, request, part, source)
+        within &= _reach(state, request, podset, source)
     if not within:
         return
     if pool is None or not gpus:
         yield within & ~state.layout.with_gpus
         yield within & state.layout.with_gpus
         return
-    within &= with_room(request, pool, part.shape)
+    within &= with_room(request, pool, podset.shape)
     binds = request.in_quota and 0 <= source <= pool.node_level
-    if part.shape.shares and not (request.rule or binds):
-        rests, least = request.unit.job.team.account(pool).rests, part.shape.least(pool)
+    if podset.shape.shares and not (request.rule or binds):
+        rests, least = request.unit.job.team.account(pool).rests, podset.shape.least(pool)
         for rest in sorted(rest for rest in rests if rest >= least) if source < 0 else ():
             if hosts := within & rests.get(rest, 0):
                 within ^= hosts
@@ -174,7 +176,7 @@ def tiers(state: State, request: Request, part: Part, source: int, within: int, 
             if hosts := area & pool.by_free.get(size, 0):
                 area ^= hosts
                 yield from _lightest_first(pool, hosts) if request.rule else _broken_first(pool, hosts)
-        if request.rule or part.shape.shares:
+        if request.rule or podset.shape.shares:
             yield from _lightest_first(pool, area)
 
 
@@ -222,15 +224,15 @@ def domains_in(state: State, pool: Pool, level: int, hosts: int) -> Iterator[Dom
 
 
 def ranked_domains(
-    state: State, request: Request, part: Part, level: int, within: int, wanted: int, every: bool = False
+    state: State, request: Request, podset: PodSet, level: int, within: int, wanted: int, every: bool = False
 ) -> list[tuple[Domain, int]]:
     """Domains with how many pods each could take: the tightest that takes all first, then the largest."""
-    pool = part.pool
+    pool = podset.pool
     assert pool is not None
-    within = usable(state, request, part, within) & with_room(request, pool, part.shape)
+    within = usable(state, request, podset, within) & with_room(request, pool, podset.shape)
     found: list[tuple[Domain, int]] = []
     for domain in domains_in(state, pool, level, within):
-        found.append((domain, pods_at_most(request, pool, part.shape, domain.mask & within)))
+        found.append((domain, pods_at_most(request, pool, podset.shape, domain.mask & within)))
         if not every and len(found) >= DOMAINS_SEEN:
             break
     if request.rule:

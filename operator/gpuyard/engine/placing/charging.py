@@ -16,7 +16,7 @@ from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Seat, Shape
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import CARD
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 
 JOINED = -4
 RESERVED = -1
@@ -33,21 +33,21 @@ def reservations_for(state: State, request: Request, shape: Shape) -> list[Claim
     return [c for c in state.claims.values() if c.start <= request.start < c.end and c.serves(spec, named)]
 
 
-def sources(state: State, request: Request, part: Part, running: Seat | None = None) -> list[int]:
+def sources(state: State, request: Request, podset: PodSet, running: Seat | None = None) -> list[int]:
     """A pod `running` on hardware that its reservation has given up is paid for like any other."""
     if not request.in_quota:
         return [NOTHING]
-    found = [JOINED] if part.shape.shares and part.pool else []
-    if state.claims and (claims := reservations_for(state, request, part.shape)):
+    found = [JOINED] if podset.shape.shares and podset.pool else []
+    if state.claims and (claims := reservations_for(state, request, podset.shape)):
         found.append(RESERVED)
-        if part.shape.task.reservation and not (running and _given_up(claims[0], running)):
+        if podset.shape.task.reservation and not (running and _given_up(claims[0], running)):
             return found
     job = request.unit.job
-    if part.pool is None or not part.shape.gpus:
-        rides = not (part.shape.gpus or job.gpuless)
+    if podset.pool is None or not podset.shape.gpus:
+        rides = not (podset.shape.gpus or job.gpuless)
         return [*found, BOUND, NOTHING] if rides else [*found, NOTHING]
-    pool, account = part.pool, job.team.account(part.pool)
-    levels = [lv for lv in pool.guarded if account.promised[lv] and pool.size[lv] >= part.shape.gpus]
+    pool, account = podset.pool, job.team.account(podset.pool)
+    levels = [lv for lv in pool.guarded if account.promised[lv] and pool.size[lv] >= podset.shape.gpus]
     if levels:
         found.append(BOUND)
     if not request.bound_only:
@@ -62,25 +62,25 @@ def _given_up(claim: Claim, seat: Seat) -> bool:
     return not claim.covers(seat) if seat.unit.entitled else seat.host not in claim.shares
 
 
-def reach(state: State, request: Request, part: Part, source: int) -> int:
+def reach(state: State, request: Request, podset: PodSet, source: int) -> int:
     """The hosts where the source might pay for the pod; `charges` has the last word."""
     team, hosts = request.unit.job.team, 0
     if source == RESERVED:
-        for claim in reservations_for(state, request, part.shape):
+        for claim in reservations_for(state, request, podset.shape):
             hosts |= claim.mask
         return hosts
     if source == NOTHING:
         return ~state.journal.in_cells if request.in_quota else -1
-    if part.pool is None or not part.shape.gpus:
+    if podset.pool is None or not podset.shape.gpus:
         for account in team.accounts.values():
             hosts |= account.cell_mask
         return hosts
-    pool, account = part.pool, team.account(part.pool)
+    pool, account = podset.pool, team.account(podset.pool)
     if source == BOUND:
         return account.cell_mask
     if source == JOINED:
-        return _joinable(state, request, account, part.shape.least(pool))
-    if not account.has_left(source, part.shape.gpus if source == pool.count_level else 1):
+        return _joinable(state, request, account, podset.shape.least(pool))
+    if not account.has_left(source, podset.shape.gpus if source == pool.count_level else 1):
         return 0
     hosts = pool.mask & ~state.journal.in_cells
     if source <= pool.node_level:
@@ -108,8 +108,8 @@ def _joinable(state: State, request: Request, account: Account, least: int) -> i
     )
 
 
-def charges(state: State, request: Request, part: Part, host: Host, source: int) -> Iterator[Charge]:
-    shape, team = part.shape, request.unit.job.team
+def charges(state: State, request: Request, podset: PodSet, host: Host, source: int) -> Iterator[Charge]:
+    shape, team = podset.shape, request.unit.job.team
     if source == RESERVED:
         for claim in reservations_for(state, request, shape):
             share = claim.shares.get(host)
@@ -127,12 +127,12 @@ def charges(state: State, request: Request, part: Part, host: Host, source: int)
     elif source == BOUND:
         for cell in [host.cell] if host.cell else sorted(host.subcells, key=lambda cell: cell.room):
             account = cell.account
-            fits = not shape.gpus or (account.pool is part.pool and cell.room >= shape.gpus)
+            fits = not shape.gpus or (account.pool is podset.pool and cell.room >= shape.gpus)
             if account.team is team and fits and request.affords(account, cell.level, 1, cell.key):
                 yield cell, None
-    elif part.pool and host.cell is None:
-        account = team.account(part.pool)
-        if source == part.pool.count_level:
+    elif podset.pool and host.cell is None:
+        account = team.account(podset.pool)
+        if source == podset.pool.count_level:
             if request.affords(account, source, shape.gpus):
                 yield None, None
             return

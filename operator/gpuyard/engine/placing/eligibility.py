@@ -13,7 +13,7 @@ from gpuyard.engine.cluster.teams import EqualJobs, Size
 from gpuyard.engine.cluster.wakeups import HARDWARE
 from gpuyard.engine.model import CARD, PORT
 from gpuyard.engine.placing.placement import choices, level_named, pools_for, request_for
-from gpuyard.engine.placing.request import Part, loads_by_pool
+from gpuyard.engine.placing.request import PodSet, loads_by_pool
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.wording import amount, called, count, gpus_text, limited, quantity, quota_text
 
@@ -24,7 +24,7 @@ def survey(state: State, line: EqualJobs) -> None:
     unit, (lead, pods) = line.head, line.kind[0]
     line.surveyed, line.eligible = state.wakeups.wait(HARDWARE), False
     state.journal.work += 4
-    found = (pool for task, _ in unit.parts for pool in pools_for(state, unit.job, unit.job.shapes[task]))
+    found = (pool for task, _ in unit.tasks for pool in pools_for(state, unit.job, unit.job.shapes[task]))
     line.load = unit.load if line.shares else line.load
     line.pools = list(dict.fromkeys(pool for pool in found if pool))
     line.sizes = tuple(Size(pool, lead.rough, pods) for pool in (line.pools if lead.gpus else [None]))
@@ -32,10 +32,10 @@ def survey(state: State, line: EqualJobs) -> None:
     if line.never:
         return
     verdicts = []
-    for parts in choices(state, request_for(state, unit, True)):
-        verdict, eligible = _too_big(state, unit, parts), _within_quota(state, unit, parts)
+    for podsets in choices(state, request_for(state, unit, True)):
+        verdict, eligible = _too_big(state, unit, podsets), _within_quota(state, unit, podsets)
         line.eligible |= line.may_own and eligible and not verdict
-        verdicts.append(verdict or _beyond_quota(line, parts, eligible))
+        verdicts.append(verdict or _beyond_quota(line, podsets, eligible))
     if all(verdicts):
         line.never = Miss(Cause.NEVER, text="; ".join(dict.fromkeys(verdicts[:3])))
 
@@ -48,7 +48,7 @@ def _unknown(state: State, unit: Unit) -> Miss | None:
         return Miss(
             Cause.INVALID, text=f"spec.virtualCluster: {team.name} is a department; name one of its teams"
         )
-    for task, _ in unit.parts:
+    for task, _ in unit.tasks:
         shape = job.shapes[task]
         if miss := _unreservable(state, job, task):
             return miss
@@ -111,47 +111,49 @@ def _holds(host: Host, shape: Shape) -> int:
     return min((most, *(_has(host, name) // wanted for name, wanted in shape.requests)))
 
 
-def _no_card(part: Part) -> str:
-    pool, memory = part.pool, part.shape.task.gpu_memory
-    if not (pool and part.shape.shares and pool.members) or part.shape.parts_on(pool):
+def _no_card(podset: PodSet) -> str:
+    pool, memory = podset.pool, podset.shape.task.gpu_memory
+    if not (pool and podset.shape.shares and pool.members) or podset.shape.parts_on(pool):
         return ""
     if not pool.by_memory:
-        return f"task {part.task} needs a part of a GPU, but {pool.name} can share none; see its status"
-    needs = f"task {part.task} needs {quantity('memory', memory)} of GPU memory"
+        return f"task {podset.task} needs a part of a GPU, but {pool.name} can share none; see its status"
+    needs = f"task {podset.task} needs {quantity('memory', memory)} of GPU memory"
     if (largest := max(pool.by_memory)) == 1:
         return f"{needs}, but that of {pool.name}'s cards is not known; use gpuFraction instead"
     return f"{needs}, but the largest {pool.name} card has {quantity('memory', largest)}"
 
 
-def _too_big(state: State, unit: Unit, parts: list[Part]) -> str:
-    for part in parts:
-        if verdict := _no_card(part):
+def _too_big(state: State, unit: Unit, podsets: list[PodSet]) -> str:
+    for podset in podsets:
+        if verdict := _no_card(podset):
             return verdict
-        kinds, room, flavor = [], 0, f"{part.pool.name} " if part.pool else ""
-        for host, nodes in _kinds(state, part.pool):
+        kinds, room, flavor = [], 0, f"{podset.pool.name} " if podset.pool else ""
+        for host, nodes in _kinds(state, podset.pool):
             kinds.append(host)
-            if (room := room + _holds(host, part.shape) * nodes) >= part.count:
+            if (room := room + _holds(host, podset.shape) * nodes) >= podset.count:
                 break
         if kinds and not room:
-            largest = max(kinds, key=lambda h: (_has(h, part.shape.resource), h.capacity["cpu"]))
-            over = ((n, a) for n, a in part.shape.requests if a > _has(largest, n) and not n.startswith(PORT))
-            name, wanted = next(over, (part.shape.resource, part.shape.gpus))
+            largest = max(kinds, key=lambda h: (_has(h, podset.shape.resource), h.capacity["cpu"]))
+            over = (
+                (n, a) for n, a in podset.shape.requests if a > _has(largest, n) and not n.startswith(PORT)
+            )
+            name, wanted = next(over, (podset.shape.resource, podset.shape.gpus))
             member = largest.members.get(name)
             has = len(member.devices) if member and member.devices else _has(largest, name)
             return (
-                f"a pod of task {part.task} needs {amount(name, wanted)}, but the largest {flavor}node, "
+                f"a pod of task {podset.task} needs {amount(name, wanted)}, but the largest {flavor}node, "
                 f"{largest.name}, has {amount(name, has)}; ask for less in each pod"
             )
-        if kinds and room < part.count:
-            pods = count(part.count, "pod")
-            return f"task {part.task} needs {pods} at once, but all {flavor}nodes hold only {room}"
-        if claim := state.claims.get(name := part.shape.task.reservation):
-            room = sum(_holds(host, part.shape) for host in hosts_in(state.layout.hosts, claim.mask))
-            if room < part.count:
-                pods = count(part.count, "pod")
-                return f"task {part.task} needs {pods} at once, but reservation {name} holds only {room}"
+        if kinds and room < podset.count:
+            pods = count(podset.count, "pod")
+            return f"task {podset.task} needs {pods} at once, but all {flavor}nodes hold only {room}"
+        if claim := state.claims.get(name := podset.shape.task.reservation):
+            room = sum(_holds(host, podset.shape) for host in hosts_in(state.layout.hosts, claim.mask))
+            if room < podset.count:
+                pods = count(podset.count, "pod")
+                return f"task {podset.task} needs {pods} at once, but reservation {name} holds only {room}"
     level_name = unit.job.spec.required_level
-    for pool, load in loads_by_pool(parts).items():
+    for pool, load in loads_by_pool(podsets).items():
         gpus = load / CARD
         level = level_named(pool, level_name)
         most = pool.by_full.pods(1, -1) if level is None else 0
@@ -174,15 +176,19 @@ def _pods_in_quota(account: Account, shape: Shape) -> int:
     return sum(map(mul, account.promised, per_cell)) + account.promised[-1] // gpus
 
 
-def _within_quota(state: State, unit: Unit, parts: list[Part]) -> bool:
+def _within_quota(state: State, unit: Unit, podsets: list[PodSet]) -> bool:
     account, claims, spec = unit.job.team.account, state.claims.values(), unit.job.spec
-    parts = [part for part in parts if not any(c.serves(spec, part.shape.task.reservation) for c in claims)]
-    fit = (p.count <= _pods_in_quota(account(p.pool), p.shape) for p in parts if p.pool and p.shape.gpus)
-    return all(fit) and all(load <= CARD * account(pool).total for pool, load in loads_by_pool(parts).items())
+    podsets = [
+        podset for podset in podsets if not any(c.serves(spec, podset.shape.task.reservation) for c in claims)
+    ]
+    fit = (p.count <= _pods_in_quota(account(p.pool), p.shape) for p in podsets if p.pool and p.shape.gpus)
+    return all(fit) and all(
+        load <= CARD * account(pool).total for pool, load in loads_by_pool(podsets).items()
+    )
 
 
-def _beyond_quota(line: EqualJobs, parts: list[Part], eligible: bool) -> str:
-    for pool, load in () if eligible and line.may_own else loads_by_pool(parts).items():
+def _beyond_quota(line: EqualJobs, podsets: list[PodSet], eligible: bool) -> str:
+    for pool, load in () if eligible and line.may_own else loads_by_pool(podsets).items():
         account, gpus = line.team.account(pool), load / CARD
         limit = account.quota.borrow_limit if account.quota else None
         needs = f"needs {gpus_text(load, pool.name)}"

@@ -11,7 +11,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import candidates, charging, packing, seating, ties
 from gpuyard.engine.placing import parts as cards
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 from gpuyard.engine.placing.victims import Rule
 
 HOSTS_PRICED = 16
@@ -21,9 +21,9 @@ MANY_PODS = 128
 """While more are to be seated, most of the cheap hosts will be taken anyway, so few are compared."""
 
 
-def fill(state: State, request: Request, parts: list[Part], region: int) -> Part | None:
-    """Seat every part in the region, or return the one that did not fit (leaving the rest seated)."""
-    for part in parts:
+def fill(state: State, request: Request, podsets: list[PodSet], region: int) -> PodSet | None:
+    """Seat every pod set in the region, or return the one that did not fit (leaving the rest seated)."""
+    for part in podsets:
         within = allowed(state, request, part) & region
         filler = _Filler(state, request, part)
         if (request.rule is None or request.near) and not filler.choosy:
@@ -39,11 +39,11 @@ def fill(state: State, request: Request, parts: list[Part], region: int) -> Part
     return None
 
 
-def allowed(state: State, request: Request, part: Part) -> int:
-    hosts = candidates.accepting(state, part.shape, part.pool, request.prospects) & request.within
+def allowed(state: State, request: Request, podset: PodSet) -> int:
+    hosts = candidates.accepting(state, podset.shape, podset.pool, request.prospects) & request.within
     if request.mounts and request.unit.job.ties:
-        hosts &= candidates.with_volumes(state, request.unit.job, part.task)
-    claim = state.claims.get(part.shape.task.reservation)
+        hosts &= candidates.with_volumes(state, request.unit.job, podset.task)
+    claim = state.claims.get(podset.shape.task.reservation)
     if claim is None or request.start >= claim.end:
         return hosts
     return hosts & claim.mask if request.start >= claim.start else 0
@@ -68,19 +68,19 @@ def _neighbourhoods(request: Request) -> Iterator[int]:
 
 
 class _Filler:
-    def __init__(self, state: State, request: Request, part: Part) -> None:
-        self.state, self.request, self.part = state, request, part
-        self.left = part.count
-        self.sources = charging.sources(state, request, part)
-        own = request.unit.job.ties.get(part.task)
-        self.bounds = ties.Bounds(state, request, part.task) if own and own.sociable else None
+    def __init__(self, state: State, request: Request, podset: PodSet) -> None:
+        self.state, self.request, self.podset = state, request, podset
+        self.left = podset.count
+        self.sources = charging.sources(state, request, podset)
+        own = request.unit.job.ties.get(podset.task)
+        self.bounds = ties.Bounds(state, request, podset.task) if own and own.sociable else None
         self.wishes = own if own and (own.leanings or own.preferred) else None
         self.choosy = bool(self.wishes) and request.unit.job.spec.service
         """Its preferred rules come before packing."""
 
     def spread(self, within: int, level: int) -> None:
         """Fill one domain of the level after another, so that few are used."""
-        pool, gpus = self.part.pool, self.part.shape.gpus
+        pool, gpus = self.podset.pool, self.podset.shape.gpus
         if (
             self.left > 1
             and pool
@@ -88,7 +88,9 @@ class _Filler:
             and level < pool.node_level
             and not (self.request.rule or self.choosy)
         ):
-            ranked = candidates.ranked_domains(self.state, self.request, self.part, level, within, self.left)
+            ranked = candidates.ranked_domains(
+                self.state, self.request, self.podset, level, within, self.left
+            )
             while ranked and self.left:
                 domain, _ = entry = min(ranked, key=lambda e: (e[1] < self.left, abs(e[1] - self.left)))
                 ranked.remove(entry)
@@ -126,7 +128,7 @@ class _Filler:
 
     def _pack(self, host: Host, source: int) -> None:
         """Go on with the same host while that displaces nobody."""
-        shape = self.part.shape
+        shape = self.podset.shape
         sources = [charging.BOUND, source] if source >= 0 and charging.BOUND in self.sources else [source]
         if shape.shares and source != charging.JOINED and charging.JOINED in self.sources:
             sources.insert(0, charging.JOINED)
@@ -140,7 +142,7 @@ class _Filler:
             sources = self.sources
         if self.bounds and not self.bounds.open & host.bit:
             return False
-        if not seating.seat(self.state, request, self.part, host, sources):
+        if not seating.seat(self.state, request, self.podset, host, sources):
             return False
         self.left -= 1
         if self.bounds:
@@ -148,24 +150,24 @@ class _Filler:
         return True
 
     def _by_fit(self, source: int, within: int) -> Iterator[Host]:
-        state, request, part = self.state, self.request, self.part
+        state, request, podset = self.state, self.request, self.podset
         within &= self.bounds.hopeful if self.bounds else -1
         liked = ties.favourites(state, self.wishes, within) if self.wishes else [within]
-        binds = part.pool and 0 <= source <= part.pool.node_level
+        binds = podset.pool and 0 <= source <= podset.pool.node_level
         for group in liked if self.choosy else [within]:
-            tiers = candidates.tiers(state, request, part, source, group, self.left)
+            tiers = candidates.tiers(state, request, podset, source, group, self.left)
             if self.wishes and not self.choosy:
                 tiers = (tier & hosts for tier in tiers for hosts in liked if tier & hosts)
-            if part.count == 1 and not (request.rule or binds):
-                openings = partial(cards.openings, request, part, source)
+            if podset.count == 1 and not (request.rule or binds):
+                openings = partial(cards.openings, request, podset, source)
                 yield from packing.least_wasteful(
-                    state, part.shape, tiers, openings, request.unit.order.sequence
+                    state, podset.shape, tiers, openings, request.unit.order.sequence
                 )
             else:
                 yield from (host for tier in tiers for host in hosts_in(state.layout.hosts, tier))
 
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
-        shape, pool = self.part.shape, self.part.pool
+        shape, pool = self.podset.shape, self.podset.pool
         if pool and shape.gpus:
             within &= rule.hosts | self._without_victims(rule, pool)
         priced: list[tuple[tuple[float, int, float], int, Host, list[Unit]]] = []
@@ -193,7 +195,7 @@ class _Filler:
 
     def _without_victims(self, rule: Rule, pool: Pool) -> int:
         """The hosts that are worth a look though the rule has nobody to displace there."""
-        shape, rests = self.part.shape, self.request.unit.job.team.account(pool).rests
+        shape, rests = self.podset.shape, self.request.unit.job.team.account(pool).rests
         if rule.moves_owners:
             return pool.sharing if shape.shares else 0
         return pool.by_free.at_least(shape.gpus) | (rests.at_least(shape.least(pool)) if shape.shares else 0)
@@ -201,14 +203,14 @@ class _Filler:
     def _clearing(self, rule: Rule, host: Host, source: int) -> list[Unit] | None:
         """For a part, also those whom it would put off its card."""
         victims = self._off_the_host(rule, host)
-        if victims is None or not self.part.shape.shares:
+        if victims is None or not self.podset.shape.shares:
             return victims
         journal = self.state.journal
         with journal.trial():
             for victim in victims:
                 journal.lift_whole(victim)
             begun, sources = len(journal.entries), self.sources if rule.moves_owners else [source]
-            if not seating.seat(self.state, self.request, self.part, host, sources):
+            if not seating.seat(self.state, self.request, self.podset, host, sources):
                 return None
             return victims + list({seat.unit: None for seat, sign in journal.entries[begun:] if sign < 0})
 
@@ -216,16 +218,16 @@ class _Filler:
         """Those whom a rule between pods puts in its way, and then those whose room it needs."""
         first = self.bounds.victims(host) if self.bounds else []
         if not first:
-            return None if first is None else rule.clearing(host, self.part.shape.requests)
+            return None if first is None else rule.clearing(host, self.podset.shape.requests)
         with self.state.journal.trial():
             for victim in first:
                 self.state.journal.lift_whole(victim)
-            rest = rule.clearing(host, self.part.shape.requests)
+            rest = rule.clearing(host, self.podset.shape.requests)
         return None if rest is None else first + rest
 
     def _without_waste(self, rule: Rule, host: Host) -> list[Unit] | None:
         """The victims for as many pods as the host can take, if all their GPUs are needed."""
-        shape = self.part.shape
+        shape = self.podset.shape
         pods = min(self.left, *(host.unowned[n] // a for n, a in shape.requests))
         victims = rule.clearing(host, tuple((name, amount * pods) for name, amount in shape.requests))
         needed = shape.gpus * pods - host.free[shape.resource]
@@ -233,7 +235,7 @@ class _Filler:
 
     def _least_price(self, host: Host) -> float:
         """Shared cards can cost less, but on a large flavor a price below this is good enough."""
-        shape, pool = self.part.shape, self.part.pool
+        shape, pool = self.podset.shape, self.podset.pool
         if not shape.gpus or self.state.settings.weight != "gpus" or (pool and pool.sharing and pool.small):
             return 0
         if shape.shares:
@@ -243,7 +245,7 @@ class _Filler:
 
     def _price(self, rule: Rule, host: Host, victims: list[Unit]) -> tuple[float, int, float]:
         """Per pod that the victims make room for."""
-        shape = self.part.shape
+        shape = self.podset.shape
         cost, priority, age = rule.price(victims, self.left)
         if self.left > 1 and shape.whole:
             freed = sum(seat.gpus for seat in host.seats if seat.unit in victims)

@@ -9,14 +9,14 @@ from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import CARD, Device
 from gpuyard.engine.placing import charging, devices, packing
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 
 
-def openings(request: Request, part: Part, source: int, host: Host) -> set[packing.Opening]:
+def openings(request: Request, podset: PodSet, source: int, host: Host) -> set[packing.Opening]:
     """The cards that it could plainly go on, for comparing hosts."""
-    member, found = host.members[part.shape.resource], set[packing.Opening]()
+    member, found = host.members[podset.shape.resource], set[packing.Opening]()
     account = request.unit.job.team.account(member.pool)
-    opens = source != charging.JOINED and host.free[part.shape.resource] > 0
+    opens = source != charging.JOINED and host.free[podset.shape.resource] > 0
     for device in member.devices:
         card, rest = host.cards.get(device.uuid), CARD * opens
         if card:
@@ -25,7 +25,7 @@ def openings(request: Request, part: Part, source: int, host: Host) -> set[packi
                 card in account.cards if source == charging.JOINED else not (request.in_quota and card.owners)
             )
             rest = card.rest if joinable and payable else 0
-        if rest and (taken := part.shape.task.part_of(device.memory)) <= rest:
+        if rest and (taken := podset.shape.task.part_of(device.memory)) <= rest:
             found.add((rest, taken))
     return found
 
@@ -48,7 +48,7 @@ def choose(state: State, request: Request, new: Seat, allowed: Collection[str], 
         for uuid in seat.devices:
             users.get(uuid, []).append(seat)
     empty_in = Counter(device.group for device in member.devices if not users[device.uuid])
-    lone, options = len(request.unit.parts) == request.unit.parts[0][1] == 1, {}
+    lone, options = len(request.unit.tasks) == request.unit.tasks[0][1] == 1, {}
     capped = task.gpu_memory and not (rule or request.pools or new.claim)  # a larger card costs it less
     most = new.account.headroom if capped and new.account else CARD
     for device in (one for one in member.devices if one.divisible and one.uuid in allowed):

@@ -14,7 +14,7 @@ from gpuyard.engine.matching import NAME
 from gpuyard.engine.model import CARD, ELSEWHERE, NODE, Ties
 from gpuyard.engine.placing import candidates, charging, ties
 from gpuyard.engine.placing.filling import allowed, fill
-from gpuyard.engine.placing.request import Part, Request, loads_by_pool
+from gpuyard.engine.placing.request import PodSet, Request, loads_by_pool
 
 CHOICES = 32
 """How many combinations of flavors are tried for a gang of several tasks."""
@@ -50,38 +50,38 @@ def level_named(pool: Pool, name: str) -> int | None:
     return names.index(name) if name in names else None
 
 
-def choices(state: State, request: Request) -> Iterator[list[Part]]:
+def choices(state: State, request: Request) -> Iterator[list[PodSet]]:
     job, options = request.unit.job, []
-    for task, pods in request.unit.parts:
+    for task, pods in request.unit.tasks:
         pools = [request.pools[task]] if request.pools else pools_for(state, job, job.shapes[task])
-        options.append([Part(task, job.shapes[task], pods, pool) for pool in pools])
+        options.append([PodSet(task, job.shapes[task], pods, pool) for pool in pools])
     if not job.spec.collective or len(options) == 1:
         return map(list, islice(product(*options), CHOICES))
-    groups: dict[str, list[list[Part]]] = {}
-    for (task, _), parts in zip(request.unit.parts, options, strict=True):
-        groups.setdefault(_unnamed(job.shapes[task]) or f"task {task}", []).append(parts)
-    order = [task for task, _ in request.unit.parts]
+    groups: dict[str, list[list[PodSet]]] = {}
+    for (task, _), podsets in zip(request.unit.tasks, options, strict=True):
+        groups.setdefault(_unnamed(job.shapes[task]) or f"task {task}", []).append(podsets)
+    order = [task for task, _ in request.unit.tasks]
     together = islice(product(*(zip(*group, strict=False) for group in groups.values())), CHOICES)
-    return (sorted(chain(*choice), key=lambda part: order.index(part.task)) for choice in together)
+    return (sorted(chain(*choice), key=lambda podset: order.index(podset.task)) for choice in together)
 
 
 def place(state: State, request: Request) -> Miss | None:
     """Seat the unit in the current what-if, or change nothing and say why not."""
     unit, miss, limit = request.unit, None, request.within
     state.journal.work += 4
-    resorts, lead = suspects.last_resorts(state, unit.job), unit.job.shapes[unit.parts[0][0]]
+    resorts, lead = suspects.last_resorts(state, unit.job), unit.job.shapes[unit.tasks[0][0]]
     for claim in charging.reservations_for(state, request, lead) if request.in_quota and state.claims else ():
         idle = (
             h for h, share in claim.shares.items() if share.whole or lead.shares or share.idle(lead.resource)
         )
         request.within = limit & mask_of(idle) & ~resorts[0]  # It is paid for, whichever rack is tighter.
-        if any(not _place_parts(state, request, parts) for parts in choices(state, request)):
+        if any(not _place_podsets(state, request, podsets) for podsets in choices(state, request)):
             return None
     for avoided in resorts:
         request.within = limit & ~avoided
-        for parts in choices(state, request):
+        for podsets in choices(state, request):
             request.in_the_way = ()
-            found = _affordable(state, request, parts) or _place_parts(state, request, parts)
+            found = _affordable(state, request, podsets) or _place_podsets(state, request, podsets)
             if found is None:
                 return None
             if miss is None:
@@ -114,14 +114,16 @@ def fits_free(state: State, unit: Unit, in_quota: bool) -> bool:
     return (idle >= unit.gpus or unit.shares) and place_free(state, unit, in_quota) is None
 
 
-def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | None:
+def _affordable(state: State, request: Request, podsets: list[PodSet]) -> Miss | None:
     if request.in_quota and state.claims:
-        parts = [part for part in parts if not charging.reservations_for(state, request, part.shape)]
-    for pool, load in loads_by_pool(parts).items():
+        podsets = [
+            podset for podset in podsets if not charging.reservations_for(state, request, podset.shape)
+        ]
+    for pool, load in loads_by_pool(podsets).items():
         account = request.unit.job.team.account(pool)
         if request.in_quota and load > account.left:
             return Miss(Cause.QUOTA, pool, by_gpus=True)
-        gpus = sum([part.shape.whole * part.count for part in parts if part.pool is pool])
+        gpus = sum([podset.shape.whole * podset.count for podset in podsets if podset.pool is pool])
         if request.in_quota and gpus and gpus > account.total - account.in_quota:
             return Miss(Cause.CELLS, pool, by_gpus=True)
         on_count = request.in_quota and gpus and account.claims and account.total == account.promised[-1]
@@ -133,27 +135,27 @@ def _affordable(state: State, request: Request, parts: list[Part]) -> Miss | Non
     return None
 
 
-def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | None:
+def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Miss | None:
     job = request.unit.job
     ways = (False, True) if job.ties else (True,)  # A refusal without its volumes holds for more lines.
     request.mounts = False
-    offers = [(part, _offered(state, request, part)) for part in parts]
+    offers = [(podset, _offered(state, request, podset)) for podset in podsets]
     for mounts in ways:
         if stuck := _short(state, request, offers, mounts):
             break
     request.mounts = True
     by_gpus = any_size = stuck is not None
     if stuck is None:
-        for strategy in _strategies(request, parts):
+        for strategy in _strategies(request, podsets):
             request.bound_only, request.wide_first = strategy
-            for ordered in _orders(job, parts):
-                stuck = _search(state, request, ordered, parts[0])
+            for ordered in _orders(job, podsets):
+                stuck = _search(state, request, ordered, podsets[0])
                 if stuck is None:
                     return None
         request.bound_only = request.wide_first = False
         for mounts in ways:
             request.mounts = mounts
-            if any_size := _behind_its_hold(state, request, parts):
+            if any_size := _behind_its_hold(state, request, podsets):
                 break
     assert stuck is not None
     request.mounts = True
@@ -166,14 +168,14 @@ def _place_parts(state: State, request: Request, parts: list[Part]) -> Miss | No
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.tied = job.sociable or (mounts and bool(job.ties))
-    miss.by_labels = miss.tied or any(part.shape.task.affinity for part in parts)
+    miss.by_labels = miss.tied or any(podset.shape.task.affinity for podset in podsets)
     others = [one for one in request.in_the_way if one.team != team.name]
-    if (cells or cards) and claim and len(parts) == 1 and all(one.holder for one in others):
+    if (cells or cards) and claim and len(podsets) == 1 and all(one.holder for one in others):
         miss.watches, miss.rivals = False, frozenset(one.team for one in others)
     miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
     miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
     if stuck.shape.shares and not by_gpus:  # Others' work may be using the CPUs beside its team's cards.
-        lone, least = len(parts) == stuck.count == 1, stuck.shape.least(pool)
+        lone, least = len(podsets) == stuck.count == 1, stuck.shape.least(pool)
         roomy = (card.host for card in cards if CARD - card.owned >= least)
         miss.watches |= not (lone and all(_surely_fits(host, stuck.shape) for host in roomy))
     return miss
@@ -185,62 +187,66 @@ def _surely_fits(host: Host, shape: Shape) -> bool:
     return not divided and host.unowned.fits(shape.requests)
 
 
-def _orders(job: Job, parts: list[Part]) -> Iterator[list[Part]]:
+def _orders(job: Job, podsets: list[PodSet]) -> Iterator[list[PodSet]]:
     """Largest first, and then smallest first; but a task comes after those that it seeks."""
-    for ordered in (parts, parts[::-1]) if len(parts) > 1 else (parts,):
-        yield sorted(ordered, key=lambda part: _follows(job.ties.get(part.task))) if job.sociable else ordered
+    for ordered in (podsets, podsets[::-1]) if len(podsets) > 1 else (podsets,):
+        yield (
+            sorted(ordered, key=lambda podset: _follows(job.ties.get(podset.task)))
+            if job.sociable
+            else ordered
+        )
 
 
 def _follows(own: Ties | None) -> bool:
     return bool(own and own.seeks and own.seeks[0].mark not in own.marks)
 
 
-def _behind_its_hold(state: State, request: Request, parts: list[Part]) -> bool:
+def _behind_its_hold(state: State, request: Request, podsets: list[PodSet]) -> bool:
     """Whether a lone pod's GPUs alone find no place in its team's cells. Many lines share that answer."""
-    rule, lead, lone = request.rule, parts[0], request.in_quota and len(parts) == parts[0].count == 1
+    rule, lead, lone = request.rule, podsets[0], request.in_quota and len(podsets) == podsets[0].count == 1
     if not (
         lone and rule and rule.thorough and request.unit.job.team.hold and _confined(state, request, lead)
     ):
         return False
     priced, rule.priced = rule.priced, False
     with state.journal.trial():
-        stuck = fill(state, request, [Part(lead.task, lead.shape.rough, 1, lead.pool)], -1)
+        stuck = fill(state, request, [PodSet(lead.task, lead.shape.rough, 1, lead.pool)], -1)
     rule.priced = priced
     return stuck is not None
 
 
-def _confined(state: State, request: Request, part: Part) -> bool:
+def _confined(state: State, request: Request, podset: PodSet) -> bool:
     """Whether nothing can pay for the pod but cells and cards that are charged already."""
-    if part.pool is None or not part.shape.gpus:
+    if podset.pool is None or not podset.shape.gpus:
         return False
     sources = (
-        s for s in charging.sources(state, request, part) if s not in (charging.BOUND, charging.JOINED)
+        s for s in charging.sources(state, request, podset) if s not in (charging.BOUND, charging.JOINED)
     )
-    return all(candidates.payable(request, part, source) != -1 for source in sources)
+    return all(candidates.payable(request, podset, source) != -1 for source in sources)
 
 
-def _offered(state: State, request: Request, part: Part) -> int:
-    hosts = allowed(state, request, part)
-    alone = part.pool and part.shape.gpus and len(request.unit.parts) == 1
-    return candidates.usable(state, request, part, hosts) if alone else hosts
+def _offered(state: State, request: Request, podset: PodSet) -> int:
+    hosts = allowed(state, request, podset)
+    alone = podset.pool and podset.shape.gpus and len(request.unit.tasks) == 1
+    return candidates.usable(state, request, podset, hosts) if alone else hosts
 
 
-def _short(state: State, request: Request, offers: list[tuple[Part, int]], mounts: bool) -> Part | None:
-    """The part that its hosts plainly can't take. This count of GPUs spares most hopeless searches."""
-    for part, offered in offers:
-        hosts = offered & candidates.with_volumes(state, request.unit.job, part.task) if mounts else offered
-        pool, shape = part.pool, part.shape
+def _short(state: State, request: Request, offers: list[tuple[PodSet, int]], mounts: bool) -> PodSet | None:
+    """The pod set that its hosts plainly can't take. This count of GPUs spares most hopeless searches."""
+    for podset, offered in offers:
+        hosts = offered & candidates.with_volumes(state, request.unit.job, podset.task) if mounts else offered
+        pool, shape = podset.pool, podset.shape
         if not hosts or (
-            pool and shape.gpus and candidates.pods_at_most(request, pool, shape, hosts) < part.count
+            pool and shape.gpus and candidates.pods_at_most(request, pool, shape, hosts) < podset.count
         ):
-            return part
+            return podset
     return None
 
 
-def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, bool]]:
+def _strategies(request: Request, podsets: list[PodSet]) -> Iterator[tuple[bool, bool]]:
     """Whether to keep to bound cells, and whether to bind the widest cell first rather than the narrowest."""
-    lead, spec = parts[0], request.unit.job.spec
-    if not request.in_quota or lead.pool is None or (len(parts) == 1 and lead.count == 1):
+    lead, spec = podsets[0], request.unit.job.spec
+    if not request.in_quota or lead.pool is None or (len(podsets) == 1 and lead.count == 1):
         yield False, False
         return
     account = request.unit.job.team.account(lead.pool)
@@ -251,14 +257,14 @@ def _strategies(request: Request, parts: list[Part]) -> Iterator[tuple[bool, boo
         yield False, True
 
 
-def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Part | None:
+def _search(state: State, request: Request, podsets: list[PodSet], lead: PodSet) -> PodSet | None:
     """Take the first region that fits or, if it costs victims, the cheapest of the first few."""
     journal, stuck, priced = state.journal, lead, request.rule and request.rule.priced
-    for regions in _regions(state, request, parts, lead):
+    for regions in _regions(state, request, podsets, lead):
         plans: list[tuple[tuple[float, int, float], int, list[tuple[Seat, int]]]] = []
         for region in regions:
             with journal.trial() as trial:
-                failed = fill(state, request, parts, region)
+                failed = fill(state, request, podsets, region)
                 failed = failed or (None if ties.acceptable(state, request) else lead)
                 if trial.keep(failed is None and (region == -1 or not priced)):
                     return None
@@ -276,7 +282,7 @@ def _search(state: State, request: Request, parts: list[Part], lead: Part) -> Pa
     return stuck
 
 
-def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> Iterator[Iterator[int]]:
+def _regions(state: State, request: Request, podsets: list[PodSet], lead: PodSet) -> Iterator[Iterator[int]]:
     """For each level from the node outwards, the domains that might hold the whole unit; then anywhere."""
     unit, spec = request.unit, request.unit.job.spec
     named = spec.required_level or spec.preferred_level
@@ -288,19 +294,19 @@ def _regions(state: State, request: Request, parts: list[Part], lead: Part) -> I
         return
     own = unit.job.ties.get(lead.task)
     packed = lead.shape.gpus and not (spec.service and own and (own.leanings or own.preferred))
-    if pool and (named or (packed and (len(parts) > 1 or lead.count > 1))):
+    if pool and (named or (packed and (len(podsets) > 1 or lead.count > 1))):
         widest = level if level is not None and spec.required_level else 0
         for at in range(pool.node_level, widest - 1, -1):
             if at == level or (request.rule is None and lead.shape.gpus):
-                yield _domains(state, request, parts, lead, pool, at, every=at == level)
+                yield _domains(state, request, podsets, lead, pool, at, every=at == level)
     if not spec.required_level:
         yield iter([-1])
-        if own and (label := _gathers_by(own)) and (len(parts) > 1 or lead.count > 1):
+        if own and (label := _gathers_by(own)) and (len(podsets) > 1 or lead.count > 1):
             # Its first pod chose for all, and may have chosen a domain that is too small.
             yield state.layout.domains(label, allowed(state, request, lead))
         if pool and request.rule and request.rule.thorough and unit.gpus > lead.shape.gpus > 0:
             # Pod by pod, a cell may have been bound where the rest of it can't be cleared.
-            yield _domains(state, request, parts, lead, pool, pool.node_level, every=pool.small)
+            yield _domains(state, request, podsets, lead, pool, pool.node_level, every=pool.small)
     elif pool is None and named == NODE:
         yield (host.bit for host in state.layout.named.values())
 
@@ -313,17 +319,17 @@ def _gathers_by(own: Ties) -> str:
 
 
 def _domains(
-    state: State, request: Request, parts: list[Part], lead: Part, pool: Pool, level: int, every: bool
+    state: State, request: Request, podsets: list[PodSet], lead: PodSet, pool: Pool, level: int, every: bool
 ) -> Iterator[int]:
     within = allowed(state, request, lead)
     if not lead.shape.gpus:
         if level == pool.node_level:
             return (host.bit for host in hosts_in(state.layout.hosts, within))
         return (domain.reach for domain in pool.domains[level].values() if domain.reach & within)
-    gpus = sum(part.shape.gpus * part.count for part in parts if part.pool is pool)
+    gpus = sum(podset.shape.gpus * podset.count for podset in podsets if podset.pool is pool)
     wanted = max(lead.count, gpus // lead.shape.gpus)
     if level == pool.node_level:
-        whole = sum(part.shape.whole * part.count for part in parts if part.pool is pool)
+        whole = sum(podset.shape.whole * podset.count for podset in podsets if podset.pool is pool)
         within &= candidates.room_classes(request, pool).at_least(whole) if whole else -1
         sources = charging.sources(state, request, lead) if within else []
         tiers = (tier for s in sources for tier in candidates.tiers(state, request, lead, s, within, wanted))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Part:
+class PodSet:
     """A task's pods, with the flavor that is being tried for them."""
 
     task: str
@@ -26,12 +26,12 @@ class Part:
     pool: Pool | None
 
 
-def loads_by_pool(parts: list[Part]) -> dict[Pool, int]:
+def loads_by_pool(podsets: list[PodSet]) -> dict[Pool, int]:
     """At the least."""
     loads: dict[Pool, int] = {}
-    for part in parts:
-        if part.pool and part.shape.gpus:
-            loads[part.pool] = loads.get(part.pool, 0) + part.shape.least(part.pool) * part.count
+    for podset in podsets:
+        if podset.pool and podset.shape.gpus:
+            loads[podset.pool] = loads.get(podset.pool, 0) + podset.shape.least(podset.pool) * podset.count
     return loads
 
 

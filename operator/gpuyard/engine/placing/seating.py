@@ -11,15 +11,15 @@ from gpuyard.engine.cluster.hosts import Host, Room
 from gpuyard.engine.cluster.jobs import Seat
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.placing import charging, devices, parts, ties
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 
 
-def seat(state: State, request: Request, part: Part, host: Host, sources: Sequence[int]) -> bool:
+def seat(state: State, request: Request, podset: PodSet, host: Host, sources: Sequence[int]) -> bool:
     """Seat a new pod, if it fits."""
-    requests = part.shape.requests
+    requests = podset.shape.requests
     if request.prompt and host.leaving and not host.empty_now(request.unit).fits(requests):
         return False
-    return host.free.fits(requests) and _charge(state, request, part, host, sources)
+    return host.free.fits(requests) and _charge(state, request, podset, host, sources)
 
 
 def reseat(state: State, request: Request) -> bool:
@@ -52,21 +52,26 @@ def _lacks_quota(request: Request, seats: list[Seat]) -> bool:
 
 
 def _recharge(state: State, request: Request, old: Seat) -> bool:
-    part = Part(old.task, old.shape, 1, old.member.pool if old.member else None)
-    sources = charging.sources(state, request, part, old if request.unit.started else None)
-    return _charge(state, request, part, old.host, sources, old)
+    podset = PodSet(old.task, old.shape, 1, old.member.pool if old.member else None)
+    sources = charging.sources(state, request, podset, old if request.unit.started else None)
+    return _charge(state, request, podset, old.host, sources, old)
 
 
 def _charge(
-    state: State, request: Request, part: Part, host: Host, sources: Sequence[int], old: Seat | None = None
+    state: State,
+    request: Request,
+    podset: PodSet,
+    host: Host,
+    sources: Sequence[int],
+    old: Seat | None = None,
 ) -> bool:
-    shape, member = part.shape, host.members.get(part.shape.resource)
+    shape, member = podset.shape, host.members.get(podset.shape.resource)
     account = request.unit.job.team.account(member.pool) if member else None
     replica, requests = (old.replica, old.requests) if old else (-1, shape.requests)
     for source in sources:
-        for charge in charging.charges(state, request, part, host, source):
+        for charge in charging.charges(state, request, podset, host, source):
             new = Seat(
-                request.unit, part.task, replica, shape, host, member, account,
+                request.unit, podset.task, replica, shape, host, member, account,
                 requests, shape.gpus, request.in_quota, request.end, *charge,
             )  # fmt: skip
             with state.journal.trial() as trial:

@@ -130,7 +130,7 @@ class Bounds:
         ties, layout = self.ties, self._state.layout
         for tie in ties.shuns:
             self._barred |= area(layout, host, tie.label) if tie.mark in ties.marks else 0
-        if ties.seeks and len(self._request.unit.seats) < 2 + len(self._request.unit.parts):
+        if ties.seeks and len(self._request.unit.seats) < 2 + len(self._request.unit.tasks):
             self._barred |= ~sought(self._state, self._request.unit, ties)
         for skew in self._skews:
             if skew.own:
@@ -204,7 +204,7 @@ def acceptable(state: State, request: Request) -> bool:
     groups: dict[Hashable, list[Unit]] = {}
     for other in state.claimed:
         if other.seats and other.job.at_others_mercy:
-            groups.setdefault((other.kind, other.parts, *other.job.ties.items()), []).append(other)
+            groups.setdefault((other.kind, other.tasks, *other.job.ties.items()), []).append(other)
     breaks = not all(kept(state, first, rest) for first, *rest in groups.values())
     request.minds_a_claim |= breaks
     return not breaks

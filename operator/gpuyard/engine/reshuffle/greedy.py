@@ -136,7 +136,7 @@ def move_request(state: State, unit: Unit, old: list[Seat]) -> Request:
     request.counted = job.record.time_limit is job.spec.time_limit is None and not any(
         s.claim or s.part for s in old
     )
-    request.pools = {t: next(iter(pools_for(state, job, job.shapes[t])), None) for t, _ in unit.parts}
+    request.pools = {t: next(iter(pools_for(state, job, job.shapes[t])), None) for t, _ in unit.tasks}
     request.pools.update((seat.task, seat.member.pool) for seat in old if seat.member)
     return request
 

@@ -78,7 +78,7 @@ class Grow(Policy):
 
     def _choices(self) -> Iterator[list[Host]]:
         yield from self._open
-        if len(self._open) > 1 and len(self.unit.parts) > 1:
+        if len(self._open) > 1 and len(self.unit.tasks) > 1:
             yield [host for hosts in self._open for host in hosts]
 
     def _would_do(self, hosts: list[Host]) -> bool:

@@ -66,7 +66,7 @@ def _as_of(hold: Claim | None, now: float) -> tuple[Claim, float] | None:
 def payable(state: State, unit: Unit, gone: set[Seat]) -> bool:
     """False if even the quota of those seats plainly can't pay for it."""
     request = Request(unit, True, state.now, inf, ignore_holds=True)
-    hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
+    hosts = candidates.with_volumes(state, unit.job, unit.tasks[0][0])
     return _enough(state, request, hosts, lambda account, hold: _means(account, hold, state.now, gone))
 
 
@@ -74,8 +74,8 @@ def _enough(
     state: State, request: Request, hosts: int, means: Callable[[Account, Claim | None], Means]
 ) -> bool:
     """For its largest pods."""
-    unit, job, (task, lacking) = request.unit, request.unit.job, request.unit.parts[0]
-    shape, pools = job.shapes[task], unit.line.pools if unit.line and len(unit.parts) == 1 else None
+    unit, job, (task, lacking) = request.unit, request.unit.job, request.unit.tasks[0]
+    shape, pools = job.shapes[task], unit.line.pools if unit.line and len(unit.tasks) == 1 else None
     if unit.seats:
         own = [seat.member.pool for seat in unit.seats if seat.task == task and seat.member]
         pools, lacking = list(dict.fromkeys(own)), len(own)

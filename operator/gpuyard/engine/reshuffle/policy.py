@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.state import Asked, State
 from gpuyard.engine.cluster.wakeups import Wait
-from gpuyard.engine.placing.request import Part
+from gpuyard.engine.placing.request import PodSet
 
-Waiting = list[tuple[list[Unit], list[Part]]]
+Waiting = list[tuple[list[Unit], list[PodSet]]]
 """Groups of equal waiting units, each with the flavors that it would use."""
 
 

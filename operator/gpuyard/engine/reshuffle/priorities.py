@@ -31,7 +31,7 @@ def lower_owners(state: State, unit: Unit) -> list[Unit]:
     if not outranked(unit):
         return []
     job = unit.job
-    pools = {pool for task, _ in unit.parts for pool in pools_for(state, job, job.shapes[task])}
+    pools = {pool for task, _ in unit.tasks for pool in pools_for(state, job, job.shapes[task])}
     found = []
     for other in reversed(job.team.owners):
         if other.order.rank <= unit.order.rank:

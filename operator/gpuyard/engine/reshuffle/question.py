@@ -16,7 +16,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.model import Amounts
 from gpuyard.engine.placing import candidates, charging, filling, seating, victims
 from gpuyard.engine.placing.placement import choices, request_for
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 from gpuyard.engine.plan import Question
 from gpuyard.engine.problem import Nodes, Pods, Problem, Running, Solution, Waiting
 from gpuyard.engine.reshuffle import greedy
@@ -90,12 +90,12 @@ def closed_off(state: State, policy: Policy, touched: int) -> int:
 
 def _scope(state: State, policy: Policy, touched: int) -> int:
     """Greedy's hosts, those cheapest to clear for the first waiting pod, and the roomiest."""
-    units, parts = policy.waiting[0]
+    units, podsets = policy.waiting[0]
     hosts = 0
-    for part in parts:
-        hosts |= part.pool.mask if part.pool else 0
+    for podset in podsets:
+        hosts |= podset.pool.mask if podset.pool else 0
     hosts &= state.layout.healthy & ~state.layout.prospects
-    lead, pool = parts[0], parts[0].pool
+    lead, pool = podsets[0], podsets[0].pool
     if hosts.bit_count() <= SMALL or pool is None:
         return hosts | touched
     request = request_for(state, units[0], policy.in_quota)
@@ -109,23 +109,23 @@ def _scope(state: State, policy: Policy, touched: int) -> int:
     return scope
 
 
-def _offered(state: State, request: Request, part: Part, scope: int, touched: int) -> int:
-    hosts = filling.allowed(state, request, part) & scope
+def _offered(state: State, request: Request, podset: PodSet, scope: int, touched: int) -> int:
+    hosts = filling.allowed(state, request, podset) & scope
     for claim in state.claims.values():
-        if request.meets(claim) and not claim.serves(request.unit.job.spec, part.shape.task.reservation):
+        if request.meets(claim) and not claim.serves(request.unit.job.spec, podset.shape.task.reservation):
             hosts &= ~claim.mask | touched
-    return candidates.usable(state, request, part, hosts) | (hosts & touched)
+    return candidates.usable(state, request, podset, hosts) | (hosts & touched)
 
 
-def _pods(state: State, frame: _Frame, request: Request, parts: list[Part]) -> tuple[Pods, ...]:
+def _pods(state: State, frame: _Frame, request: Request, podsets: list[PodSet]) -> tuple[Pods, ...]:
     found = []
-    for part in parts:
-        hosts = _offered(state, request, part, frame.scope, frame.touched)
+    for podset in podsets:
+        hosts = _offered(state, request, podset, frame.scope, frame.touched)
         if request.unit.seats and request.in_quota and not any(seat.cell for seat in request.unit.seats):
-            hosts = filling.allowed(state, request, part) & frame.scope & ~state.journal.in_cells
-            hosts &= ~part.pool.needed_whole(part.pool.count_level) if part.pool else -1
+            hosts = filling.allowed(state, request, podset) & frame.scope & ~state.journal.in_cells
+            hosts &= ~podset.pool.needed_whole(podset.pool.count_level) if podset.pool else -1
         names = tuple(host.name for host in hosts_in(state.layout.hosts, hosts))
-        found.append(Pods(part.shape.requests, part.count, names))
+        found.append(Pods(podset.shape.requests, podset.count, names))
     return tuple(found)
 
 
@@ -160,9 +160,9 @@ def _running(state: State, frame: _Frame, unit: Unit, keys: dict[Unit, int]) -> 
 
 
 def _waiting(state: State, frame: _Frame, key: int) -> Waiting:
-    units, parts = frame.policy.waiting[key]
+    units, podsets = frame.policy.waiting[key]
     unit = units[0]
-    pods = _pods(state, frame, request_for(state, unit, frame.policy.in_quota), parts)
+    pods = _pods(state, frame, request_for(state, unit, frame.policy.in_quota), podsets)
     weight = victims.weight(state.settings, unit.load)
     return Waiting(key, weight, pods, len(units), frame.policy.in_quota, _uses(frame, unit, 1))
 
@@ -183,21 +183,21 @@ def replay(state: State, policy: Policy, solution: Solution) -> list[Unit] | Non
     for key, nodes in solution.starts:
         for unit in islice(queues[key], 1):
             request = request_for(state, unit, policy.in_quota)
-            parts, pools = policy.waiting[key][1], state.layout.pools
-            request.pools = {part.task: part.pool and pools.get(part.pool.name) for part in parts}
+            podsets, pools = policy.waiting[key][1], state.layout.pools
+            request.pools = {podset.task: podset.pool and pools.get(podset.pool.name) for podset in podsets}
             requests.insert(0, (request, nodes))
             started.append(unit)
     return started if started and all(_pin(state, request, nodes) for request, nodes in requests) else None
 
 
 def _pin(state: State, request: Request, nodes: Nodes) -> bool:
-    if set(request.pools or ()) != {task for task, _ in request.unit.parts}:
+    if set(request.pools or ()) != {task for task, _ in request.unit.tasks}:
         return False
-    for part, names in zip(next(choices(state, request)), nodes, strict=True):
-        allowed, sources = filling.allowed(state, request, part), charging.sources(state, request, part)
-        if len(names) != part.count or (part.shape.gpus and part.pool is None):
+    for podset, names in zip(next(choices(state, request)), nodes, strict=True):
+        allowed, sources = filling.allowed(state, request, podset), charging.sources(state, request, podset)
+        if len(names) != podset.count or (podset.shape.gpus and podset.pool is None):
             return False
         for host in map(state.layout.named.get, sorted(names)):
-            if not (host and host.bit & allowed and seating.seat(state, request, part, host, sources)):
+            if not (host and host.bit & allowed and seating.seat(state, request, podset, host, sources)):
                 return False
     return True

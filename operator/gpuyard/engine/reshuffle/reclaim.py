@@ -61,8 +61,10 @@ class Reclaim(Policy):
         if not unit.extra and (not has_plan or greedy.disturbs(state)):
             pools = {seat.task: seat.member.pool for seat in unit.seats if seat.member}
             options = choices(state, request_for(state, unit, True))
-            same = (parts for parts in options if all(pools.get(p.task, p.pool) is p.pool for p in parts))
-            self.waiting = [([unit], parts) for parts in islice(same, 1)]
+            same = (
+                podsets for podsets in options if all(pools.get(p.task, p.pool) is p.pool for p in podsets)
+            )
+            self.waiting = [([unit], podsets) for podsets in islice(same, 1)]
         return has_plan
 
     def why(self, winner: Unit) -> str:
@@ -166,7 +168,7 @@ def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
         reclaim = Reclaim(state, unit, miss)
         made, miss = make_room(state, reclaim), reclaim.miss
     if made is False and priorities.outranked(unit):
-        hosts = candidates.with_volumes(state, unit.job, unit.parts[0][0])
+        hosts = candidates.with_volumes(state, unit.job, unit.tasks[0][0])
         if unit.gpus and means.within_reach(state, unit, hosts):
             return make_room(state, Takeover(state, unit, miss)), miss
         if unit.gpus and hosts != -1 and means.within_reach(state, unit, roughly=True):

@@ -8,7 +8,7 @@ from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import NODES, PLACED, ROOM
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import charging, ties, victims
-from gpuyard.engine.placing.request import Part
+from gpuyard.engine.placing.request import PodSet
 from gpuyard.engine.reshuffle import greedy
 from gpuyard.engine.reshuffle.policy import Policy
 from gpuyard.engine.reshuffle.question import MOST_NODES, ask, closed_off, plain, replay
@@ -102,8 +102,8 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
     before = asked.outdated_by if isinstance(asked, Policy) else []
     if not before or (not has_plan and len(before) < ASKS and state.wakeups.over(before[-1])):
         policy.outdated_by = [*before, state.wakeups.wait(PLACED, ROOM, NODES)]
-        units, parts = waiting[0]
-        small = parts[0].pool is not None and parts[0].pool.small
+        units, podsets = waiting[0]
+        small = podsets[0].pool is not None and podsets[0].pool.small
         alone = len(waiting) == 1 and (len(units) == 1 or state.settings.weight == "gpus")
         hopeful = (has_plan or small) and not (alone and _unbeatable(state, policy, gain, touched))
         if hopeful and ask(state, policy, touched):
@@ -113,18 +113,18 @@ def _contest(state: State, policy: Policy, has_plan: bool) -> bool | None:
 
 
 def _unbeatable(state: State, policy: Policy, gain: float, touched: int) -> bool:
-    (unit, *_), parts = policy.waiting[0]
-    if gain >= ceiling(state, unit, parts) - EPSILON:
+    (unit, *_), podsets = policy.waiting[0]
+    if gain >= ceiling(state, unit, podsets) - EPSILON:
         return True
-    return gain > -inf and gain >= ceiling(state, unit, parts, closed_off(state, policy, touched)) - EPSILON
+    return gain > -inf and gain >= ceiling(state, unit, podsets, closed_off(state, policy, touched)) - EPSILON
 
 
-def ceiling(state: State, unit: Unit, parts: list[Part], hosts: int = -1) -> float:
+def ceiling(state: State, unit: Unit, podsets: list[PodSet], hosts: int = -1) -> float:
     """The most that starting the unit can gain, given how many GPUs must be cleared and how many stopped.
 
     Only the free GPUs of the `hosts` count, and nothing that is left of shared cards.
     """
-    settings, lead = state.settings, parts[0]
+    settings, lead = state.settings, podsets[0]
     start = victims.weight(settings, unit.load) * settings.portability
     if lead.pool is None or not lead.shape.whole:
         return start

@@ -60,7 +60,7 @@ def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> 
             -dict(task.requests).get("cpu", 0),
         ),
     )
-    job.gang.parts = tuple((task.name, task.min_replicas) for task in largest if task.min_replicas)
+    job.gang.tasks = tuple((task.name, task.min_replicas) for task in largest if task.min_replicas)
     job.extras = {key: unit for key, unit in job.extras.items() if unit.run}
     for unit in job.units():
         if unit.run:

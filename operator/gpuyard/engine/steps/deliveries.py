@@ -12,7 +12,7 @@ from gpuyard.engine.lifecycle import runs, transitions
 from gpuyard.engine.placing import candidates, ties
 from gpuyard.engine.placing.filling import fill
 from gpuyard.engine.placing.placement import fits_free, request_for
-from gpuyard.engine.placing.request import Part
+from gpuyard.engine.placing.request import PodSet
 from gpuyard.engine.record import Stockout
 from gpuyard.engine.wording import duration
 
@@ -91,13 +91,13 @@ def _onto_a_node(state: State, units: list[Unit], prospect: Host) -> bool:
 def _seat(state: State, old: list[Seat], host: Host) -> bool:
     unit, pods, (member,) = old[0].unit, Counter(seat.task for seat in old), old[0].host.members.values()
     shapes, request = unit.job.shapes, request_for(state, unit, True)
-    parts = [
-        Part(task, shapes[task], pods[task], member.pool if shapes[task].gpus else None)
-        for task, _ in unit.parts
+    podsets = [
+        PodSet(task, shapes[task], pods[task], member.pool if shapes[task].gpus else None)
+        for task, _ in unit.tasks
         if pods[task]
     ]
     request.paid = {seat.cell.level if seat.cell else member.pool.count_level for seat in old if seat.gpus}
-    return fill(state, request, parts, host.bit) is None and ties.acceptable(state, request)
+    return fill(state, request, podsets, host.bit) is None and ties.acceptable(state, request)
 
 
 def _give_up(state: State, unit: Unit) -> None:

@@ -87,7 +87,7 @@ class _Lender:
 
     def _still_lacks(self, line: EqualJobs) -> bool:
         """Whether what has room for its size can't mount its volumes, or has been taken since."""
-        hosts = candidates.with_volumes(self._state, line.head.job, line.head.parts[0][0])
+        hosts = candidates.with_volumes(self._state, line.head.job, line.head.tasks[0][0])
         return not any(self.fits(size, hosts, line.team) for size in line.lacks)
 
     def turns(self, team: TeamState, pool: Pool | None) -> Iterator[bool]:

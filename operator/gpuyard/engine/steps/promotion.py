@@ -15,7 +15,7 @@ from gpuyard.engine.cluster.wakeups import NODES, OWNED, Wait
 from gpuyard.engine.lifecycle import runs
 from gpuyard.engine.placing import candidates, charging, seating
 from gpuyard.engine.placing.placement import request_for
-from gpuyard.engine.placing.request import Part, Request
+from gpuyard.engine.placing.request import PodSet, Request
 from gpuyard.engine.reshuffle import means, priorities
 
 Topics = tuple[str, ...]
@@ -73,7 +73,7 @@ class Promotions:
         if not unit.job.may_own or (unit.extra and not unit.job.gang.in_quota):
             return self._usual
         booked = team.reserves and any(one.host.claims or one.shape.task.reservation for one in unit.seats)
-        if account is None or booked or len(unit.parts) > 1:
+        if account is None or booked or len(unit.tasks) > 1:
             return self._usual if unit.gpus and not any(one.account for one in unit.seats) else ()
         outranks = priorities.outranked(unit)
         if not outranks and seat.load > account.left:
@@ -86,9 +86,9 @@ class Promotions:
         held = (held, *(seat.end > claim.start for claim in account.claims)) if team.reserves else held
         key = state.wakeups.count, account, seat.shape.rough if seat.part else seat.gpus, held
         if key not in self._glances:
-            part, request = Part(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
-            usable = candidates.usable(state, request, part, -1)
-            self._glances[key] = usable, _unbound_on(state, request, part, account)
+            podset, request = PodSet(seat.task, seat.shape, 1, account.pool), request_for(state, unit, True)
+            usable = candidates.usable(state, request, podset, -1)
+            self._glances[key] = usable, _unbound_on(state, request, podset, account)
         usable, unbound = self._glances[key]
         if seat.host.bit & usable:
             return ()
@@ -120,10 +120,10 @@ def _reached(request: Request, account: Account) -> int:
     return hosts
 
 
-def _unbound_on(state: State, request: Request, part: Part, account: Account) -> int:
+def _unbound_on(state: State, request: Request, podset: PodSet, account: Account) -> int:
     """Where its team could use quota that is on no node yet, so that what others are owed matters."""
-    levels = (at for at in charging.sources(state, request, part) if at >= 0 and account.has_left(at, 1))
-    return reduce(or_, (candidates.payable(request, part, at) for at in levels), 0)
+    levels = (at for at in charging.sources(state, request, podset) if at >= 0 and account.has_left(at, 1))
+    return reduce(or_, (candidates.payable(request, podset, at) for at in levels), 0)
 
 
 def _at_best(account: Account) -> int:

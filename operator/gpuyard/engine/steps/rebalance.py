@@ -144,10 +144,12 @@ def _consolidate(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool
     waiting: Waiting = []
     for line in _lines(state, account, "gain", [size for size in sizes if size.load <= most]):
         options = choices(state, request_for(state, line.head, False))
-        parts = next((parts for parts in options if parts[0].pool is pool), None)
-        if parts and (
-            settings.weight != "gpus" or idle > CARD * pool.free or ceiling(state, line.head, parts) > EPSILON
+        podsets = next((podsets for podsets in options if podsets[0].pool is pool), None)
+        if podsets and (
+            settings.weight != "gpus"
+            or idle > CARD * pool.free
+            or ceiling(state, line.head, podsets) > EPSILON
         ):
-            copies = most // (parts[0].shape.least(pool) * parts[0].count)
-            waiting.append((line.units[: min(copies, COPIES)], parts))
+            copies = most // (podsets[0].shape.least(pool) * podsets[0].count)
+            waiting.append((line.units[: min(copies, COPIES)], podsets))
     return make_room(state, Consolidate(state, rivals, waiting)) if waiting else False
