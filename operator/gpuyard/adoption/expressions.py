@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from gpuyard.intake.errors import Invalid
+from gpuyard.intake.errors import Invalid, cel_fault, quoted
 from gpuyard.intake.lenient import Json, conditions, mapping, number
 
 T = TypeVar("T")
@@ -52,12 +52,10 @@ class Scope:
         """Raises Invalid."""
         import cel
 
-        shown = f"`{' '.join(expression.split())[:120]}`"
         try:
             value = compiled(expression).execute(cel.Context({}, self._functions))
         except Exception as error:
-            why = str(error).partition("\n")[0].partition(". Check")[0][:200]
-            raise Invalid(f"{shown} can't be evaluated: {why}") from None
+            raise Invalid(f"{quoted(expression)} can't be evaluated: {cel_fault(error)}") from None
         if type(value) is not wanted:
-            raise Invalid(f"{shown} gives {str(value)[:40]!r}, which is not {_CALLED[wanted]}")
+            raise Invalid(f"{quoted(expression)} gives {str(value)[:40]!r}, which is not {_CALLED[wanted]}")
         return value

@@ -93,10 +93,8 @@ class Workloads:
         new = self._sets.get((kind, name), {})
         if all(mapping(old, *at) == mapping(new, *at) for at in (["spec"], ["metadata", "annotations"])):
             return []
-        namespace = name.partition("/")[0]
-        return list(
-            {key: None for of, key in self._key_of_pod.values() if of == kind and key.startswith(namespace)}
-        )
+        prefix = name.partition("/")[0] + "/"
+        return [key for of, key in self._key_of_pod.values() if of == kind and key.startswith(prefix)]
 
     def names_of(self, kind: str) -> list[str]:
         return [name for of, name in (*self._key_of_object, *self._sets) if of == kind]

@@ -117,12 +117,17 @@ def gates_of(spec: Json) -> tuple[str, ...]:
     return tuple(gate["name"] for gate in spec.get("schedulingGates") or ())
 
 
+def gated_spec(spec: Json) -> Json:
+    gates = dict.fromkeys((*gates_of(spec), names.ADMISSION_GATE))
+    return spec | {"schedulingGates": [{"name": name} for name in gates]}
+
+
 def with_gate(template: Json, mark: str) -> Json:
     """A template whose pods are born gated, and don't queue by themselves."""
-    meta, gates = mapping(template, "metadata"), (*gates_of(template["spec"]), names.ADMISSION_GATE)
+    meta = mapping(template, "metadata")
     return template | {
         "metadata": meta | {"annotations": mapping(meta, "annotations") | {names.OF_JOB_ANNOTATION: mark}},
-        "spec": template["spec"] | {"schedulingGates": [{"name": name} for name in dict.fromkeys(gates)]},
+        "spec": gated_spec(template["spec"]),
     }
 
 

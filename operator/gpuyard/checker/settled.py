@@ -333,10 +333,8 @@ class _Search:
         if not team.limits:
             return True
         need = [task.requests for task, count in wanted for _ in range(count)]
-        used, leaving = (
-            total(need + [seat.requests for seat in self.seats_of[team.name]]),
-            self._leaving(team),
-        )
+        used = total(need + [seat.requests for seat in self.seats_of[team.name]])
+        leaving = self._leaving(team)
         return all(used[resource] + leaving[resource] <= limit for resource, limit in team.limits)
 
     def _may_borrow(self, team: Team, ask: Ask) -> bool:

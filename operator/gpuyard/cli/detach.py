@@ -1,12 +1,12 @@
 """`gpuyard detach`: the step of an uninstall between removing the operator and removing the CRDs."""
 
 import asyncio
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gpuyard.cli import CommandError
+from gpuyard.cli.connection import Context, Kubeconfig
 from gpuyard.cli.output import printable
 from gpuyard.detach import Detachment, require_no_operator
 from gpuyard.kube import connect
@@ -19,16 +19,14 @@ def detach(
     wait: Annotated[
         bool, typer.Option("--wait", help="Stay and ungate the later pods of running Jobs, until they end.")
     ] = False,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Otherwise found as kubectl does.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Free running pods from their GpuJobs, and release the Jobs and pods that wait, in all namespaces."""
     asyncio.run(_detach(kubeconfig, context, dry_run, wait and not dry_run))
 
 
-async def _detach(kubeconfig: Path | None, context: str | None, dry_run: bool, wait: bool) -> None:
+async def _detach(kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool) -> None:
     def say(line: str) -> None:
         typer.echo(printable(line) + (" (dry run)" if dry_run else ""))
 

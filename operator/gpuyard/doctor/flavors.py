@@ -7,6 +7,7 @@ from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Node, Settings
 from gpuyard.engine.wording import count, some
 from gpuyard.intake.lenient import mapping
+from gpuyard.intake.nodes import in_flavor
 from gpuyard.intake.tasks import gpu_resources
 from gpuyard.kube import Client, resources
 from gpuyard.preview import live
@@ -53,7 +54,7 @@ def _why_empty(state: View, spec: FlavorSpec) -> str:
         if value not in values:
             seen = some(sorted(filter(None, values)), 3) or "none"
             return f"no node has the label {key}={value} (values in use: {seen}); correct spec.nodeLabels"
-    nodes = {node.name for node in state.nodes.values() if spec.node_labels.items() <= labels(node).items()}
+    nodes = {node.name for node in state.nodes.values() if in_flavor(spec, node)}
     if not nodes:
         return "no node has all of its labels; add nodes, or correct spec.nodeLabels"
     rivals = [

@@ -120,10 +120,8 @@ class Catalog:
         }
 
     def _team_of(self, obj: Json) -> str:
-        named, namespace = (
-            mapping(obj, "spec").get("virtualCluster"),
-            mapping(obj, "metadata").get("namespace"),
-        )
+        named = mapping(obj, "spec").get("virtualCluster")
+        namespace = mapping(obj, "metadata").get("namespace")
         return self._team_for(text(named) or None, text(namespace))[0]
 
     def tied(self, spec: JobSpec, obj: Json, defaulted: Mapping[str, Json] | None = None) -> JobSpec:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuyard.api.units import millis
-from gpuyard.intake.errors import Invalid
+from gpuyard.intake.errors import Invalid, cel_fault, quoted
 from gpuyard.intake.lenient import Json, mapping, mappings, text
 
 # What Kubernetes adds to CEL for capacities, which are whole thousandths here.
@@ -36,8 +36,5 @@ class DeviceClass:
             except KeyError:
                 return False
             except Exception as error:
-                why = str(error).partition("\n")[0].partition(". Check")[0][:200]
-                raise Invalid(
-                    f"gpuyard can't evaluate `{' '.join(expression.split())[:120]}`: {why}"
-                ) from None
+                raise Invalid(f"gpuyard can't evaluate {quoted(expression)}: {cel_fault(error)}") from None
         return True

@@ -19,7 +19,7 @@ from gpuyard.intake.errors import Invalid
 from gpuyard.intake.inventory import read_inventory
 from gpuyard.intake.lapses import Lapses
 from gpuyard.intake.lenient import Json, mapping
-from gpuyard.intake.nodes import diagnosed, in_flavor, read_node, true_conditions
+from gpuyard.intake.nodes import diagnosed, flavors_of, in_flavor, read_node, true_conditions
 
 
 @dataclass(slots=True)
@@ -178,10 +178,9 @@ class Hardware:
         owned: set[str] = set()
         known = self._catalog.flavors
         exact = {flavor.resource_name for flavor in known.values() if flavor.devices.assignment != "Count"}
-        rivals = [(name, flavor) for name, flavor in known.items() if flavor.resource_name in exact]
-        for _, flavor in sorted(rivals, key=lambda rival: (-len(rival[1].node_labels), rival[0])):
+        for flavor in flavors_of(node, known) if exact else ():
             resource = flavor.resource_name
-            if resource in owned or not in_flavor(flavor, node):
+            if resource in owned or resource not in exact:
                 continue
             found: Iterable[Device] = ()
             if flavor.devices.assignment == "VisibleDevices":

@@ -50,14 +50,20 @@ def in_flavor(flavor: FlavorSpec, node: Node) -> bool:
     return flavor.node_labels.items() <= known.items()
 
 
+def flavors_of(node: Node, flavors: Mapping[str, FlavorSpec]) -> list[FlavorSpec]:
+    """Those whose labels it has, in the order in which the engine gives them its GPUs."""
+    ranked = sorted(flavors, key=lambda name: (-len(flavors[name].node_labels), name))
+    return [flavors[name] for name in ranked if in_flavor(flavors[name], node)]
+
+
 def diagnosed(node: Node, true: frozenset[str], flavors: Mapping[str, FlavorSpec]) -> Node:
     """The node, marked as broken if one of its flavors says that a condition of it means so."""
     if all(true.isdisjoint(flavor.unhealthy_conditions) for flavor in flavors.values()):
         return node
     has = {name for name, n in (*node.allocatable, *node.capacity) if n} | {d.resource for d in node.devices}
     own: dict[str, FlavorSpec] = {}
-    for _, flavor in sorted(flavors.items(), key=lambda entry: (-len(entry[1].node_labels), entry[0])):
-        if flavor.resource_name in has and in_flavor(flavor, node):
+    for flavor in flavors_of(node, flavors):
+        if flavor.resource_name in has:
             own.setdefault(flavor.resource_name, flavor)
     bad = sorted(true.intersection(kind for flavor in own.values() for kind in flavor.unhealthy_conditions))
     return replace(node, broken=f"it has the condition {' and '.join(bad)}") if bad else node

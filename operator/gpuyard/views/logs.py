@@ -91,10 +91,8 @@ async def pods_of(kube: Client, job: Json, *, kept: bool) -> list[Json]:
     pods = await kube.list(resources.PODS, meta["namespace"])
     pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
     seated = [(seat, pod) for pod in pods if (seat := seat_of(pod)) and seat.job == meta["uid"]]
-    newest, attempt = (
-        max((seat.serial for seat, _ in seated), default=0),
-        job.get("status", {}).get("attempt"),
-    )
+    newest = max((seat.serial for seat, _ in seated), default=0)
+    attempt = job.get("status", {}).get("attempt")
     for seat, pod in seated:
         pod["metadata"]["labels"] = {
             names.TASK_LABEL: seat.task,

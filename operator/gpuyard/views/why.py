@@ -21,6 +21,19 @@ _NOT_QUEUING = ("InvalidSpec", "WaitingForVictims", "WaitingForPods", "WaitingFo
 _BLOCKS = re.compile(r"; (it is in the way of .*)$")
 _BEHIND = re.compile(r"; (behind [^;]* in team \S+'s queue(?:, [^;]*)?)$")
 _ENDED = re.compile(r"\. Attempt \d+ ended: .*", re.DOTALL)
+_STARTS = {
+    "InvalidSpec": "never, unless the job or the cluster changes",
+    "NeverFits": "never, unless the job or the cluster changes",
+    "WaitingForPods": "it joins the queue once all the pods of its gang exist",
+    "WaitingForJob": "it joins the queue when those jobs have ended; a time needs each to have a time limit",
+    "WaitingForVolume": "it joins the queue once its claims can be mounted",
+    "PodFailed": "once its other pods have stopped, if it has a retry left or the failure was not its own",
+    "BudgetSpent": "when the budget begins anew or is raised; sooner only if it may borrow",
+    "WaitingForScaleUp": "as soon as the autoscaler has added its nodes",
+    "WaitingForVictims": "as soon as the work that it displaced has exited",
+}
+"""By reason, what is said in place of an expected start."""
+_UNDATED = "not known: only a team's next job in quota gets a time, from time limits and reservations"
 
 
 async def answer(
@@ -154,20 +167,5 @@ def _who_is_ahead(one: Json, told: Json) -> str:
 
 
 def _unknown_start(told: Json) -> str:
-    if told["reason"] in ("InvalidSpec", "NeverFits"):
-        return "never, unless the job or the cluster changes"
-    if told["reason"] == "WaitingForPods":
-        return "it joins the queue once all the pods of its gang exist"
-    if told["reason"] == "WaitingForJob":
-        return "it joins the queue when those jobs have ended; a time needs each to have a time limit"
-    if told["reason"] == "WaitingForVolume":
-        return "it joins the queue once its claims can be mounted"
-    if told["reason"] == "PodFailed" and not told["retryAt"]:
-        return "once its other pods have stopped, if it has a retry left or the failure was not its own"
-    if told["reason"] == "BudgetSpent":
-        return "when the budget begins anew or is raised; sooner only if it may borrow"
-    if told["reason"] == "WaitingForScaleUp":
-        return "as soon as the autoscaler has added its nodes"
-    if told["reason"] == "WaitingForVictims":
-        return "as soon as the work that it displaced has exited"
-    return "not known: only a team's next job in quota gets a time, from time limits and reservations"
+    backs_off = told["reason"] == "PodFailed" and told["retryAt"]
+    return _UNDATED if backs_off else _STARTS.get(told["reason"], _UNDATED)

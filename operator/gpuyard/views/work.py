@@ -98,10 +98,8 @@ def unfinished(live: Live, catalog: Catalog, counters: Counters) -> list[Work]:
     for job in live[names.JOB_KIND]:
         record = read_record(job) or Record()
         if not (record.phase.finished or is_array(job)):
-            work, use = (
-                Work(catalog.read_job(job), record, team_of(job)),
-                queue_order(job, catalog, counters)[1],
-            )
+            work = Work(catalog.read_job(job), record, team_of(job))
+            use = queue_order(job, catalog, counters)[1]
             found.append(
                 ((work.team, -work.spec.priority, 0 if record.entitlement else use, record.queued), work)
             )

@@ -15,7 +15,7 @@ from aiohttp import web
 
 KEPT_FOR_COST = 25
 KEPT_AT_LEAST = 0.4
-SHARE, BURST = 1 / KEPT_FOR_COST, 0.4
+SHARE, BURST = 0.03, 0.4
 """The part of the operator's time that all pages may take together, and how many seconds of it at once."""
 MOST_PAGES = 200
 
@@ -44,14 +44,17 @@ class Cache:
     def __init__(self, content_type: str, kept_for_cost: float = KEPT_FOR_COST) -> None:
         self._content_type, self._kept_for_cost = content_type, kept_for_cost
         self.document: Document | None = None
+        self.cost = 0.0
+        """The seconds that the last `get` spent on building."""
         self._good_until = -inf
 
     def get(self, build: Callable[[], bytes]) -> Document:
+        self.cost = 0
         if self.document is None or time.monotonic() >= self._good_until:
             before = time.thread_time()
             self.document = Document(build(), self._content_type)
-            cost = time.thread_time() - before
-            self._good_until = time.monotonic() + max(KEPT_AT_LEAST, self._kept_for_cost * cost)
+            self.cost = time.thread_time() - before
+            self._good_until = time.monotonic() + max(KEPT_AT_LEAST, self._kept_for_cost * self.cost)
         return self.document
 
 
@@ -74,12 +77,11 @@ class Pages:
     def get(self, key: object, build: Callable[[], bytes]) -> Document:
         # No one document may take more than a third, or it could keep the others from ever being renewed.
         known = self._caches.pop(key, None)
-        cache = self._caches[key] = known or Cache("application/json", 3 * KEPT_FOR_COST)
+        cache = self._caches[key] = known or Cache("application/json", 3 / SHARE)
         if len(self._caches) > MOST_PAGES:
             del self._caches[next(iter(self._caches))]
         if cache.document and self._left() < BURST / 2:
             return cache.document
-        before = time.thread_time()
         document = cache.get(build)
-        self._paid_until = max(self._paid_until, time.monotonic()) + (time.thread_time() - before) / SHARE
+        self._paid_until = max(self._paid_until, time.monotonic()) + cache.cost / SHARE
         return document

@@ -13,7 +13,7 @@ from gpuyard.engine.model import total_gpus
 from gpuyard.engine.plan import ReservationPhase
 from gpuyard.engine.record import Phase, Reason
 from gpuyard.engine.usage import LEVELS
-from gpuyard.web.tables import reason_of, reservation_reports, waiting_since
+from gpuyard.web.tables import reason_of, waiting_since
 
 NO_TEAM = "_none"
 """No VirtualCluster can have this name."""
@@ -47,7 +47,7 @@ def gauges(state: View, now: float) -> Iterator[GaugeMetricFamily]:
     yield from _quotas(state)
     yield from _usage(state, now)
     yield from _jobs(state, now)
-    reports = reservation_reports(state).values()
+    reports = [state.reservation_report(name) for name in state.verdicts if name in state.reservations]
     phases: dict[Key, int] = {(p.value,): sum(r.phase is p for r in reports) for p in ReservationPhase}
     yield gauge("reservations", "Reservations by phase.", ["phase"], phases)
     blocked = sum(bool(report.blockers) for report in reports)

@@ -22,10 +22,6 @@ _STANDINGS = ("running", "waiting", "suspended")
 _PERSONAL = ("gpus", "cpu", "memory")
 
 
-def reservation_reports(state: View) -> dict[str, ReservationReport]:
-    return {name: state.reservation_report(name) for name in state.verdicts if name in state.reservations}
-
-
 def waiting_since(spec: JobSpec, record: Record) -> float:
     return max(spec.created, record.stop.at if record.stop else 0)
 

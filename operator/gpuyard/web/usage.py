@@ -29,13 +29,10 @@ class SharedUsage:
             good_until, body = self._answers.pop(query, (-inf, b""))
             if time.monotonic() >= good_until:
                 answer = await handler(request)
-                if not (
-                    answer.status == 200
-                    and isinstance(answer, web.Response)
-                    and isinstance(answer.body, bytes)
-                ):
+                fresh = answer.body if isinstance(answer, web.Response) and answer.status == 200 else None
+                if not isinstance(fresh, bytes):
                     return answer
-                good_until, body = time.monotonic() + SHARED_FOR, answer.body
+                good_until, body = time.monotonic() + SHARED_FOR, fresh
             self._answers[query] = good_until, body
             if len(self._answers) > MOST_ANSWERS:
                 del self._answers[next(iter(self._answers))]

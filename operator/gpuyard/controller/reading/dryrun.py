@@ -70,9 +70,7 @@ class DryRuns:
             self._by_namespace.setdefault(namespace, set()).add(key)
             if probe.error and not probe.users:
                 probe.answered = False
-            elif (
-                probe.answered and not probe.users
-            ):  # Admission may have changed in a way that no watch shows.
+            elif probe.answered and not probe.users:  # Admission may have changed, unseen by any watch.
                 self.queue.add(key, 1)
             probe.users.add(uid)
             self._unused.pop(key, None)

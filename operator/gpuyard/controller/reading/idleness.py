@@ -62,9 +62,8 @@ class Idleness:
         for seconds, uids in by_window.items():
             for uid in (uid for uid in uids if uid in state.jobs and state.idle_after(uid) == seconds):
                 record = state.record(uid)
-                if (
-                    idle := answers[seconds].is_idle(state.spec(uid), record, state.pods_of(uid))
-                ) or record.idle:
+                idle = answers[seconds].is_idle(state.spec(uid), record, state.pods_of(uid))
+                if idle or record.idle:
                     state.observe_gpus(uid, idle)
                     self._wake()
 

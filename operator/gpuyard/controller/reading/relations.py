@@ -72,10 +72,8 @@ class Relations:
     def find_cycles(self) -> None:
         while self._tangled:
             namespace = self._tangled.pop()
-            old, new = (
-                self._cycles.pop(namespace, {}),
-                cycles({j.name: n for j, n in self._awaits[namespace].items()}),
-            )
+            old = self._cycles.pop(namespace, {})
+            new = cycles({j.name: n for j, n in self._awaits[namespace].items()})
             self._cycles |= {namespace: new} if new else {}
             for name, _ in old.items() ^ new.items():
                 if job := self._named(f"{namespace}/{name}"):

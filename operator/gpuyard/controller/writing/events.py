@@ -62,8 +62,7 @@ class Events:
 
     def warn_team(self, team: Object, notice: Notice) -> None:
         subject = reference(names.API_VERSION, names.TEAM_KIND, team["metadata"])
-        digest = hashlib.sha256(f"{subject['uid']}/{notice.reason}/{notice.occasion}".encode()).hexdigest()
-        self._post(f"{subject['name']}.{digest[:16]}", subject, notice, warning=True)
+        self._post(_name(subject, f"{notice.reason}/{notice.occasion}"), subject, notice, warning=True)
 
     def accuse(self, suspicion: Suspicion) -> None:
         """A node has no namespace, and like its kubelet's Events this one takes its name for its UID."""
@@ -75,9 +74,7 @@ class Events:
     def _post_once(
         self, subject: Object, namespace: str, occasion: str, notice: Notice, *, warning: bool
     ) -> None:
-        digest = hashlib.sha256(f"{subject['uid']}/{occasion}".encode()).hexdigest()[:16]
-        name = f"{subject['name'][:200].rstrip('.-')}.{digest}"
-        self._post(name, subject | {"namespace": namespace}, notice, warning=warning)
+        self._post(_name(subject, occasion), subject | {"namespace": namespace}, notice, warning=warning)
 
     def _post(self, name: str, subject: Object, notice: Notice, *, warning: bool) -> None:
         namespace = subject.get("namespace", "default")
@@ -106,3 +103,8 @@ class Events:
                 _log.warning("an Event was refused", name=name, error=str(error))
         self._backlogs[self._namespace_of(name)] -= 1
         del self._unsent[name]
+
+
+def _name(subject: Object, occasion: str) -> str:
+    digest = hashlib.sha256(f"{subject['uid']}/{occasion}".encode()).hexdigest()[:16]
+    return f"{subject['name'][:200].rstrip('.-')}.{digest}"

@@ -54,12 +54,9 @@ class Reports(Writer):
             if setting.salvaged:
                 status = partly_ignored(self._status(kind, name, obj, now), setting.invalid, obj, now)
             elif setting.invalid:
-                counters = {
-                    key: value for key, value in mapping(obj, "status").items() if key in usage.FIELDS
-                }
-                status = invalid_status(setting.invalid, obj, now) | (
-                    counters if kind == names.TEAM_KIND else {}
-                )
+                stored = mapping(obj, "status") if kind == names.TEAM_KIND else {}
+                counters = {key: value for key, value in stored.items() if key in usage.FIELDS}
+                status = invalid_status(setting.invalid, obj, now) | counters
             else:
                 status = self._status(kind, name, obj, now)
             feed = self._configuration.configured[kind]
@@ -82,8 +79,7 @@ class Reports(Writer):
         status = team_status(report, obj, now, self._configuration.identity.doubt, self._idleness.trouble)
         status |= usage.usage_status(state.usage(name), state.teams[name], now)
         owner = f"{'department' if report.teams else 'team'} {name}"
-        for notice in (
-            () if state.settings.observe_only else usage.budget_notices(owner, mapping(obj, "status"), status)
-        ):
-            self._events.warn_team(obj, notice)
+        if not state.settings.observe_only:
+            for notice in usage.budget_notices(owner, mapping(obj, "status"), status):
+                self._events.warn_team(obj, notice)
         return status

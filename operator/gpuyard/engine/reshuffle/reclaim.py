@@ -83,10 +83,8 @@ class Repack(Reclaim):
         account = self.team.account(pool)
         size, confined = unit.line.sizes[0][1:], self.miss.cause is Cause.CELLS
         room = account.left // CARD if confined else pool.by_unowned.pods(1, -1)
-        purpose, pause = (
-            "repack" if confined else "move",
-            AMONG_PARTS if confined and account.cards else PUT_OFF,
-        )
+        purpose = "repack" if confined else "move"
+        pause = AMONG_PARTS if confined and account.cards else PUT_OFF
         if not account.put_off.due(state.wakeups, state.now, purpose, size, room, pause=pause):
             return False
         if not self._move_owners(1):

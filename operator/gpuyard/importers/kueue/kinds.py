@@ -5,9 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from gpuyard.adoption.expressions import Scope
-from gpuyard.adoption.members import gates_of
+from gpuyard.adoption.members import gated_spec
 from gpuyard.adoption.table import SHIPPED, Row
-from gpuyard.api.names import ADMISSION_GATE
 from gpuyard.importers.kueue.jobs import KUEUE, annotations_of, joined, metadata_of, team_for
 from gpuyard.importers.kueue.teams import LocalQueues
 from gpuyard.importers.source import Field
@@ -22,11 +21,9 @@ def object_for(
         return None
     if not root["spec"].entries():
         root["spec"].fail("is required")
-    annotations, metadata, spec = (
-        annotations_of(root, priorities),
-        metadata_of(root["metadata"]),
-        _kept(root["spec"]),
-    )
+    annotations = annotations_of(root, priorities)
+    metadata = metadata_of(root["metadata"])
+    spec = _kept(root["spec"])
     if row.groups:
         _gate(root, spec, row.groups.worker_template, team, annotations)
     else:
@@ -80,6 +77,5 @@ def _gate(root: Field, spec: dict[str, Any], worker_template: str, team: str, no
         pod.fail("is required")
     for template in spec[holder].values():
         if isinstance(template, dict) and isinstance(template.get("spec"), dict):
-            gates = dict.fromkeys((*gates_of(template["spec"]), ADMISSION_GATE))
             template["metadata"] = joined(template.get("metadata") or {}, team, notes)
-            template["spec"] = template["spec"] | {"schedulingGates": [{"name": name} for name in gates]}
+            template["spec"] = gated_spec(template["spec"])
