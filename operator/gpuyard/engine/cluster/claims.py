@@ -33,6 +33,8 @@ class ClaimOnNode:
     devices: frozenset[str] = frozenset()
     in_cells: dict[str, int] = field(default_factory=dict)
     """The GPUs that a hold needs in each cell, by its label."""
+    blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The devices of those cells, if they are sub-node cells of exact ones that no others can stand for."""
     whole: bool = False
     """The node is the owner's alone."""
     exclusive: bool = False
@@ -41,6 +43,13 @@ class ClaimOnNode:
     """It keeps only the owner's own team away."""
     seats: dict[Seat, None] = field(default_factory=dict)
     """Those charged to the claim."""
+
+    def blocked(self, seat: Seat) -> set[str]:
+        """The devices on which that seat would split a cell that is held."""
+        own = seat.cell.label if seat.cell else ""
+        return {
+            uuid for label, block in self.blocks.items() if seat.in_quota and label != own for uuid in block
+        }
 
     def idle(self, resource: str) -> int:
         used = cards_of(seat for seat in self.seats if seat.shape.resource == resource) if self.seats else 0

@@ -51,6 +51,8 @@ class Miss:
     """Other labels on the nodes might lift it."""
     tied: bool = False
     """It holds only for lines with the same `EqualJobs.ties`."""
+    minds_a_claim: bool = False
+    """The first place that it found would have broken a rule of a unit that waits for its victims."""
     rivals: frozenset[str] = frozenset()
     """The teams whose holds keep it out of its own team's cells."""
     budget: str = ""
@@ -80,6 +82,7 @@ class Miss:
         self.watches |= other.watches
         self.by_labels |= other.by_labels
         self.tied |= other.tied
+        self.minds_a_claim |= other.minds_a_claim
         self.rivals |= other.rivals
         self.by_gpus &= other.by_gpus
         self.any_size &= other.any_size

@@ -168,6 +168,7 @@ def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Mis
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.tied = job.sociable or (mounts and bool(job.ties))
+    miss.minds_a_claim = request.minds_a_claim
     miss.by_labels = miss.tied or any(podset.shape.task.affinity for podset in podsets)
     others = [one for one in request.in_the_way if one.team != team.name]
     if (cells or cards) and claim and len(podsets) == 1 and all(one.holder for one in others):

@@ -126,6 +126,13 @@ def _assign_devices(state: State, request: Request, new: Seat, old: Seat | None,
         elif share.devices and _keeps_out(request, new, other):
             allowed -= share.devices
             request.in_the_way += (other,)
+        elif (
+            share.blocks
+            and not allowed.isdisjoint(kept := share.blocked(new))
+            and _keeps_out(request, new, other)
+        ):
+            allowed -= kept
+            request.in_the_way += (other,)
     if old:
         return allowed.issuperset(new.devices)
     if new.shape.shares:
@@ -169,6 +176,8 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
         return False
     if share.devices:
         return share.devices.isdisjoint(new.devices)
+    if share.blocks and not share.blocked(new).isdisjoint(new.devices):
+        return False
     at = max(claim.start, request.start)
     if in_its_cell and (cell := new.cell) and cell.label in share.in_cells:
         gone = sum(released(other, at) for other in cell.seats)

@@ -73,7 +73,7 @@ class Refusals:
         if miss.watches:
             topics.append(OWNED if self._in_quota and not line.head.job.record.unbindable else ROOM)
         may_get_moves = miss.cause is Cause.CLAIM and not line.may_borrow  # once it meets the claim no more
-        if (may_get_moves or not miss.by_gpus) and miss.pool and miss.pool.small:
+        if miss.minds_a_claim or ((may_get_moves or not miss.by_gpus) and miss.pool and miss.pool.small):
             # A greedy search may fare better with less room, or with other victims, and a restart tries it.
             topics += [PLACED, ROOM] if miss.by_moves else [PLACED]
         miss.wait = self._state.wakeups.wait(*topics)

@@ -40,7 +40,7 @@ class Step(NamedTuple):
     fullness: int
     host: int
     unit: Unit | None
-    """What is gone by then. With none, a reservation begins or ends."""
+    """What is gone by then. With none, a reservation begins or ends, or its own hold is due."""
 
 
 _STEP: Callable[[tuple[object, ...]], Step] = partial(tuple.__new__, Step)
@@ -74,6 +74,8 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
     )
     own = _steps(state, unit, lower, until, now) + _steps(state, unit, [*higher, *staying], until)
     edges = {at for claim in state.claims.values() for at in (claim.start, claim.end) if now < at < inf}
+    if (held := unit.job.record.held) and held.start and now < held.start:
+        edges.add(held.start)  # The end that gave it that date may have come forward, into another's hold.
     own = sorted([*own, *(Step(at, False, 0, 0, None) for at in sorted(edges) if at <= until)], key=_ORDER)
     may_buy = until >= EVER  # Nothing says when a node will come, so it can't keep a date.
     if (fewest := _fewest(state, unit, own)) is None:

@@ -221,12 +221,14 @@ def _claims(state: State, unit: Unit, held: Held) -> Hold | None:
         if pool and not in_cell:
             claim.amounts[pool.count_level] = claim.amounts.get(pool.count_level, 0) + gpus
         elif pool:
-            level, member = pool.cell_named(spot.charge)[0], host.members[pool.resource]
+            (level, slot), member = pool.cell_named(spot.charge), host.members[pool.resource]
             domain = member.domains[level] if level is not None and level <= pool.node_level else None
             if level is None or (level <= pool.node_level and domain is None):
                 return None
             claim.cells[(level, domain.key) if domain else (host.name, spot.charge)] = level
             share.in_cells[spot.charge] = share.in_cells.get(spot.charge, 0) + gpus
+            if slot is not None and not team_only and slot < len(blocks := member.blocks(pool.size[level])):
+                share.blocks[spot.charge] = blocks[slot]
             for other in domain.members if domain else ():
                 claim.shares.setdefault(other.host, ClaimOnNode(team_only=team_only)).exclusive = True
                 claim.mask |= other.host.bit
