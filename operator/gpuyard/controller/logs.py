@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 
 import structlog
 from aiohttp.http import HttpProcessingError
@@ -14,6 +15,14 @@ def _kopfs_errors(record: logging.LogRecord) -> bool:
     if str(record.msg).startswith("Request attempt"):
         record.levelno, record.levelname = logging.WARNING, "WARNING"
     return not (record.exc_info and isinstance(record.exc_info[1], RecursionError))
+
+
+def _not_kopfs_farewell(record: logging.LogRecord) -> bool:
+    """Kopf abandons its nested generators when a term ends, and asyncio's finalizers may close one twice."""
+    if record.name != "asyncio" or not (record.exc_info and isinstance(record.exc_info[1], RuntimeError)):
+        return True
+    modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(record.exc_info[2])}
+    return {name.partition(".")[0] for name in modules} - {"asyncio", "contextlib"} != {"kopf"}
 
 
 def _not_a_callers_fault(record: logging.LogRecord) -> bool:
@@ -41,6 +50,7 @@ def log_as_json() -> None:
         structlog.stdlib.ProcessorFormatter(processors=[strip, render], foreign_pre_chain=common)
     )
     handler.addFilter(_kopfs_errors)
+    handler.addFilter(_not_kopfs_farewell)
     handler.addFilter(_not_a_callers_fault)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)

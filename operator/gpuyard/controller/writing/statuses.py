@@ -58,7 +58,8 @@ async def reread(kube: Client, feed: Feed, meta: Object) -> bool:
     """Give the feed the newest state of an object. Returns whether it still exists."""
     current = await kube.find(feed.resource, meta["name"], meta.get("namespace"))
     if current is None:
-        feed.forget({"metadata": meta})
+        if "resourceVersion" in meta:  # Else it was yet to be created.
+            feed.forget({"metadata": meta})
     elif "labels" not in feed.scope or feed.scope["labels"] in current["metadata"].get("labels", ()):
         feed.observe(current)
     return current is not None
