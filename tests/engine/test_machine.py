@@ -69,7 +69,7 @@ def _evicts_a_bystander_too(state, why="", by=None, *args, **kwargs):
     [
         ("placing.seating.deepens", _always(False), "promise 3"),
         ("reshuffle.reclaim.make_way", lambda state, unit, miss: miss, "promise 3"),
-        ("placing.victims.gives_way", lambda unit, entitled: unit.run is not None, "promise 3"),
+        ("placing.victims.gives_way", lambda unit, entitled: unit.run is not None, "promise [35]"),
         ("steps.lending.lend", _always(None), "promise 4"),
         ("lifecycle.runs.enact", _evicts_a_bystander_too, "promise 5"),
         ("placing.caps.over_cap", _always(None), "promise 1"),
