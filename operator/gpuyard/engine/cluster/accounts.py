@@ -183,4 +183,4 @@ class Account:
         else:
             lacking, cells = self.used[level] - len(but & self.cells.keys()) + beyond, self.cells.values()
             ending = (1 for cell in cells if cell.ends_by(at) and cell.level == level and cell.key not in but)
-        return lacking <= 0 or (self.team.timed > 0 and any(total >= lacking for total in accumulate(ending)))
+        return lacking <= 0 or (self.team.timed > 0 and any(map(lacking.__le__, accumulate(ending))))

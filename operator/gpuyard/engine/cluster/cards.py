@@ -109,7 +109,8 @@ def _card(host: Host, uuid: str, resource: str) -> Card:
 
 def count_seat(seat: Seat, sign: int) -> int:
     """Returns how many GPUs are charged or released by that: 1 for the first and the last in-quota part."""
-    card, account, change = _card(seat.host, seat.uuid, seat.shape.resource), seat.account, sign * seat.part
+    uuid, account, change = seat.uuid, seat.account, sign * seat.part
+    card = seat.host.cards.get(uuid) or _card(seat.host, uuid, seat.shape.resource)
     note(card.seats, seat, sign)
     card.load += change
     if load := card.users.pop(account, 0) + change:
@@ -140,10 +141,10 @@ def count_pod(host: Host, uuids: tuple[str, ...], part: int, sign: int) -> None:
 
 def cards_of(seats: Iterable[Seat]) -> int:
     """How many GPUs those seats are on."""
-    whole, shared = 0, set[tuple[Host, str]]()
+    whole, shared = 0, set[object]()
     for seat in seats:
         if seat.part:
-            shared.add((seat.host, seat.uuid))
+            shared.add((seat.host, seat.devices))
         else:
             whole += seat.gpus
     return whole + len(shared)

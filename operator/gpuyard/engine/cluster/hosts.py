@@ -116,8 +116,10 @@ class Classes(dict[int, int]):
     """The sets of hosts that have exactly so many GPUs of some sort. Those with none are left out."""
 
     def move(self, bit: int, old: int, new: int) -> None:
-        if old:
-            toggle(self, old, bit)
+        if old and (left := self[old] ^ bit):
+            self[old] = left
+        elif old:
+            del self[old]
         if new:
             self[new] = self.get(new, 0) | bit
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gpuyard.engine.cluster.claims import Claim
     from gpuyard.engine.cluster.teams import EqualJobs, TeamState
 
-_GPUS, _LOAD, _HOST = attrgetter("gpus"), attrgetter("load"), attrgetter("host")
+_GPUS, _HOST = attrgetter("gpus"), attrgetter("host")
 BY_AGE, OVERDUE = [UNUSED], [-inf]
 """In place of a person's weight."""
 
@@ -226,8 +226,9 @@ class Unit:
     def load(self) -> int:
         """What it holds or, while it waits, needs at least."""
         if self.seats:
-            return sum(map(_LOAD, self.seats))
-        return sum(min(self.job.loads(shape)) * count for shape, count in self.kind)
+            return sum([seat.part or CARD * seat.gpus for seat in self.seats])
+        shapes, loads = self.job.shapes, self.job.loads
+        return sum([min(loads(shapes[task])) * count for task, count in self.tasks])
 
     @property
     def shares(self) -> bool:
@@ -244,7 +245,7 @@ class Unit:
 
     @property
     def kind(self) -> tuple[tuple[Shape, int], ...]:
-        return tuple((self.job.shapes[task], pods) for task, pods in self.tasks)
+        return tuple([(self.job.shapes[task], pods) for task, pods in self.tasks])
 
     @property
     def mask(self) -> int:

@@ -32,8 +32,8 @@ class Trial:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._kept:
-            self.undo()
+        if not self._kept and len(self._journal.entries) > self.begun:
+            self._journal.undo(self.begun)
 
     def keep(self, if_: object = True) -> bool:
         """Leave it to the enclosing trial, or to `runs.enact`. Returns whether it is kept."""
@@ -165,7 +165,7 @@ class Journal:
                 account.report()
             if sign > 0:
                 account.borrow_mask |= host.bit
-            elif not any(other.account is account and not other.in_quota for other in host.seats):
+            elif not [other for other in host.seats if other.account is account and not other.in_quota]:
                 account.borrow_mask ^= host.bit
 
     def _charge(self, seat: Seat, gpus: int, sign: int) -> None:

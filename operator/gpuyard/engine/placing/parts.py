@@ -47,21 +47,22 @@ def choose(state: State, request: Request, new: Seat, allowed: Collection[str], 
     for seat in host.seats:
         for uuid in seat.devices:
             users.get(uuid, []).append(seat)
-    empty_in = Counter(device.group for device in member.devices if not users[device.uuid])
+    empty = [device.group for device in member.devices if not users[device.uuid]]
     lone, options = len(request.unit.tasks) == request.unit.tasks[0][1] == 1, {}
     capped = task.gpu_memory and not (rule or request.pools or new.claim)  # a larger card costs it less
     most = new.account.headroom if capped and new.account else CARD
-    for device in (one for one in member.devices if one.divisible and one.uuid in allowed):
-        part, card = task.part_of(device.memory), host.cards.get(device.uuid)
-        if part > most or (source == charging.JOINED and not payable(request, new, card, source)):
+    for device in [one for one in member.devices if one.divisible and one.uuid in allowed]:
+        card, there = host.cards.get(device.uuid), users[device.uuid]
+        if there and not card and (not rule or (there[0].in_quota and not rule.moves_owners)):
+            continue  # It is the whole of somebody who stays.
+        part = task.part_of(device.memory)
+        if part > most or (source == charging.JOINED and not (card and payable(request, new, card, source))):
             continue
-        if not (card or rule) and users[device.uuid]:  # It is somebody's whole.
-            continue
-        if (victims := _victims(request, new, device, users[device.uuid], source)) is not None:
-            rest = CARD - sum(seat.part for seat in users[device.uuid] if seat.unit not in victims)
+        if (victims := _victims(request, new, device, there, source)) is not None:
+            rest = CARD - sum(seat.part for seat in there if seat.unit not in victims)
             waste = packing.waste(state, new.shape, host, (rest, part)) if lone and not rule else 0
             leaving = sum(device.uuid in seen.devices for seen in host.leaving)
-            order = rule.price(victims) if rule else (), waste, rest, empty_in[device.group], leaving
+            order = rule.price(victims) if rule else (), waste, rest, empty.count(device.group), leaving
             options[device.uuid] = order, part, victims
     if not options:
         return []

@@ -34,10 +34,13 @@ def pools_for(state: State, job: Job, shape: Shape) -> list[Pool | None]:
     if job.spec.collective and job.gang.run and not shape.task.flavors:  # its replicas train together
         peers = (spot for spot in job.gang.run.spots if _unnamed(job.shapes.get(spot.task)) == shape.resource)
         listed = [spot.flavor for spot in islice(peers, 1) if spot.flavor in listed] or listed
-    pools = (state.layout.pools.get(name) for name in shape.task.flavors or listed if name in listed)
-    level, fitting = job.spec.required_level, (p for p in pools if p and shape.resource in ("", p.resource))
-    fitting = (pool for pool in fitting if pool.shares or not shape.shares)
-    return [pool for pool in fitting if not level or level_named(pool, level) is not None]
+    pools, level = state.layout.pools, job.spec.required_level
+    return [
+        pool
+        for name in shape.task.flavors or listed
+        if name in listed and (pool := pools.get(name)) and shape.resource in ("", pool.resource)
+        if (pool.shares or not shape.shares) and (not level or level_named(pool, level) is not None)
+    ]
 
 
 def _unnamed(shape: Shape | None) -> str:

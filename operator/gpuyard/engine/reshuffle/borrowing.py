@@ -30,10 +30,10 @@ class EvenOut(Policy):
         """The level of the tree to which the search is confined, if it is."""
 
     def may_stop(self, other: Unit, chosen: Sequence[Unit] = ()) -> bool:
-        if other.in_quota or other.run is None or other.job.team is self.team:
+        if other.run is None or other.job.team is self.team or other.in_quota:
             return False
         theirs = self.rivals.fork(other.job.team)
-        if self._only and theirs.parent not in self._only:
+        if (self._only and theirs.parent not in self._only) or not self.rivals.may_lose(theirs, 1, self.unit):
             return False
         lost = shares.lost(theirs, [other, *chosen])
         if not (lost and self.rivals.may_lose(theirs, lost, self.unit)):

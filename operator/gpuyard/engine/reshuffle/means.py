@@ -93,7 +93,7 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     """Without the seats that are `gone`, for work that has to leave the team's hold what it needs."""
     pool, at = account.pool, max(hold.start, now) if hold else now
     freed = [seat for seat in gone if seat.account is account]
-    if account.left + sum([seat.load for seat in freed]) <= 0:
+    if account.left <= 0 and account.left + sum([seat.part or CARD * seat.gpus for seat in freed]) <= 0:
         return []
     count = max(account.promised[-1] - account.used[-1], 0) + sum(
         [s.shape.whole for s in freed if not s.cell]
@@ -105,10 +105,10 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
         if card in thinned:
             staying = card.owners.keys() - gone
             owned, end = sum([seat.part for seat in staying]), max([seat.end for seat in staying], default=0)
-        if owned:
-            rests.setdefault((cell, end <= at), []).append((CARD - owned, card.host.bit))
-        else:
+        if not owned:
             count += not cell
+        elif owned < CARD or end <= at:
+            rests.setdefault((cell, end <= at), []).append((CARD - owned, card.host.bit))
     lasting, passing = rests.get((None, False), []), rests.get((None, True), [])
     if account.total != account.promised[-1]:
         in_cells = _in_cells(account, hold if hold and hold.cells else None, at, gone, rests)

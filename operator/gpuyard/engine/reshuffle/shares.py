@@ -135,18 +135,20 @@ class Rivals:
         levels = [known(account.pool, parent, kept) for parent, kept in self._floors.items()]
         self.spare = reduce(or_, levels)
         """The load that each can lose."""
+        self._forks: dict[TeamState, Holder] = {}
 
     def fork(self, team: TeamState) -> Holder:
         """What stands for the other team where the two part."""
-        return next(holder for holder in team.account(self.account.pool).path if holder.parent in self._own)
+        if (found := self._forks.get(team)) is None:
+            path = team.account(self.account.pool).path
+            found = self._forks[team] = next(holder for holder in path if holder.parent in self._own)
+        return found
 
     def may_lose(self, theirs: Holder, load: int, taker: Unit | None = None) -> bool:
         if load <= above(theirs, self._floors[theirs.parent]):
             return True
         mine = self._own[theirs.parent]
-        return (
-            taker is not None and theirs.over > 0 and _reclaims(mine, taker, 0 if taker.seats else taker.load)
-        )
+        return taker is not None and theirs.over > 0 and _reclaims(mine, taker)
 
 
 def lost(holder: Holder, units: Sequence[Unit]) -> int:
@@ -157,6 +159,11 @@ def lost(holder: Holder, units: Sequence[Unit]) -> int:
     return sum([s.load for unit in gone for s in unit.seats if s.account and holder in s.account.path])
 
 
+def borrowed_on(holder: Holder) -> int:
+    """The hosts on which it, or any of its teams, borrows."""
+    return reduce(or_, (account.borrow_mask for account in holder.leaves()), 0)
+
+
 def richest(theirs: Holder, team: TeamState) -> bool:
     """Whether nobody else in that department has a larger share than the team, or than what it is part of."""
     path = team.account(theirs.pool).path
@@ -164,9 +171,11 @@ def richest(theirs: Holder, team: TeamState) -> bool:
     return all(one.share >= max(map(_SHARE, _below(one.pool, one.parent))) for one in inside)
 
 
-def _reclaims(mine: Holder, taker: Unit, more: int = 0) -> bool:
+def _reclaims(mine: Holder, taker: Unit) -> bool:
     """Whether a department takes its own idle quota back, for a job that has never run."""
-    return isinstance(mine, Branch) and mine.over + more <= 0 and not taker.job.record.serial
+    if not isinstance(mine, Branch) or mine.over > 0 or taker.job.record.serial:
+        return False
+    return bool(taker.seats) or mine.over + taker.load <= 0
 
 
 def fair(state: State, winner: TeamState, taker: Unit | None = None) -> bool:

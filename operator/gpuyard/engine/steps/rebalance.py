@@ -1,8 +1,10 @@
 """Choosing the waiting borrowers for whom room is sought."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, reduce
 from itertools import chain, islice, zip_longest
 from math import floor, inf
+from operator import or_
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
@@ -29,14 +31,16 @@ COPIES = 128
 
 def rebalance(state: State) -> None:
     """Make one change, for the team with the lowest share that has one to gain."""
-    wakeups, spare = state.wakeups, cache(shares.spare)
+    wakeups, spare, borrowed_on = state.wakeups, cache(shares.spare), cache(shares.borrowed_on)
     for account, sizes in sorted(_hopeful(state).items(), key=lambda entry: shares.standing(entry[0])):
         if state.spent:
             return
         if not wakeups.over(account.searched) or pending(state, account):
             continue
         pool = account.pool
-        made = _even_out(state, shares.Rivals(account, spare, _gap(state, account), EPSILON), sizes)
+        made = _even_out(
+            state, shares.Rivals(account, spare, _gap(state, account), EPSILON), sizes, borrowed_on
+        )
         if made and state.now >= pool.evens_at and not pool.small:
             pool.evened = state.now
         if made is False:
@@ -106,14 +110,13 @@ def _lines(
     return list(islice(filter(None, chain(*zip_longest(*found.values()))), LINES))
 
 
-def _even_out(state: State, rivals: shares.Rivals, sizes: list[Size]) -> bool | None:
+def _even_out(
+    state: State, rivals: shares.Rivals, sizes: list[Size], borrowed_on: Callable[[shares.Holder], int]
+) -> bool | None:
     account, spare = rivals.account, sum(rivals.spare.values())
     most = account.pool.idle + spare if spare else 0
     lines = _lines(state, account, "fair", [size for size in sizes if size.load <= most], spare)
-    hosts = 0
-    for holder in rivals.spare if lines else ():
-        for other in holder.leaves():
-            hosts |= other.borrow_mask
+    hosts = reduce(or_, map(borrowed_on, rivals.spare if lines else ()), 0)
     for line in lines:
         made = line.load <= most and make_room(state, EvenOut(state, line.head, rivals, hosts))
         if made is not False:
