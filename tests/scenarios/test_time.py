@@ -159,7 +159,7 @@ def test_f7_a_gang_holds_its_place_while_short_jobs_and_borrowers_fill_the_gaps(
     expects(stage, "gang", noon, noon)
 
     # Noon is brought forward. From here on, only the clock acts.
-    noon = in_seconds(4)
+    noon = in_seconds(10)
     for name in small[3:]:
         stage.edit(name, timeLimit=f"{noon - began[name]:.3f}s")
     expected = expects(stage, "gang", noon, noon + 8)
