@@ -24,7 +24,7 @@ class EvenOut(Policy):
     def __init__(self, state: State, unit: Unit, rivals: shares.Rivals, hosts: int) -> None:
         super().__init__(state, unit, in_quota=False)
         self.rivals, self.hosts = rivals, hosts
-        self._richest = any(isinstance(one, Branch) for one in rivals.spare)
+        self._richest = False
         """Of a department, only those give way that have the most, or they would take it from each other."""
         self._only: list[Branch | None] = []
         """The level of the tree to which the search is confined, if it is."""
@@ -43,9 +43,14 @@ class EvenOut(Policy):
         )
 
     def propose(self) -> bool:
-        if self._richest and self._try():
-            return True
-        self._richest = False
+        if any(isinstance(one, Branch) for one in self.rivals.spare):
+            with self.state.journal.trial():
+                if not self.rivals.account.pool.small and self._try() is None:
+                    return False  # Most searches find nobody, so none would among the richest.
+            self._richest = True
+            if self._try():
+                return True
+            self._richest = False
         if (fair := self._try()) is not False:
             return bool(fair)
         levels = list(dict.fromkeys(one.parent for one in self.rivals.spare))
