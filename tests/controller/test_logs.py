@@ -6,7 +6,8 @@ import sys
 import pytest
 
 SCRIPT = """
-import asyncio, sys
+import asyncio, gc, sys
+from kopf._cogs.aiokits.aiotoggles import ToggleSet
 from kopf._cogs.clients.watching import streaming_block
 from gpuyard.controller.logs import log_as_json
 
@@ -18,10 +19,24 @@ async def kopfs():
     (await anext(generator)).set_exception(RuntimeError("closed twice"))
     asyncio.ensure_future(generator.aclose())
 
+async def watch():
+    async with streaming_block(resource=None, namespace=None, operator_paused=ToggleSet(any)):
+        yield
+
+async def abandoned():
+    circle = [watch()]
+    circle.append(circle)
+    await anext(circle[0])
+    await asyncio.sleep(0)
+
+async def our_task():
+    await asyncio.Future()
+
 async def main():
     asyncio.ensure_future(globals()[sys.argv[1]]())
-    for _ in range(3):
+    for _ in range(10):
         await asyncio.sleep(0)
+        gc.collect()
 
 if sys.argv[2] == "json":
     log_as_json()
@@ -33,7 +48,15 @@ def logged(whose, how):
     return subprocess.run([sys.executable, "-c", SCRIPT, whose, how], capture_output=True, text=True).stderr
 
 
-@pytest.mark.parametrize(("whose", "kept"), [("ours", True), ("kopfs", False)])
-def test_an_error_in_closing_one_of_kopfs_generators_is_left_out(whose, kept):
-    assert "never retrieved" in logged(whose, "plain")
-    assert ("never retrieved" in logged(whose, "json")) is kept
+@pytest.mark.parametrize(("whose", "error"), [("ours", "never retrieved"), ("our_task", "was destroyed")])
+def test_our_own_errors_in_tasks_are_logged(whose, error):
+    assert error in logged(whose, "json")
+
+
+@pytest.mark.parametrize(
+    ("whose", "error"),
+    [("kopfs", "never retrieved"), ("abandoned", "was destroyed"), ("abandoned", "already running")],
+)
+def test_an_error_in_clearing_up_after_kopf_is_left_out(whose, error):
+    assert error in logged(whose, "plain")
+    assert logged(whose, "json") == ""

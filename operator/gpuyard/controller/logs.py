@@ -1,11 +1,13 @@
 """How gpuyard's servers log."""
 
 import logging
+import re
 import sys
-import traceback
 
 import structlog
 from aiohttp.http import HttpProcessingError
+
+_LEFT_BY_KOPF = re.compile(r"name='pause-waiter for |<async_generator_athrow .* exception=RuntimeError")
 
 
 def _kopfs_errors(record: logging.LogRecord) -> bool:
@@ -18,11 +20,11 @@ def _kopfs_errors(record: logging.LogRecord) -> bool:
 
 
 def _not_kopfs_farewell(record: logging.LogRecord) -> bool:
-    """Kopf abandons its nested generators when a term ends, and asyncio's finalizers may close one twice."""
-    if record.name != "asyncio" or not (record.exc_info and isinstance(record.exc_info[1], RuntimeError)):
-        return True
-    modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(record.exc_info[2])}
-    return {name.partition(".")[0] for name in modules} - {"asyncio", "contextlib"} != {"kopf"}
+    """Kopf abandons its nested generators, and a task of theirs, when a term ends.
+
+    The collector may then find them all at once, destroy that task, and have asyncio close one twice.
+    """
+    return not (record.name == "asyncio" and _LEFT_BY_KOPF.search(record.getMessage()))
 
 
 def _not_a_callers_fault(record: logging.LogRecord) -> bool:
