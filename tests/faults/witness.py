@@ -115,9 +115,11 @@ class Witness:
             self.offences.append(f"the kubelet refused pod {name}: {status.get('message')}")
         if status["phase"] == "Succeeded" and uid not in self._completed:
             self._completed.add(uid)
+            if "deletionTimestamp" in meta:  # It may only have saved its work. No Job counts it either.
+                return
             if "gpuyard.io/replica" not in meta["labels"]:  # an adopted pod counts whatever the attempt
                 story.completed[0][len(story.completed[0])] += 1
-            elif "deletionTimestamp" not in meta:  # one that was told to go may only have saved its work
+            else:
                 story.completed[int(_label(pod, "attempt"))][int(_label(pod, "replica"))] += 1
 
     def _see_jobs(self, how, jobs):
