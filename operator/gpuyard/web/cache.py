@@ -15,7 +15,7 @@ from aiohttp import web
 
 KEPT_FOR_COST = 25
 KEPT_AT_LEAST = 0.4
-SHARE, BURST = 0.03, 0.4
+SHARE, BURST = 0.025, 0.4
 """The part of the operator's time that all pages may take together, and how many seconds of it at once."""
 MOST_PAGES = 200
 

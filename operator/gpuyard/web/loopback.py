@@ -6,12 +6,14 @@ The socket decides. A header can only take trust away, since whoever asks writes
 import sys
 from ipaddress import ip_address
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
 # Not all of 127.0.0.0/8: Istio's sidecar delivers everyone's traffic from 127.0.0.6.
 _OWN = ("127.0.0.1", "::1")
 _RELAYED = ("forwarded", "via", "x-forwarded-", "x-real-ip", "x-envoy-", "l5d-")
+_users: WeakKeyDictionary[object, int | None] = WeakKeyDictionary()
 
 
 def is_local(request: web.BaseRequest) -> bool:
@@ -26,7 +28,14 @@ def is_local(request: web.BaseRequest) -> bool:
 
 
 def peer_user(request: web.BaseRequest) -> int | None:
-    """Who owns the other end of a local connection, by Linux's table of sockets."""
+    """Who owns the other end of a local connection. It is looked up once, since that can take 8 ms."""
+    if request.transport not in _users:
+        _users[request.transport] = _listed_user(request)
+    return _users[request.transport]
+
+
+def _listed_user(request: web.BaseRequest) -> int | None:
+    """By Linux's table of sockets."""
     ends = [_as_listed(*request.get_extra_info(end)[:2]) for end in ("peername", "sockname")]
     table = Path("/proc/net/tcp6" if ":" in (request.remote or "") else "/proc/net/tcp")
     rows = (row.split() for row in table.read_text().splitlines())
