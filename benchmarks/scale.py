@@ -1,4 +1,4 @@
-"""The operator with 1,000 nodes, 8,000 pods and 5,000 waiting jobs: memory, idling, a restart, and churn.
+"""The operator with 1,000 nodes, 8,000 pods and 5,000 waiting jobs: memory, idling, the dashboard, a restart.
 
 Ten teams have filled their quotas and may not borrow, so their queues stand still. An eleventh owns the
 last eighth of the GPUs, and submits the jobs that run. Each job of the standing load has a command line
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from benchmarks import gangs
+from benchmarks.browsing import TABS, browsing
 from benchmarks.figures import Figure, Options, show
 from benchmarks.gangs import gpu_job, task, template
 from benchmarks.rig import OPERATOR, Rig, cluster
@@ -78,12 +79,26 @@ def _await_reasons(rig: Rig, running: int, waiting: int) -> None:
 
 def _idle(rig: Rig, seconds: int) -> Iterator[Figure]:
     """At full size it lasts from one check of the watches to the next, and so includes one."""
-    position, cpu = rig.sandbox.audit_position(), rig.operator_cpu()
-    time.sleep(seconds)
-    yield Figure(f"Idle for {seconds} s: CPU", (rig.operator_cpu() - cpu) / seconds * 100, "%", at_most=2)
+    position = rig.sandbox.audit_position()
+    yield Figure(f"Idle for {seconds} s: CPU", idle := _percent(rig, seconds), "%", at_most=2)
     writes = rig.writes(position).items()
     count = sum(n for (user, resource), n in writes if user == OPERATOR and resource != "leases")
     yield Figure("Idle: writes other than a lease", count, at_most=0)
+    yield _dashboard(rig, seconds, idle)
+
+
+def _dashboard(rig: Rig, seconds: int, idle: float) -> Figure:
+    """It lasts as long as the idle time, so that each has one check of the watches."""
+    with browsing(rig):
+        busy = _percent(rig, seconds)
+    title = f"CPU for {len(TABS)} open dashboards"
+    return Figure(title, busy - idle, "%", at_most=4, baseline=f"beside {show(idle, '%')} with none")
+
+
+def _percent(rig: Rig, seconds: int) -> float:
+    cpu = rig.operator_cpu()
+    time.sleep(seconds)
+    return (rig.operator_cpu() - cpu) / seconds * 100
 
 
 def restart(rig: Rig, at_most: float | None = None) -> Iterator[Figure]:
