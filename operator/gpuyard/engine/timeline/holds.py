@@ -171,6 +171,9 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     )
     any_cells = not (choosy or scarce or in_use)
     unsure = any_cells and any(s.cell and not s.cell.account.unbound[s.cell.level] for s in seats)
+    if unsure and (old := unit.job.record.held) and old.start and start <= old.start and not old.any_cells:
+        # It has held these very nodes all along, so it need not lose its date.
+        unsure = any_cells = not {spot.node for spot in spots} <= {spot.node for spot, _ in old.spots}
     unsure |= unit.job.team.shares_limits or any(seat.host.bit & state.layout.prospects for seat in seats)
     unsure |= unit.job.at_others_mercy or (unit.job.gpuless and any(map(_on_a_share, seats)))
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
