@@ -12,6 +12,7 @@ from gpuyard.engine.cluster.teams import EqualJobs, Size
 from gpuyard.engine.cluster.wakeups import AGED, AMONG_PARTS, LABELS, NODES, PLACED, PUT_OFF, ROOM
 from gpuyard.engine.model import CARD
 from gpuyard.engine.placing import caps
+from gpuyard.engine.placing.eligibility import survey
 from gpuyard.engine.placing.placement import choices, request_for
 from gpuyard.engine.reshuffle import shares
 from gpuyard.engine.reshuffle.borrowing import Consolidate, EvenOut
@@ -103,6 +104,7 @@ def _lines(
             alike, most = found.get(key, []), TIED if line.ties and not small else LINES
             if len(alike) >= most or any(other.ties == line.ties for other in alike):
                 continue
+            survey(state, line)
             if line.load <= headroom and not (line.never or line.last or caps.over_cap(state, unit)):
                 found[key] = [*alike, line]
                 if len(found) == (LINES if small else min(LINES, 2 * len(sizes))):
