@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from benchmarks.figures import Figure, Options, show
@@ -197,12 +198,13 @@ class Load:
         cluster, costs = self.cluster, []
         for event in range(count):
             cluster.now += 1
-            ending = cluster.random.choice(list(cluster.pods))
+            at = cluster.random.randrange(len(cluster.pods))
+            ending = None if event % 2 else next(islice(cluster.pods, at, None))
             start = time.perf_counter()
-            if event % 2:
-                self._submit()
-            else:
+            if ending:
                 cluster.remove(ending)
+            else:
+                self._submit()
             cluster.run()
             cluster.state.explain(cluster.now, limit=10)
             costs.append(1000 * (time.perf_counter() - start))

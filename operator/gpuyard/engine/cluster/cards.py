@@ -94,6 +94,8 @@ class Rests(Classes):
                 self._of[host] = {card: rest}
                 self.move(host.bit, 0, rest)
             return
+        if cards.get(card, 0) == rest:
+            return
         old = max(cards.values())
         if rest > 0:
             cards[card] = rest

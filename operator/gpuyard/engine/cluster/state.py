@@ -42,6 +42,8 @@ class Explanations:
 
     new: dict[Job, None] = field(default_factory=dict)
     restated: dict[Job, None] = field(default_factory=dict)
+    reworded: dict[EqualJobs, None] = field(default_factory=dict)
+    """Lines whose jobs have yet to get their new words."""
     retried: dict[EqualJobs, None] = field(default_factory=dict)
     """Lines that wait for another reason now."""
     outdated: list[EqualJobs] = field(default_factory=list)

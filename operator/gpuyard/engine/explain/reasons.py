@@ -11,7 +11,7 @@ from operator import attrgetter
 from gpuyard.engine import wording
 from gpuyard.engine.cluster.jobs import Job, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
-from gpuyard.engine.cluster.state import State
+from gpuyard.engine.cluster.state import Explanations, State
 from gpuyard.engine.cluster.teams import EqualJobs
 from gpuyard.engine.cluster.wakeups import LABELS, NODES, PLACED, ROOM
 from gpuyard.engine.explain import ahead, purchases
@@ -46,19 +46,25 @@ def explain(state: State, now: float, limit: int | None = None) -> list[str]:
     for line in lines:
         survey(state, line)
         if (text := _line_text(state, line)) != line.text:
-            line.text = text
-            words.restated.update(dict.fromkeys(map(attrgetter("job"), line.units)))
+            line.text, words.reworded[line] = text, None
         if line.team.first is line.head:
             words.restated[line.head.job] = None
     ahead.refresh(state, lines)
     changed: list[str] = []
-    for jobs in (state.words.new, state.words.restated):
-        while jobs and len(changed) != limit:
-            for job in list(islice(jobs, None if limit is None else limit - len(changed))):
-                del jobs[job]
-                if _restate(state, job):
-                    changed.append(job.spec.uid)
+    while len(changed) != limit and (jobs := _next_jobs(words)):
+        for job in list(islice(jobs, None if limit is None else limit - len(changed))):
+            del jobs[job]
+            if _restate(state, job):
+                changed.append(job.spec.uid)
     return changed
+
+
+def _next_jobs(words: Explanations) -> dict[Job, None]:
+    """A line's jobs are listed only at its turn, since its words may change many times before that."""
+    while words.reworded and not (words.new or words.restated):
+        del words.reworded[line := next(iter(words.reworded))]
+        words.restated.update(dict.fromkeys(map(attrgetter("job"), line.units)))
+    return words.new or words.restated
 
 
 def _lines(state: State, limit: int | None) -> list[EqualJobs]:

@@ -69,7 +69,8 @@ class View:
     def unexplained(self) -> bool:
         """Whether `explain` has more to do."""
         words = self._state.words
-        return not self._state.behind and bool(words.new or words.restated or words.retried or words.outdated)
+        lines = words.reworded or words.retried or words.outdated
+        return not self._state.behind and bool(words.new or words.restated or lines)
 
     # What the last cycle made of it.
 

@@ -168,22 +168,22 @@ def _crowded(state: State, unit: Unit, scope: TeamState, leaving: list[SeenPod])
     personal = unit.job.user_limits if scope is unit.job.team else {}
     if not (room or scope.limits or personal):
         return False
+    others = (other for other in state.claimed if other is not unit and scope in other.job.team.line)
+    unstarted = [seat for other in others for seat in other.seats]
+    for pool, left in room.items():
+        left += sum([s.load for s in unstarted if s.account and s.account.pool is pool and not s.claim])
+        if left < sum([seen.load for seen in leaving if seen.account and seen.account.pool is pool]):
+            return True
+    if not (scope.limits or personal):
+        return False
     used, person = Counter(scope.used), Counter(scope.people.get(spec.user, {}))
     for seen in leaving:
         used.update(dict(seen.use))
-        if seen.user == spec.user:
-            person.update(dict(seen.personal))
-        if seen.account and seen.account.pool in room:
-            room[seen.account.pool] -= seen.load
-    for other in state.claimed:
-        if other is not unit and scope in other.job.team.line:
-            for seat in other.seats:
-                used.subtract(dict(seat.use))
-                person.subtract(dict(seat.personal) if other.job.spec.user == spec.user else {})
-                if seat.account and seat.account.pool in room and not seat.claim:
-                    room[seat.account.pool] += seat.load
-    beyond_limits = _over(unit.demand(), used, scope.limits) or _over(unit.demand(True), person, personal)
-    return beyond_limits or any(left < 0 for left in room.values())
+        person.update(dict(seen.personal) if seen.user == spec.user else {})
+    for seat in unstarted:
+        used.subtract(dict(seat.use))
+        person.subtract(dict(seat.personal) if seat.unit.job.spec.user == spec.user else {})
+    return _over(unit.demand(), used, scope.limits) or _over(unit.demand(True), person, personal)
 
 
 def _over(demand: dict[str, int], used: Counter[str], limits: dict[str, int]) -> bool:

@@ -177,7 +177,8 @@ def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Mis
     if (cells or cards) and claim and len(podsets) == 1 and all(one.holder for one in others):
         miss.watches, miss.rivals = False, frozenset(one.team for one in others)
     miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
-    miss.watches |= not by_gpus and any(cell.members[0].host.subcells for cell in cells)
+    if cells and pool and not by_gpus:  # A sub-node cell shares its node with others' work.
+        miss.watches |= any(team.account(pool).used[pool.node_level + 1 : -1])
     if stuck.shape.shares and not by_gpus:  # Others' work may be using the CPUs beside its team's cards.
         lone, least = len(podsets) == stuck.count == 1, stuck.shape.least(pool)
         roomy = (card.host for card in cards if CARD - card.owned >= least)

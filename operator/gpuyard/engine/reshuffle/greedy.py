@@ -34,14 +34,24 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
             continue
         were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
         own = [*(other for account in scope.leaves() for other in account.team.borrowers), *were_owners]
-        own = [other for other in own if _counts_against(other, scope)]
-        short, allowed = -scope.room, (other for other in own if rule.allows(other, ()))
-        for other in sorted(allowed, key=lambda u: (not u.job.idles, u.load < short, rule.rank(u))):
-            if scope.room < 0 and (scope.team is unit.job.team or rule.allows(other, ())):
+        for other in _cheapest_first(scope, own, rule):
+            if scope.team is unit.job.team or rule.allows(other, ()):
                 state.journal.lift_whole(other)
-        if scope.room < 0:
+            if scope.room >= 0:
+                break
+        else:
             return False
     return True
+
+
+def _cheapest_first(scope: Account | Branch, units: list[Unit], rule: Rule) -> Iterator[Unit]:
+    """Idle jobs, and then those that are enough alone. A group is priced only once it is reached."""
+    groups, short = dict[tuple[bool, bool], list[Unit]](), -scope.room
+    for unit in units:
+        groups.setdefault((not unit.job.idles, unit.load < short), []).append(unit)
+    for key in sorted(groups):
+        allowed = [unit for unit in groups[key] if _counts_against(unit, scope) and rule.allows(unit, ())]
+        yield from sorted(allowed, key=rule.rank)
 
 
 def _counts_against(unit: Unit, scope: Account | Branch) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import islice
 from math import inf, nextafter
+from operator import attrgetter
 
 from gpuyard.engine.cluster.jobs import Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
@@ -119,7 +120,7 @@ class Repack(Reclaim):
         account = self.team.account(self.miss.pool) if self.miss.pool else None
         if account is None or not account.cards:
             return
-        for card in sorted(account.cards, key=lambda card: (card.owned, card.host.rank, card.uuid)):
+        for card in sorted(account.cards, key=attrgetter("owned", "host.rank", "uuid")):
             if CARD * (account.total - account.in_quota) >= self.unit.load:
                 return
             owners = list({seat.unit: None for seat in card.owners if not seat.claim})

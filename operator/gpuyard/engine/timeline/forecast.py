@@ -95,8 +95,7 @@ def _any_gpu(state: State, unit: Unit) -> Forecast | None:
     if dated or unit.gpus != 1 or len(team.owners) <= FEW:
         return None
     steps = sorted(_steps(state, unit, team.owners[-FEW:], inf), key=_ORDER)
-    fewest = _fewest(state, unit, steps)
-    return None if fewest is None else _forecast(state, unit, steps, fewest, may_buy=False)
+    return _forecast(state, unit, steps, 0, may_buy=False)
 
 
 def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: float = inf) -> list[Step]:
