@@ -4,8 +4,9 @@ import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from benchmarks.figures import Figure, Options, show
@@ -16,6 +17,7 @@ from gpuyard.serve import tune_collector
 
 TEAMS = 20
 EVENTS, TURN = 1000, 100
+SEEDS = (1, 2, 3)
 HOUR = 3600
 
 
@@ -32,37 +34,31 @@ def measure(options: Options, build: "type[Load]") -> Iterator[Figure]:
 
 def _nodes_grow(options: Options, build: "type[Load]") -> Iterator[Figure]:
     small, large = options.sized(500), options.sized(5000)
-    base, costs = by_turns(build(small, capped=True), load := build(large, capped=True))
-    yield _growth(f"{large} nodes / {small}", costs, base, load)
-    yield Figure(f"p95 at {small} nodes", _p95(base), "ms", at_most=20)
-    yield Figure(f"p95 at {large} nodes", _p95(costs), "ms", at_most=20)
-    (costs,) = by_turns(load := build(large))
-    yield Figure(
-        f"p95 at {large} nodes with no borrow limits", _p95(costs), "ms", baseline=_mean(costs, load)
-    )
+    base, grown = _sample(partial(build, small, capped=True), partial(build, large, capped=True))
+    yield _growth(f"{large} nodes / {small}", grown, base)
+    yield Figure(f"p95 at {small} nodes", base.p95, "ms", at_most=20)
+    yield Figure(f"p95 at {large} nodes", grown.p95, "ms", at_most=20)
+    full = Sample()
+    _by_turns([(load := build(large), full)])
+    yield Figure(f"p95 at {large} nodes with no borrow limits", full.p95, "ms", baseline=full.text)
     yield from _nodes_change(load, large)
 
 
 def _jobs_differ(options: Options, build: "type[Load]") -> Iterator[Figure]:
     small, large = options.sized(100), options.sized(1000)
-    base, costs = by_turns(build(small, distinct=True), load := build(large, distinct=True))
-    yield _growth(f"all jobs distinct, {large} nodes / {small}", costs, base, load)
-    jobs = f"{len(load.cluster.state.jobs)} jobs"
-    yield Figure(f"p95 at {large} nodes, all jobs distinct", _p95(costs), "ms", at_most=20, baseline=jobs)
+    base, grown = _sample(partial(build, small, distinct=True), partial(build, large, distinct=True))
+    yield _growth(f"all jobs distinct, {large} nodes / {small}", grown, base)
+    jobs = f"{grown.jobs} jobs"
+    yield Figure(f"p95 at {large} nodes, all jobs distinct", grown.p95, "ms", at_most=20, baseline=jobs)
 
 
 def _teams_grow(options: Options, build: "type[Load]") -> Iterator[Figure]:
-    nodes, teams = options.sized(500), options.sized(1000)
-    gc.collect()
-    gc.freeze()  # The tree's cycles are timed as it fills, and must not pay for collecting other clusters.
-    tree = build(nodes, teams, cells=False, organized=True)
-    gc.unfreeze()
-    flat = build(nodes, teams, cells=False)
-    base, costs, in_tree = by_turns(build(nodes, cells=False), flat, tree)
-    yield _growth(f"{teams} teams / {TEAMS}", costs, base, flat)
-    yield _growth(f"{teams} teams in a tree / {TEAMS} in none", in_tree, base, tree)
-    yield Figure(f"p95 with {teams} teams in a tree", _p95(in_tree), "ms", at_most=20)
-    yield Figure(f"longest cycle with {teams} teams in a tree", tree.cluster.longest, "s", at_most=0.5)
+    teams, plain = options.sized(1000), partial(build, options.sized(500), cells=False)
+    base, flat, tree = _sample(plain, partial(plain, teams), partial(plain, teams, organized=True))
+    yield _growth(f"{teams} teams / {TEAMS}", flat, base)
+    yield _growth(f"{teams} teams in a tree / {TEAMS} in none", tree, base)
+    yield Figure(f"p95 with {teams} teams in a tree", tree.p95, "ms", at_most=20)
+    yield Figure(f"longest cycle with {teams} teams in a tree", tree.longest, "s", at_most=0.5)
 
 
 def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
@@ -100,31 +96,65 @@ def _nodes_change(load: "Load", nodes: int) -> Iterator[Figure]:
     yield Figure("decisions that a label or a cordon caused", others, at_most=0)
 
 
-def by_turns(*loads: "Load") -> list[list[float]]:
-    """The costs of each one's events. They take turns, so that a slow spell of the machine hits all."""
-    costs: list[list[float]] = [[] for _ in loads]
+@dataclass
+class Sample:
+    """The events of one kind of cluster."""
+
+    draws: list[list[float]] = field(default_factory=list)
+    """Their milliseconds, by seed."""
+    longest: float = 0
+    fullness: float = 0
+    jobs: int = 0
+
+    @property
+    def mean(self) -> float:
+        return statistics.mean(chain(*self.draws))
+
+    @property
+    def p95(self) -> float:
+        return statistics.quantiles(chain(*self.draws), n=20)[-1]
+
+    @property
+    def text(self) -> str:
+        return f"{show(self.mean, 'ms')} when {self.fullness:.0%} full"
+
+
+def _sample(*builds: "Callable[..., Load]") -> list[Sample]:
+    """Several draws of each, since one draw's events may lead to twice the decisions of another's."""
+    samples = [Sample() for _ in builds]
+    for seed in SEEDS:
+        _by_turns([(_apart(build, seed), sample) for build, sample in zip(builds, samples, strict=True)])
+    return samples
+
+
+def _apart(build: "Callable[..., Load]", seed: int) -> "Load":
+    """Its cycles are timed as it fills, and must not pay for collecting other clusters."""
+    gc.collect()
+    gc.freeze()
+    load = build(seed=seed)
+    gc.unfreeze()
+    return load
+
+
+def _by_turns(loads: "list[tuple[Load, Sample]]") -> None:
+    """Time their events. They take turns, so that a slow spell of the machine hits all."""
+    for _, sample in loads:
+        sample.draws.append([])
     gc.collect()
     gc.freeze()
     for _ in range(EVENTS // TURN):
-        for load, own in zip(loads, costs, strict=True):
-            own += load.events(TURN)
+        for load, sample in loads:
+            sample.draws[-1] += load.events(TURN)
     gc.unfreeze()
-    return costs
+    for load, sample in loads:
+        sample.longest = max(sample.longest, load.cluster.longest)
+        sample.fullness, sample.jobs = load.cluster.fullness, len(load.cluster.state.jobs)
 
 
-def _growth(name: str, costs: list[float], base: list[float], load: "Load") -> Figure:
-    ratio, against = statistics.mean(costs) / statistics.mean(base), show(statistics.mean(base), "ms")
-    return Figure(
-        f"mean cost of an event, {name}", ratio, at_most=2, baseline=f"{against}; {_mean(costs, load)}"
-    )
-
-
-def _mean(costs: list[float], load: "Load") -> str:
-    return f"{show(statistics.mean(costs), 'ms')} when {load.cluster.fullness:.0%} full"
-
-
-def _p95(costs: list[float]) -> float:
-    return statistics.quantiles(costs, n=20)[-1]
+def _growth(name: str, grown: Sample, base: Sample) -> Figure:
+    each = ", ".join(show(sum(own) / sum(other)) for own, other in zip(grown.draws, base.draws, strict=True))
+    against = f"{show(base.mean, 'ms')}; {grown.text}; by seed {each}"
+    return Figure(f"mean cost of an event, {name}", grown.mean / base.mean, at_most=2, baseline=against)
 
 
 def _in_a_tree(teams: list[Team]) -> list[Team]:
@@ -147,6 +177,7 @@ class Load:
         distinct: bool = False,
         cells: bool = True,
         organized: bool = False,
+        seed: int = 1,
     ) -> None:
         """Every other team has `cells` of a node. If `capped`, borrowing may add a tenth.
 
@@ -158,7 +189,7 @@ class Load:
         quotas = [Quota("gpu", gpus, (), limit)]
         quotas += [Quota("gpu", 0, (("node", max(gpus // NODE_GPUS, 1)),), limit)] if cells else []
         owners = [Team(f"t{index}", (quotas[index % len(quotas)],)) for index in range(teams)]
-        self.cluster = cluster = Cluster(nodes, _in_a_tree(owners) if organized else owners, Settings())
+        self.cluster = cluster = Cluster(nodes, _in_a_tree(owners) if organized else owners, Settings(), seed)
         self.furnish(nodes)
         while (lacking := self.waiting(distinct) * nodes - cluster.submitted + len(cluster.pods)) > 0:
             for _ in range(max(lacking, TEAMS)):
@@ -198,8 +229,8 @@ class Load:
         cluster, costs = self.cluster, []
         for event in range(count):
             cluster.now += 1
-            at = cluster.random.randrange(len(cluster.pods))
-            ending = None if event % 2 else next(islice(cluster.pods, at, None))
+            at = cluster.random.randrange(len(cluster.pods) or 1)
+            ending = None if event % 2 else next(islice(cluster.pods, at, None), None)
             start = time.perf_counter()
             if ending:
                 cluster.remove(ending)
