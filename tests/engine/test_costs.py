@@ -145,3 +145,24 @@ def test_the_index_of_labels_selects_what_the_rules_do():
             need = Requirement(rng.choice("abcd"), operator, tuple(rng.sample(values, 2)))
             hosts = layout.named.values()
             assert layout.selected(need) == sum(host.bit for host in hosts if selects([need], host.labels))
+
+
+def test_messages_that_are_written_a_few_at_a_time_end_up_the_same():
+    def messages(limit):
+        w = World(nodes(1, 8), team("a", gpus=8))
+        w.submit("first", "a", task(1, 6))
+        names = [f"j{index}" for index in range(12)]
+        for index, name in enumerate(names):
+            w.submit(name, "a", task(1, 4 + index % 2), **GUARANTEED)
+        before, w.paused = [w.state.record(name).message for name in names], True
+        w.put(team("a", gpus=7))
+        w.cycle()
+        counts = [len(w.state.explain(w.now, limit))]
+        while w.state.unexplained:
+            counts.append(len(w.state.explain(w.now, limit)))
+        assert max(counts) == (limit or len(names))
+        after = [w.state.record(name).message for name in names]
+        assert all(old != new for old, new in zip(before, after, strict=True))
+        return after
+
+    assert messages(2) == messages(None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import time
 from types import SimpleNamespace
 
@@ -88,6 +89,26 @@ async def test_other_users_of_the_machine_need_a_token(guarded, observer):
     assert await status(mine, source="127.0.0.1") == 200
     assert await status(theirs, source="127.0.0.1") == 401
     assert await status(theirs, observer, source="127.0.0.1") == 200
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can open a socket as another user")
+async def test_each_connection_is_judged_by_its_own_user(guarded):
+    port = await guarded(trust_loopback=True, local_users={0})
+
+    async def connect(uid):
+        with socket.socket() as own:
+            os.fchown(own.fileno(), uid, -1)
+            own.connect(("127.0.0.1", port))
+            return await asyncio.open_connection(sock=own.dup())
+
+    async def code(reader, writer):
+        writer.write(b"HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        return int((await reader.readuntil(b"\r\n\r\n")).split()[1])
+
+    mine, theirs = await connect(0), await connect(65534)
+    assert [await code(*one) for one in (mine, theirs, mine, theirs)] == [200, 401, 200, 401]
+    for _, writer in (mine, theirs):
+        writer.close()
 
 
 async def test_a_token_is_reviewed_once_for_many_requests(guarded, kube, observer):
