@@ -6,7 +6,7 @@ import pytest
 
 from gpuyard.engine.model import PodPhase
 from gpuyard.engine.record import Entitlement, Reason
-from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, nodes, task, team
+from tests.engine.builders import GUARANTEED, OPPORTUNISTIC, amounts, flavor, nodes, task, team
 from tests.support.world import START, Behaviour, World
 
 HOUR = 3600
@@ -508,3 +508,17 @@ def test_a_hold_finds_the_cell_that_a_pod_on_the_plain_count_would_spoil():
     w.submit("first", "a", task(1, 4, on="n1"), time_limit=60)
     w.submit("held", "a", task(2, 2, on="n0"), **GUARANTEED)
     assert w["held"].expected_start == w.now + 60 + w.specs["first"].grace
+
+
+@pytest.mark.parametrize(("on", "dated"), [("n2", False), (None, True)])
+def test_a_job_that_is_tied_to_a_damaged_cell_is_promised_no_start(on, dated):
+    """Once the other rack is whole again, its team's cell has to be that one."""
+    teams = team("a", cells={"rack": 1}, hold_after=0), team("b", cells={"node": 1})
+    w = World(flavor(levels=["rack"]), nodes(4, 8, per_rack=2), *teams)
+    w.submit("first", "a", task(1, 8, on="n2"), time_limit=HOUR)
+    w.submit("other", "b", task(1, 8, on="n0"), time_limit=60)
+    w.edit_node("n3", cordoned=True)
+    w.submit("held", "a", task(1, 8, on=on), **GUARANTEED)
+    assert w["held"].expected_start == (START + HOUR + GRACE if dated else None)
+    w.advance(HOUR + GRACE)
+    assert (w.status("held") == "InQuota") is dated

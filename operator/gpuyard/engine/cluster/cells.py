@@ -353,6 +353,13 @@ class Cell:
     def room(self) -> int:
         return self.account.pool.size[self.level] - self.gpus
 
+    @property
+    def damaged(self) -> bool:
+        pool = self.account.pool
+        return (
+            self.level <= pool.node_level and sum(m.intact for m in self.members) < pool.nodes_in[self.level]
+        )
+
     def ends_by(self, at: float) -> bool:
         for seat in self.seats:  # noqa: SIM110 (three times as fast as all())
             if seat.end > at:

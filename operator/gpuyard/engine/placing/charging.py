@@ -205,4 +205,4 @@ def _sound(cell: Cell, request: Request) -> bool:
             if claim.reservation and request.meets(claim) and not own:
                 request.in_the_way += (claim,)
                 return False
-    return sum(member.intact for member in cell.members) >= pool.nodes_in[cell.level]
+    return not cell.damaged

@@ -160,7 +160,8 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     if not (found := forecast(state, unit, has_quota, until)):
         return None
     start, seats = found
-    choosy = unit.job.spec.required_level or unit.job.ties or any(seat.shape.task.affinity for seat in seats)
+    tied = bool(unit.job.ties) or any(seat.shape.task.affinity for seat in seats)
+    choosy = tied or unit.job.spec.required_level
     in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
     pools = {seat.cell.account.pool for seat in seats if seat.cell}
     scarce = any(min(pool.slacks()) < 0 or pool.flavor.autoscale for pool in pools)
@@ -176,6 +177,7 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
         unsure = any_cells = not {spot.node for spot in spots} <= {spot.node for spot, _ in old.spots}
     unsure |= unit.job.team.shares_limits or any(seat.host.bit & state.layout.prospects for seat in seats)
     unsure |= unit.job.at_others_mercy or (unit.job.gpuless and any(map(_on_a_share, seats)))
+    unsure |= tied and any(seat.cell and seat.cell.damaged for seat in seats)  # A whole one may replace it.
     known = start if state.now < start < inf and not unsure else None  # nothing keeps such a cell for it
     return _claims(state, unit, Held(tuple(spots.items()), known, has_quota, any_cells))
 
