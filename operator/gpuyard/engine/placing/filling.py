@@ -1,8 +1,9 @@
 """Seating all of a unit's pods inside one region, as close together as the room allows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 
 from gpuyard.engine.cluster.cells import Pool
 from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
@@ -164,7 +165,12 @@ class _Filler:
                     state, podset.shape, tiers, openings, request.unit.order.sequence
                 )
             else:
-                yield from (host for tier in tiers for host in hosts_in(state.layout.hosts, tier))
+                yield from chain.from_iterable(map(self._in_order, tiers))
+
+    def _in_order(self, tier: int) -> Iterable[Host]:
+        """A node that came late has a late bit. On a small flavor, its turn is as after a restart."""
+        hosts, pool = hosts_in(self.state.layout.hosts, tier), self.podset.pool
+        return sorted(hosts, key=attrgetter("rank")) if pool and pool.small else hosts
 
     def _by_price(self, rule: Rule, source: int, within: int) -> Iterator[tuple[Host, list[Unit]]]:
         shape, pool = self.podset.shape, self.podset.pool
