@@ -138,8 +138,7 @@ def _promote(state: State, unit: Unit) -> Topics:
     if rival := _shut_out_by(request_for(state, unit, True)):
         topics = [rival.topics.quota, team.topics.beside]
     elif not (team.reserves or means.within_reach(state, unit)):
-        # Work that is ahead of the holder may keep a cell bound, whose room the hold then can't count on.
-        topics = [team.topics.owning] if team.hold and any(one.cells for one in team.hold.claims) else []
+        topics = []
     elif _covers(state, unit) or _takes_quota(state, unit):
         priorities.give_back(state)
         runs.enact(state, priorities.why(unit), unit)
@@ -148,7 +147,12 @@ def _promote(state: State, unit: Unit) -> Topics:
         topics = [OWNED, NODES] if any(map(_depends_on_others, unit.seats)) else []
         if topics and (priorities.outranked(unit) or not all(seat.gpus for seat in unit.seats)):
             topics.append(team.topics.owning)  # Other cells may then be given up, or bound for it to ride in.
-    return team.topics.quota, *topics, *((team.topics.owning, team.topics.beside) if unit.shares else ())
+    if unit.shares:
+        topics += [team.topics.owning, team.topics.beside]
+    elif not rival and team.hold and any(one.cells for one in team.hold.claims):
+        # Work that is ahead of the holder may keep a cell bound, whose room the hold then can't count on.
+        topics.append(team.topics.owning)
+    return team.topics.quota, *topics
 
 
 def _takes_quota(state: State, unit: Unit) -> bool:
