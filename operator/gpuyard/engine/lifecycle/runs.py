@@ -201,7 +201,12 @@ def join_queue(state: State, unit: Unit) -> None:
 def overtake(state: State, unit: Unit) -> None:
     """A placed unit that is ahead of the holder may delay it, so that start must be worked out again."""
     team, hold = unit.job.team, unit.job.team.hold
-    if hold and unit.run and state.now < hold.start < unit.end(state.now) and unit.ahead_of(hold.unit):
+    if not (hold and unit.run and hold.start < unit.end(state.now) and unit.ahead_of(hold.unit)):
+        return
+    if any(claim.cells for claim in hold.claims) and any(seat.cell for seat in unit.seats):
+        # It keeps a cell bound, whose room the hold can no longer deny to others.
+        state.wakeups.emit(team.topics.quota, team.topics.caps)
+    if state.now < hold.start:
         capped = team.limits or any(quota.borrow_limit is not None for quota in team.spec.quotas)
         if unit.in_quota or capped or any(claim.mask & unit.mask for claim in hold.claims):
             hold.planned = None
