@@ -17,7 +17,10 @@ AT_ONCE = 64
 
 
 def follow(state: State) -> bool:
-    """False if it takes a rebuild: a flavor's usual node or rack is another, or a reservation's fate is."""
+    """False if it takes a rebuild: a flavor's usual node or rack is another, or a reservation's fate is.
+
+    So too if a flavor has become small, since what was refused without a full search is then owed one.
+    """
     layout, names, state.stale_nodes = state.layout, state.stale_nodes, {}
     pairs = [(layout.named.get(name), state.nodes.get(name) or state.prospects.get(name)) for name in names]
     moved = [(host, node) for host, node in pairs if not (host and node and layout.keeps_place(host, node))]
@@ -28,13 +31,14 @@ def follow(state: State) -> bool:
     if not moved and not shaken:
         return True
     gone = [host for host, _ in moved if host]
+    large = [pool for pool in layout.pools.values() if not pool.small]
     jobs = _unseat(state, (seat for host in gone for seat in host.seats))
     for host in gone:
         _remove(state, host)
     shaken += [*gone, *(_add(state, node) for _, node in moved if node)]
     if any(pool.usual_shapes() != pool.shapes for pool in layout.pools.values()):
         return False
-    changes = reservations.judge_again(state)
+    changes = None if any(pool.small for pool in large) else reservations.judge_again(state)
     if changes is None:
         return False
     for claim, new in changes:
