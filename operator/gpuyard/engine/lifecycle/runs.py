@@ -192,8 +192,8 @@ def join_queue(state: State, unit: Unit) -> None:
     overtake(state, unit)
     hold = job.team.hold
     same_person = hold and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user
-    if hold and unit.run and (same_person or (unit.in_quota and hold.held.has_quota)):
-        # The holder may be at its person's limit now, or lack quota, and then holds less.
+    if hold and unit.run and (same_person or hold.held.has_quota):
+        # The holder may be at a limit now, or lack quota, and then holds less.
         state.wakeups.emit(job.team.topics.caps)
     state.touch(job.team, owning=unit.in_quota)
 
