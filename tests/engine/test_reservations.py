@@ -326,3 +326,13 @@ def test_a_job_on_a_card_that_its_reservation_gives_up_is_paid_for_by_its_quota(
     w.put(reservation("thesis", "a", cards=(("n0", ("0",)),)))
     [spot] = w["job"].runs[0].spots
     assert (w.status("job"), spot.devices, spot.charge) == ("InQuota", ("n0/1",), "count")
+
+
+def test_an_owner_that_borrows_its_reserved_card_is_not_counted_twice_against_another_borrower():
+    thesis = reservation("thesis", "a", cards=(("n0", ("1",)),))
+    w = World(nodes(1, 8), team("a", gpus=2), team("b", gpus=6), thesis)
+    w.submit("owner", "a", task(gpus=4, reservation="thesis"))
+    w.submit("other", "a", task(gpus=3))
+    w.put(reservation("repair", cards=(("n0", ("0",)),), start=START + 5))
+    w.advance(10)
+    assert w.running == {"owner", "other"} and w["other"].attempt == 1

@@ -94,6 +94,13 @@ class Claim:
         """Whether such a task may borrow what is set aside."""
         return self.reservation is None or self.lends or self.serves(job, named)
 
+    def unused(self, seat: Seat, resource: str) -> int:
+        """What it keeps from that seat. Against a borrower, its owners use it also if they only borrow."""
+        seats = seat.host.seats if self.reservation and not seat.in_quota else ()
+        guests = (s for s in seats if not s.in_quota and s.end > self.start and s.shape.resource == resource)
+        used = sum(s.gpus for s in guests if self.serves(s.unit.job.spec, s.shape.task.reservation))
+        return max(self.shares[seat.host].idle(resource) - used, 0)
+
     def due(self, job: JobSpec) -> float:
         """When the job's pods must be told to go, for the hardware to be free at the start."""
         return self.start - job.grace - EXIT_MARGIN

@@ -193,7 +193,7 @@ def _leaves_room(request: Request, new: Seat, claim: Claim, share: ClaimOnNode) 
                 room[other.shape.resource] += released(other, at)
     for other_claim, other_share in host.claims.items():
         if other_claim.start <= at and _keeps_out(request, new, other_claim):
-            room.add(tuple((name, _unused(other_claim, new, name)) for name in other_share.amounts), -1)
+            room.add(tuple((name, other_claim.unused(new, name)) for name in other_share.amounts), -1)
     needed = [name for name, _ in new.requests] + [new.shape.resource] * bool(new.part)
     for name in needed if new.in_quota and claim.holder and not share.team_only else ():
         room[name] -= _rest_of_its_cells(claim, host, at, name)
@@ -213,11 +213,3 @@ def _rest_of_its_cells(hold: Claim, host: Host, at: float, resource: str) -> int
         dict(seat.requests).get(resource, 0) for cell in bound for seat in cell.seats if seat.end > at
     )
     return max(whole - staying - share.idle(resource), 0)
-
-
-def _unused(claim: Claim, new: Seat, resource: str) -> int:
-    """What the claim keeps from that seat. Against a borrower, its owners use it also if they only borrow."""
-    seats = new.host.seats if claim.reservation and not new.in_quota else ()
-    guests = (s for s in seats if not s.in_quota and s.end > claim.start and s.shape.resource == resource)
-    used = sum(seat.gpus for seat in guests if claim.serves(seat.unit.job.spec, seat.shape.task.reservation))
-    return max(claim.shares[new.host].idle(resource) - used, 0)

@@ -97,4 +97,5 @@ def _first_to_go(seat: Seat) -> tuple[object, ...]:
 def _kept_from(seat: Seat, claim: Claim, resource: str) -> int:
     share = claim.shares[seat.host]
     open_to_it = not seat.in_quota and claim.lets_in(seat.unit.job.spec, seat.shape.task.reservation)
-    return share.amounts.get(resource, 0) - (share.idle(resource) if open_to_it else 0)
+    in_use = share.amounts.get(resource, 0) - share.idle(resource)
+    return in_use + (0 if open_to_it else claim.unused(seat, resource))
