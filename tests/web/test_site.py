@@ -122,8 +122,8 @@ async def test_all_pages_together_take_no_more_than_their_share(monkeypatch, new
             await kept.turn(name)
             kept.get(name, partial(build, name, cost))
         clock[0] += 0.1
-    assert 25 < built.total() <= 0.04 * clock[0] + cache.BURST + 0.1
-    assert new_pages or all(built[name] / cost > 150 for name, cost in costs.items())
+    assert 0.02 * clock[0] < built.total() <= 0.04 * clock[0] + cache.BURST + 0.1
+    assert new_pages or all(built[name] > 0.9 * cache.SHARE / 3 * clock[0] for name in costs)
 
 
 async def test_the_site_is_read_only_guarded_and_sends_nothing_twice(serve):
