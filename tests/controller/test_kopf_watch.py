@@ -30,3 +30,26 @@ async def test_jobs_come_by_arrival_and_count_as_listed_only_when_all_have(clust
             assert await seen.get() == ("default/m", False)
         for task in tasks:
             task.cancel()
+
+
+async def test_a_watch_that_is_cancelled_as_it_begins_leaves_no_response_open(cluster):
+    responses, begun = [], asyncio.Event()
+
+    class Slow(KopfWatch):
+        async def _notice(self, request, send):
+            async def noting(request):
+                responses.append(await send(request))
+                return responses[-1]
+
+            return await super()._notice(request, noting)
+
+        async def _handlers_done(self, listed_at):
+            begun.set()
+            await asyncio.Future()
+
+    async with Client(load_config(cluster.kubeconfig)) as kube, asyncio.timeout(30):
+        running = asyncio.create_task(Slow(kube, Feed(resources.GPU_JOBS, lambda *_: None)).run(lambda: None))
+        await begun.wait()
+        running.cancel()
+        await asyncio.wait([running])
+    assert "watch" in responses[-1].url.query and not any(one.connection for one in responses)

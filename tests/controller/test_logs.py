@@ -8,6 +8,7 @@ import pytest
 SCRIPT = """
 import asyncio, gc, sys
 from kopf._cogs.aiokits.aiotoggles import ToggleSet
+from kopf._cogs.clients import watching
 from kopf._cogs.clients.watching import streaming_block
 from gpuyard.controller.logs import log_as_json
 
@@ -28,6 +29,18 @@ async def abandoned():
     circle.append(circle)
     await anext(circle[0])
     await asyncio.sleep(0)
+
+kept = []
+
+async def left_until_the_exit():
+    async def endless(**_):
+        yield {}
+    watching.continuous_watch = endless
+    for _ in range(30):
+        kept.append(watching.infinite_watch(
+            settings=None, resource=None, namespace=None, operator_paused=ToggleSet(any)
+        ))
+        await anext(kept[-1])
 
 async def our_task():
     await asyncio.Future()
@@ -55,7 +68,12 @@ def test_our_own_errors_in_tasks_are_logged(whose, error):
 
 @pytest.mark.parametrize(
     ("whose", "error"),
-    [("kopfs", "never retrieved"), ("abandoned", "was destroyed"), ("abandoned", "already running")],
+    [
+        ("kopfs", "never retrieved"),
+        ("abandoned", "was destroyed"),
+        ("abandoned", "already running"),
+        ("left_until_the_exit", "during closing"),
+    ],
 )
 def test_an_error_in_clearing_up_after_kopf_is_left_out(whose, error):
     assert error in logged(whose, "plain")

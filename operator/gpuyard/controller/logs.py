@@ -7,7 +7,10 @@ import sys
 import structlog
 from aiohttp.http import HttpProcessingError
 
-_LEFT_BY_KOPF = re.compile(r"name='pause-waiter for |<async_generator_athrow .* exception=RuntimeError")
+_LEFT_BY_KOPF = re.compile(
+    r"name='pause-waiter for |<async_generator_athrow .* exception=RuntimeError"
+    r"|closing of asynchronous generator <async_generator object (infinite_watch|streaming_block) "
+)
 
 
 def _kopfs_errors(record: logging.LogRecord) -> bool:
@@ -22,7 +25,7 @@ def _kopfs_errors(record: logging.LogRecord) -> bool:
 def _not_kopfs_farewell(record: logging.LogRecord) -> bool:
     """Kopf abandons its nested generators, and a task of theirs, when a term ends.
 
-    The collector may then find them all at once, destroy that task, and have asyncio close one twice.
+    The collector, or the exit, may then find them all at once, destroy that task, and close one twice.
     """
     return not (record.name == "asyncio" and _LEFT_BY_KOPF.search(record.getMessage()))
 

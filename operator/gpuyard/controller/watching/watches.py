@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any, cast
+from weakref import WeakSet
 
 import aiohttp
 import kopf
@@ -94,6 +95,8 @@ class KopfWatch:
         self._listed: list[Object] | None = None
         """While Kopf lists, what it has found. That comes by name, and jobs must queue as they arrived."""
         self._sessions = AsyncExitStack()
+        self._responses = WeakSet[aiohttp.ClientResponse]()
+        """Kopf leaves a watch's open when it is cancelled."""
 
     async def run(self, claim_signals: Callable[[], None]) -> None:
         """Kopf takes over the process's signals as it starts; `claim_signals` takes them back."""
@@ -115,6 +118,8 @@ class KopfWatch:
             while running := [task for task in tasks if task.cancel()]:  # Kopf uses wait_for
                 await asyncio.wait(running, timeout=1)
             await asyncio.gather(*tasks, return_exceptions=True)
+            for response in list(self._responses):
+                response.close()
             await self._sessions.aclose()
         ended = done.pop()
         if not isinstance(cause := ended.cancelled() or ended.exception(), RecursionError):
@@ -150,7 +155,7 @@ class KopfWatch:
         """Kopf tells no handler when a listing ends or an idle watch is renewed, but its requests show it."""
         feed, query = self._feed, request.url.query
         feed.reached(query.get("resourceVersion") or 0)  # bookmarks reach no handler either
-        response = await send(request)
+        self._responses.add(response := await send(request))
         if "watch" in query:
             if response.ok:
                 response.content.on_eof(feed.beat)
