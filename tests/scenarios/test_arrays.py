@@ -1,12 +1,14 @@
 """An array's indexes run as jobs of their own, each to one result."""
 
+import asyncio
 import random
 from collections import Counter
+from contextlib import aclosing
 
 import pytest
 
 from gpuyard.intake.arrays import IN_LINE, index_job, numbers
-from gpuyard.kube import ApiError
+from gpuyard.kube import ApiError, Listing, resources, watch
 from tests.controller.yard import job
 from tests.scenarios.stage import flavor, nodes, task, team
 
@@ -32,10 +34,40 @@ def running(stage, *indexes):
     return stage.cluster.wait(reached)
 
 
-def pods_made(stage):
-    """By index, from the audit log, which also knows the pods that are gone."""
-    made = (w for w in stage.writes("pods", "create") if w.get("responseStatus", {}).get("code") == 201)
-    return Counter(int(write["objectRef"]["name"].split("-")[2]) for write in made)
+@pytest.fixture
+def pods_made(cluster):
+    """Counts them by index, also those that are gone.
+
+    The audit log can't: it has 504 for a creation whose sender was killed, whether or not the pod was stored.
+    """
+    sandbox, labels, indexes, listings = cluster.sandbox, "gpuyard.io/array=sweep,gpuyard.io/job", {}, []
+
+    async def follow():
+        async with aclosing(watch(sandbox.kube, resources.PODS, labels=labels)) as events:
+            async for event in events:
+                if isinstance(event, Listing):
+                    listings.append(event.items)
+                else:
+                    meta = event.object["metadata"]
+                    indexes[meta["uid"]] = int(meta["labels"]["gpuyard.io/index"])
+
+    async def begin():
+        return asyncio.create_task(follow())
+
+    async def end():
+        following.cancel()
+        await asyncio.wait([following])
+
+    def count():
+        there = [pod["metadata"]["uid"] for pod in cluster.list("Pod", labels=labels)]
+        cluster.wait(lambda: all(uid in indexes for uid in there))
+        assert listings == [[]], "the watch has missed something"
+        return Counter(indexes.copy().values())
+
+    following = sandbox.call(begin())
+    cluster.wait(lambda: listings)
+    yield count
+    sandbox.call(end())
 
 
 def ends(stage, **wanted):
@@ -44,7 +76,7 @@ def ends(stage, **wanted):
     )
 
 
-def test_a_sweep_survives_one_failure_and_only_that_index_is_retried(stage):
+def test_a_sweep_survives_one_failure_and_only_that_index_is_retried(stage, pods_made):
     stage.configure(nodes(4), flavor(), team("a", 16))
     stage.submit("sweep", task(), array={"indexes": "0-199", "maxParallel": 10})
     names = running(stage, *range(10))
@@ -57,13 +89,13 @@ def test_a_sweep_survives_one_failure_and_only_that_index_is_retried(stage):
         stage.finish(name, exit_code=int(index == 7))
     result = {"succeeded": "0-6,8-199", "failed": "7", "running": 0}
     ends(stage, phase="Failed", array=result, message="199 of 200 succeeded, 1 failed")
-    assert pods_made(stage) == dict.fromkeys(range(200), 1)
+    assert pods_made() == dict.fromkeys(range(200), 1)
     spans = [status["attempts"][0] for status in (one["status"] for one in jobs_of(stage).values())]
     assert max(sum(o["start"] <= one["start"] < o["end"] for o in spans) for one in spans) == 10
 
     stage.cluster.patch("GpuJob", "sweep", {"metadata": {"annotations": {"gpuyard.io/retry": "1"}}})
     stage.until("sweep", phase="Succeeded", array={"succeeded": "0-199", "running": 0})
-    assert pods_made(stage) == dict.fromkeys(range(200), 1) | {7: 2}
+    assert pods_made() == dict.fromkeys(range(200), 1) | {7: 2}
 
 
 def test_each_index_has_its_own_retries_and_time_limit(stage):
@@ -121,14 +153,14 @@ def test_suspending_it_or_lowering_its_limit_reaches_its_indexes(stage):
     running(stage, 2, 3)
 
 
-def test_no_index_runs_twice_whenever_the_operator_is_killed(stage):
+def test_no_index_runs_twice_whenever_the_operator_is_killed(stage, pods_made):
     stage.configure(nodes(2), flavor(), team("a", 8))
     stage.submit("sweep", task(duration="0s"), array={"indexes": "0-119", "maxParallel": 8})
     for count in sorted(random.Random(1).sample(range(1, 110), 6)):
         stage.cluster.wait(lambda n=count: len(stage.cluster.list("Pod")) >= n, timeout=90)
         stage.operator.restart()
     ends(stage, phase="Succeeded", array={"succeeded": "0-119", "running": 0})
-    assert pods_made(stage) == dict.fromkeys(range(120), 1)
+    assert pods_made() == dict.fromkeys(range(120), 1)
 
     with stage.operator.down():
         for one in list(jobs_of(stage).values())[:5]:
