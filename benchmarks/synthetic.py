@@ -112,7 +112,7 @@ class Cluster:
                     self._create_pods(decision)
                 elif decision.action in (Action.EVICT, Action.MOVE, Action.RELEASE):
                     self._delete_pods(decision.job, decision.run.serial)
-            if not plan.decisions and not plan.questions and plan.wake_at != self.now:
+            if not (plan.decisions or plan.questions or plan.unfinished or plan.wake_at == self.now):
                 return done
 
     def _create_pods(self, start: Decision) -> None:

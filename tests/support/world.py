@@ -210,6 +210,8 @@ class World:
             earlier, self.settled = self.settled, self.snapshot()
             self._require(check_settled(self.settled) + check_holds(earlier or self.settled, self.settled))
         again = self.state.cycle(self.now)
+        while self.state.paused and not (again.changed or again.decisions):
+            again = self.state.cycle(self.now)
         assert not (again.changed or again.decisions or self.state.explain(self.now)), f"promise 6: {again}"
         assert again.wake_at is None or again.wake_at > self.now, "the scheduler would spin"
         self.wake_at = again.wake_at

@@ -49,6 +49,8 @@ from gpuyard.kube import Object, resources
 
 _FIRST_PRICES_SECONDS = 10
 _EXPLAINED_AT_ONCE = 50
+_REST_IN_A_PAUSE = 0.01
+"""Short, since no other decision is made until the paused one is."""
 _log = structlog.get_logger()
 
 
@@ -166,7 +168,7 @@ class Loop:
             self.vitals.cycles += 1
             if not self._observer:
                 self._orphans.look()
-            touched = self._jobs.refresh()
+            touched = [] if self.state.paused else self._jobs.refresh()
             self._pods.tie_again()
             if reassigned := self._configuration.reassigned:
                 self._pods.recharge(reassigned)
@@ -242,6 +244,7 @@ class Loop:
         While many pods are being made, their events are left to gather: the API server is the bottleneck.
         """
         pause = min(20 * worked, 0.25) if self._applier.saturated else min(worked, 0.1)
+        pause = min(pause, _REST_IN_A_PAUSE) if self.state.paused else pause
         await asyncio.sleep(pause if pause > 0.001 else 0)
         delays = [] if wake_at is None else [max(wake_at - time.time(), 0.001)]
         if self._jobs.held_back:
@@ -269,7 +272,9 @@ class Loop:
                 changed = self.state.explain(time.time(), _EXPLAINED_AT_ONCE)
             for uid in changed:
                 self._applier.retell(uid)
-            if self.state.unexplained:
+            if self.state.paused:
+                self._woken.set()
+            elif self.state.unexplained:
                 self._unexplained.set()
             await asyncio.sleep(3 * (time.monotonic() - started))
 

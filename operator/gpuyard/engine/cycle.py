@@ -25,22 +25,27 @@ from gpuyard.engine.timeline import holds, windows
 @naming_the_job()
 def cycle(state: State, now: float) -> Plan:
     """A cycle that has spent its slice hands over its plan, and asks to be run again at once."""
-    plan = state.plan = Plan()
     state.journal.undo()
-    state.journal.work = 0
     if _catch_up(state, now):
         while not state.settings.observe_only and not state.spent and _round(state):
             state.journal.work += 8
         holds.record(state)
         prospects.follow(state)
+    plan = hand_over(state)
     plan.unfinished = state.spent or state.behind or tallying.overdue(state)
     if not plan.unfinished:
         state.answers.clear()
-    plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
     alarms = [at for at, _ in (*state.timers[:1], *state.metering.alarms[:1])]
     alarms += [one.until for one in state.suspects.values()]
     wake_at = min(state.recount_at, state.relayout_at, state.wakeups.next_alarm, *alarms)
-    plan.wake_at = state.now if plan.unfinished else wake_at if wake_at < inf else None
+    plan.wake_at = wake_at if wake_at < inf else None
+    return plan
+
+
+def hand_over(state: State) -> Plan:
+    """What has been decided since the last plan."""
+    plan, state.plan = state.plan, Plan()
+    plan.changed, state.changed = [uid for uid in state.changed if uid in state.jobs], {}
     return plan
 
 
@@ -93,6 +98,5 @@ def _round(state: State) -> bool:
             return True
         if state.spent:
             state.served = -1
-    if not state.swamped:
-        starts.start_ready(state)
+    starts.start_ready(state)
     return bool(state.stale_jobs) or state.served != wakeups.count

@@ -57,7 +57,7 @@ class Plan:
     set_back: float = 0
     """By how many seconds the clock has gone back since the last cycle."""
     unfinished: bool = False
-    """The cycle has spent its slice, and `wake_at` is now."""
+    """The cycle has spent its slice, or has paused, and `wake_at` is now."""
     wake_at: float | None = None
     """When to run a cycle even if nothing happens."""
 

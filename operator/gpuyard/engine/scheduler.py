@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, wraps
 from math import inf
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.jobs import Job
@@ -27,6 +28,7 @@ from gpuyard.engine.model import (
     Task,
     Team,
 )
+from gpuyard.engine.pausing import Runner
 from gpuyard.engine.plan import Plan
 from gpuyard.engine.problem import Problem, Solution
 from gpuyard.engine.record import Reason, Record, Spot
@@ -35,22 +37,42 @@ from gpuyard.engine.usage import Usage
 VETTED_FOR = 30.0
 Solver = Callable[[Problem], Solution | None]
 T = TypeVar("T")
+P = ParamSpec("P")
+Setter = Callable[Concatenate["Scheduler", P], None]
+
+
+def _after_a_pause(setter: Setter[P]) -> Setter[P]:
+    @wraps(setter)
+    def tell(self: Scheduler, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        if self._state.paused:
+            self._runner.backlog.append(partial(setter, self, *args, **kwargs))
+        else:
+            setter(self, *args, **kwargs)
+
+    return tell
 
 
 class Scheduler(View):
     def __init__(self, settings: Settings | None = None) -> None:
         super().__init__(State(settings))
+        self._runner = Runner()
 
     def cycle(self, now: float) -> Plan:
         """Decide what can be decided now. The engine counts the decisions as carried out."""
-        return cycle(self._state, now)
+        return self._runner.run(self._state, partial(cycle, self._state, now))
 
     def explain(self, now: float, limit: int | None = None) -> list[str]:
         """Refresh up to `limit` waiting jobs' reasons, new jobs first. Returns the UIDs that changed.
 
-        Call it after a cycle, and again for as long as it returns any.
+        Call it after a cycle, and again for as long as it returns any. With a `limit` it may leave the
+        engine `paused`, and the next cycles then finish it.
         """
-        return explain(self._state, now, limit)
+        state = self._state
+        if state.paused:
+            return []
+        if limit is None:
+            return explain(state, now)
+        return self._runner.run(state, lambda: Plan(explain(state, now, limit), unfinished=True)).changed
 
     def settle(self, now: float, solve: Solver | None = None) -> Plan:
         """Cycle until all is decided, vouching for every job and solving in place. For offline use."""
@@ -91,11 +113,13 @@ class Scheduler(View):
             copy.set_pod(pod)
         return copy
 
+    @_after_a_pause
     def set_node(self, node: Node) -> None:
         state = self._state
         if state.nodes.get(node.name) != node:
             state.nodes[node.name], state.stale_nodes[node.name] = node, None
 
+    @_after_a_pause
     def remove_node(self, name: str) -> None:
         state = self._state
         if state.nodes.pop(name, None):
@@ -103,22 +127,27 @@ class Scheduler(View):
         state.failures_on.pop(name, None)
         state.suspects.pop(name, None)
 
+    @_after_a_pause
     def suspect(self, suspicion: Suspicion) -> None:
         """A suspicion that was stored before a restart."""
         self._state.suspects.setdefault(suspicion.node, suspicion)
 
+    @_after_a_pause
     def set_flavor(self, flavor: Flavor) -> None:
         self._configure(self._state.flavors, flavor.name, flavor)
 
+    @_after_a_pause
     def remove_flavor(self, name: str) -> None:
         self._configure(self._state.flavors, name, None)
 
+    @_after_a_pause
     def set_team(self, team: Team, usage: Usage | None = None) -> None:
         """`usage` is what its status stores, and counts only at first sight."""
         if team.name not in self._state.teams:
             self._state.metering.recalled[team.name] = usage or Usage()
         self._configure(self._state.teams, team.name, team)
 
+    @_after_a_pause
     def remove_team(self, name: str) -> None:
         self._state.metering.recalled.pop(name, None)
         self._configure(self._state.teams, name, None)
@@ -127,15 +156,18 @@ class Scheduler(View):
         """Before the first cycle: when the engine that stored the counters is last known to have run."""
         self._state.metering.left_off = left_off
 
+    @_after_a_pause
     def set_reservation(self, reservation: Reservation, nodes: tuple[str, ...] = ()) -> None:
         """`nodes` are those that it was last reported to have; they count only at first sight."""
         self._state.reserved_nodes.setdefault(reservation.name, nodes)
         self._configure(self._state.reservations, reservation.name, reservation)
 
+    @_after_a_pause
     def remove_reservation(self, name: str) -> None:
         self._state.reserved_nodes.pop(name, None)
         self._configure(self._state.reservations, name, None)
 
+    @_after_a_pause
     def set_budget(self, name: str, healthy: int) -> None:
         """How many of the pods that a disruption budget covers must stay healthy; 0 removes it."""
         budgets = self._state.budgets
@@ -152,6 +184,7 @@ class Scheduler(View):
             else:
                 objects[name] = value
 
+    @_after_a_pause
     def set_job(self, spec: JobSpec, record: Record | None = None) -> None:
         """Pass the stored record at first sight, or to overrule the engine's; None keeps the engine's."""
         state = self._state
@@ -168,12 +201,14 @@ class Scheduler(View):
             return
         state.new_specs[job] = (spec, record)
 
+    @_after_a_pause
     def set_aside(self, uid: str) -> None:
         """Instead of `set_job`: nothing is decided about the job, and its pods keep their room."""
         state = self._state
         state.aside.add(uid)
         state.stale_pods.update(state.pods_of.get(uid, {}))
 
+    @_after_a_pause
     def remove_job(self, uid: str) -> None:
         state = self._state
         state.aside.discard(uid)
@@ -181,6 +216,7 @@ class Scheduler(View):
             state.new_specs.pop(job, None)
             state.removed.append(job)
 
+    @_after_a_pause
     def set_pod(self, pod: Pod) -> None:
         state = self._state
         seen = state.pods.get(pod.name)
@@ -200,6 +236,7 @@ class Scheduler(View):
             if job := self._stale(pod.owner.job):
                 _note_end(job, pod.owner, before, pod)
 
+    @_after_a_pause
     def remove_pod(self, name: str) -> None:
         state = self._state
         seen = state.pods.pop(name, None)
@@ -224,27 +261,32 @@ class Scheduler(View):
             self._state.stale_jobs[job] = None
         return job
 
+    @_after_a_pause
     def pods_created(self, uid: str, serial: int) -> None:
         """All the pods of that run exist, and `set_pod` has been told of them."""
         if job := self._stale(uid):
-            job.created.add(serial)
+            job.created |= {serial}
 
+    @_after_a_pause
     def observe_gpus(self, uid: str, idle: bool) -> None:
         """Whether all of a running job's GPUs have been idle for its `idle_after`, up to now."""
         job = self._state.jobs.get(uid)
         if job and job.gang.started and (idle or job.record.idle):
             job.seen_idle, self._state.stale_jobs[job] = idle, None
 
+    @_after_a_pause
     def pods_refused(self, uid: str, message: str) -> None:
         """The API server refused a pod of the job, which lets go of everything and backs off."""
         if job := self._stale(uid):
             job.refusal = message or "the API server refused a pod"
 
+    @_after_a_pause
     def release(self, uid: str, serial: int, spots: list[tuple[str, int]]) -> None:
         """These tasks and replicas of an adopted job's run will get no further pod. One must remain."""
         if job := self._stale(uid):
-            job.spare.update((serial, *spot) for spot in spots)
+            job.spare |= {(serial, *spot) for spot in spots}
 
+    @_after_a_pause
     def requeue(self, uid: str, serial: int, reason: Reason, message: str) -> None:
         """That run of an adopted job can't go on."""
         if job := self._stale(uid):
@@ -253,31 +295,43 @@ class Scheduler(View):
     def may_replace(self, uid: str) -> bool:
         """Whether an adopted job's next pod may take a vacant spot. If not, a cycle decides where it goes."""
         job = self._state.jobs.get(uid)
-        if job is None or not (job.retry_unplaced or job.ended):
+        if job is None or not (job.retry_unplaced or job.ended or self.paused):
             return True
-        job.retry_asked, self._state.stale_jobs[job] = True, None
+        self._ask_to_replace(uid)
         return False
 
+    @_after_a_pause
+    def _ask_to_replace(self, uid: str) -> None:
+        if job := self._stale(uid):
+            job.retry_asked = True
+
     def fits_in_place(self, uid: str, spot: Spot, new: Task) -> bool:
-        """Whether a pod of another size or placement may take a vacant spot of an adopted gang."""
+        """Whether a pod of another size or placement may take a vacant spot of an adopted gang.
+
+        Don't ask while it is `recounting`.
+        """
         job = self._state.jobs.get(uid)
         return job is not None and replacing.fits_in_place(self._state, job, spot, new)
 
+    @_after_a_pause
     def finish(self, uid: str, succeeded: bool, message: str) -> None:
         """The controller of an adopted job has judged it."""
         if job := self._stale(uid):
             job.outcome = (succeeded, message)
 
+    @_after_a_pause
     def scale_up_failed(self, uid: str, flavor: str, message: str) -> None:
         """The job's nodes of that flavor won't come, so it need not wait for the timeout."""
         if (job := self._stale(uid)) and job.record.scale_up:
             job.no_nodes = flavor, message
 
+    @_after_a_pause
     def scale_up_delayed(self, uid: str, message: str) -> None:
         """What the autoscaler says meanwhile."""
         if (job := self._stale(uid)) and job.record.scale_up:
             job.notes["nodes"] = message
 
+    @_after_a_pause
     def vetted(self, uid: str, error: str = "") -> None:
         """The answer to `Plan.vet`."""
         state = self._state
@@ -288,6 +342,7 @@ class Scheduler(View):
             if error:
                 self.pods_refused(uid, error)
 
+    @_after_a_pause
     def answer(self, key: int, solution: Solution | None) -> None:
         """The answer to a `Question`; None if the solver was late, failed or found nothing."""
         state = self._state

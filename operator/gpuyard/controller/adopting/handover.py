@@ -25,6 +25,8 @@ from gpuyard.kube import ApiError, Object, resources
 from gpuyard.workloads.pinning import pinned
 from gpuyard.workloads.refusal import Refused, refusals
 
+_RECOUNTED_IN = 0.1
+
 
 async def hand_over(
     context: Context, feeds: dict[str, Feed], admission: Admission, job: Job, record: Record
@@ -55,6 +57,7 @@ class Handover(Writer):
         self._admission = admission
         self.uid, self.record = job.uid, record
         self.run = record.runs[0] if record.entitlement else None
+        self._put_off = False
 
     async def apply(self) -> float | None:
         workload, record, run = self._workload, self.record, self.run
@@ -69,6 +72,8 @@ class Handover(Writer):
         except Refused as refused:
             if self._current():
                 self.requeue(Reason.INVALID_SPEC, str(refused))
+        if self._put_off:
+            return time.time() + _RECOUNTED_IN
         spec = self._job.spec
         return await self._end_stragglers(spec.readiness.recovery_timeout) if spec else None
 
@@ -100,6 +105,9 @@ class Handover(Writer):
         if run.stage is Stage.CREATED and self._workload.service and self._job.spec:
             tasks = {task.name for task in self._job.spec.tasks}
             changed = [pod for task, pods in waiting.items() if task not in tasks for pod in reversed(pods)]
+            if changed and self._state.recounting:  # It can't say now what fits.
+                self._put_off = True
+                return True
             pairs += self._rolled(changed, [spot for spot in vacant if all(spot != s for _, s in pairs)])
         enough, starting = len(pairs) == len(vacant), run.stage is Stage.STARTING
         enough |= self._workload.piecemeal and bool(pairs)

@@ -79,7 +79,7 @@ class ScaleUps(Writer):
     async def _match(self, uid: str) -> None:
         job = self._jobs.by_uid.get(uid)
         record = self._jobs.record(job) if job else None
-        if record and bool(record.scale_up) != (uid in self._wanted):
+        if self._state.recounting or (record and bool(record.scale_up) != (uid in self._wanted)):
             return  # until the cycle under way has ended
         since = record.scale_up.since if record and record.scale_up else None
         prefix = f"{uid}/{since:.0f}/" if since else "-"
@@ -97,7 +97,7 @@ class ScaleUps(Writer):
                 )
         for order, purchase in orders.items() if job and since else ():
             flavor = self._catalog.flavors.get(purchase.flavor)
-            if not (job and since and flavor and flavor.autoscale):
+            if self._state.recounting or not (job and since and flavor and flavor.autoscale):
                 continue
             try:
                 if flavor.autoscale.method == "Pods":

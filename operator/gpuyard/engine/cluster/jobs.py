@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _GPUS, _HOST = attrgetter("gpus"), attrgetter("host")
 BY_AGE, OVERDUE = [UNUSED], [-inf]
 """In place of a person's weight."""
+NONE = frozenset[Any]()
+"""Shared, since the garbage collector would visit an empty set of each job's own."""
 
 
 class Order(NamedTuple):
@@ -304,9 +306,9 @@ class Job:
         self.extra_seats = self.extra_load = 0
         self.ended: dict[Owner, Pod] = {}
         """Pods seen to end by themselves, which may be deleted before the next cycle looks."""
-        self.created: set[int] = set()
+        self.created: frozenset[int] = NONE
         self.refusal = ""
-        self.spare: set[tuple[int, str, int]] = set()
+        self.spare: frozenset[tuple[int, str, int]] = NONE
         self.recall: tuple[int, Reason, str] | None = None
         self.outcome: tuple[bool, str] | None = None
         """For an adopted job, these three are what `Scheduler.release`, `requeue` and `finish` were told."""

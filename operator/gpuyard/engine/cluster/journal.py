@@ -6,9 +6,12 @@ Every alternative is tried by really seating and unseating pods, and then kept o
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
+from typing import TypeVar
+
+from greenlet import getcurrent
 
 from gpuyard.engine.cluster import cards
 from gpuyard.engine.cluster.cells import Cell
@@ -18,6 +21,8 @@ from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.teams import TeamState
 from gpuyard.engine.cluster.wakeups import Wakeups
 from gpuyard.engine.model import Amounts
+
+T = TypeVar("T")
 
 
 class Trial:
@@ -45,10 +50,12 @@ class Trial:
 
 
 class Journal:
-    def __init__(self, wakeups: Wakeups) -> None:
-        self._wakeups = wakeups
+    def __init__(self, wakeups: Wakeups, few: int) -> None:
+        """No pause is made within `few` items of a kind."""
+        self._wakeups, self._few = wakeups, few
         self.work = 0
         """Seats taken and given up in this cycle, and what other work has been reckoned as such."""
+        self.pause_at = inf
         self.entries: list[tuple[Seat, int]] = []
         self._before: dict[Unit, list[Seat]] = {}
         self.in_cells = 0
@@ -64,10 +71,26 @@ class Journal:
         """For a check that every pass repeats. If it used up the slice, no pass might get beyond it."""
         work = self.work
         yield
+        self.pause_at -= self.work - work
         self.work = work
 
+    def may_pause(self, work: float = 0) -> None:
+        """Call it only where every record is whole. The `work` brings a pause nearer, but spends no slice."""
+        self.pause_at -= work
+        if self.work > self.pause_at and (runner := getcurrent().parent):
+            runner.switch(None)
+
+    def paced(self, items: Collection[T], work: float = 1) -> Iterable[T]:
+        """The same between each two of them."""
+        return items if len(items) <= self._few else self._pacing(items, work)
+
+    def _pacing(self, items: Iterable[T], work: float) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.may_pause(work)
+
     def undo(self, length: int = 0) -> None:
-        while len(self.entries) > length:
+        for _ in self.paced(range(len(self.entries) - length), 0):
             seat, sign = self.entries.pop()
             self._count(seat, -sign)
 
@@ -90,9 +113,9 @@ class Journal:
 
     def redo(self, entries: list[tuple[Seat, int]]) -> None:
         """Repeat journal entries that were undone, on the same state that they were made on."""
-        for seat, sign in entries:
+        for seat, sign in self.paced(entries, 0):
             self._count(seat, sign)
-        self.entries.extend(entries)
+            self.entries.append((seat, sign))
 
     def occupy(self, seat: Seat) -> None:
         self._count(seat, 1)
@@ -122,7 +145,7 @@ class Journal:
     def before(self) -> dict[Unit, list[Seat]]:
         """Each unit that this what-if has touched, with the seats that it had at the start."""
         units, seen = self._before, set[Seat]()
-        for seat, sign in () if units else self.entries:
+        for seat, sign in () if units else self.paced(self.entries, 0.1):
             seats = units.setdefault(seat.unit, [])
             if sign < 0 and seat not in seen:
                 seats.append(seat)

@@ -81,7 +81,7 @@ def recount(state: State) -> None:
     """Bring every pod that changed, or whose job did, up to date."""
     stale, state.stale_pods = state.stale_pods, {}
     seats: dict[Unit, dict[tuple[str, int], Seat]] = {}
-    for seen in stale:
+    for seen in state.journal.paced(stale, 0):
         state.journal.work += 1
         owner, seat = seen.pod.owner, None
         job = state.jobs.get(owner.job) if owner else None

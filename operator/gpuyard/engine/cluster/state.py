@@ -75,7 +75,9 @@ class State:
         self.now = 0.0
         self.plan = Plan()
         self.wakeups = Wakeups()
-        self.journal = Journal(self.wakeups)
+        self.journal = Journal(self.wakeups, few=self.settings.slice // 100)
+        self.paused = False
+        """In the midst of a what-if, or of enacting one."""
         self.layout = Layout()
         self.words = Explanations()
 
@@ -155,11 +157,6 @@ class State:
     @property
     def spent(self) -> bool:
         return self.journal.work > self.settings.slice
-
-    @property
-    def swamped(self) -> bool:
-        """Whether so many pods have lost their seats that the next slice has to count them."""
-        return self.spent and len(self.stale_pods) > self.settings.slice // 2
 
     @property
     def behind(self) -> bool:

@@ -24,6 +24,11 @@ class View:
         self.jobs: Set[str] = state.jobs.keys()
         """Their UIDs."""
 
+    @property
+    def paused(self) -> bool:
+        """A cycle has stopped in the midst of its work. What it is told shows only once that has ended."""
+        return self._state.paused
+
     # What it was told, whether or not a cycle has seen it.
 
     def record(self, uid: str) -> Record:
@@ -49,7 +54,7 @@ class View:
     @property
     def configuration_changed(self) -> bool:
         """Since the last cycle, so that a report on what is new can't be had yet."""
-        return self._state.stale_layout or self._state.rebuilding is not None
+        return self._state.stale_layout or self.recounting
 
     @property
     def work_changed(self) -> bool:
@@ -58,19 +63,19 @@ class View:
 
     @property
     def recounting(self) -> bool:
-        """Between the slices of a rebuild, what is in use is only partly counted."""
-        return self._state.rebuilding is not None
+        """Between the slices of a rebuild, and in a pause, what is in use is only partly counted."""
+        return self._state.rebuilding is not None or self._state.paused
 
     @property
     def removals_pending(self) -> bool:
-        return bool(self._state.removed)
+        return bool(self._state.removed) or self._state.paused
 
     @property
     def unexplained(self) -> bool:
         """Whether `explain` has more to do."""
         words = self._state.words
         lines = words.reworded or words.retried or words.outdated
-        return not self._state.behind and bool(words.new or words.restated or lines)
+        return not (self._state.behind or self._state.paused) and bool(words.new or words.restated or lines)
 
     # What the last cycle made of it.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from gpuyard.engine.cluster import seen_pods, suspects
-from gpuyard.engine.cluster.jobs import Job, Unit
+from gpuyard.engine.cluster.jobs import NONE, Job, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.lifecycle import (
     adopted,
@@ -30,6 +30,7 @@ _TAKEN_AWAY = (Reason.NODE_LOST, Reason.POD_DELETED, Reason.POD_EVICTED)
 def ring_timers(state: State) -> None:
     timers, now = state.timers, state.now
     while timers and (timers[0][0] <= now or not _live(state, timers[0])):
+        state.journal.may_pause(0.25)
         at, uid = timer = heapq.heappop(timers)
         if at <= now and _live(state, timer):
             state.jobs[uid].wake_at = inf
@@ -58,6 +59,7 @@ def advance(state: State) -> None:
             elif state.jobs.get(job.spec.uid) is job:
                 state.journal.work += 2 + len(state.pods_of.get(job.spec.uid, ())) // 4
                 _advance(state, job)
+                state.journal.may_pause(1)
         seen_pods.recount(state)
 
 
@@ -75,8 +77,7 @@ def _advance(state: State, job: Job) -> None:
         _supervise(state, job, pods)
     elif job.record.failure:
         blame.judge(state, job, pods)
-    job.created.clear()
-    job.spare.clear()
+    job.created = job.spare = NONE
     retried = job.spec.retry_token not in ("", job.record.retry_token)
     if retried and job.record.phase is Phase.FAILED and not job.spec.adopted:
         transitions.forgive(state, job)

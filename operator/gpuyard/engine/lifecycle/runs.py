@@ -34,7 +34,7 @@ def enact(
     before = state.journal.before()
     state.journal.commit()
     uid, name = (by.job.spec.uid, by.job.spec.name) if by else ("", reservation)
-    for unit in sorted(before, key=lambda unit: (unit.run is not None, unit.extra)):
+    for unit in state.journal.paced(sorted(before, key=lambda unit: (unit.run is not None, unit.extra)), 2):
         old, run = before[unit], unit.run
         told = to_borrowers if to_borrowers and old and not old[0].in_quota else why
         if run is None:
@@ -53,8 +53,7 @@ def enact(
             _keep_numbers(old, unit)
             recharged(state, unit, why, uid)
     state.wakeups.emit(PLACED)
-    if not state.swamped:
-        seen_pods.recount(state)
+    seen_pods.recount(state)
 
 
 def moved(old: list[Seat], unit: Unit) -> bool:

@@ -64,7 +64,7 @@ def _still_tied(state: State, unit: Unit) -> bool:
 def start_ready(state: State) -> None:
     seen_pods.recount(state)
     leaving: dict[Hashable, list[SeenPod]] = {}
-    for seen in state.leaving if state.claimed else ():
+    for seen in state.journal.paced(state.leaving, 0.1) if state.claimed else ():
         if owner := seen.pod.owner:
             for key in (owner.job, (owner.job, owner.task, owner.replica)):
                 leaving.setdefault(key, []).append(seen)
@@ -133,7 +133,8 @@ def _blockers(state: State, unit: Unit, own: list[SeenPod]) -> list[SeenPod]:
     for seat in unit.seats:
         if seat.host.leaving:
             hosts.setdefault(seat.host, []).append(seat)
-    found = [seen for host, seats in hosts.items() if not _empty(host, seats) for seen in host.leaving]
+    paced = state.journal.paced(hosts.items())
+    found = [seen for host, seats in paced if not _empty(host, seats) for seen in host.leaving]
     found = found or caps.crowded_by(state, unit)
     return list(dict.fromkeys([*found, *own, *ties.leaving(state, unit)]))
 

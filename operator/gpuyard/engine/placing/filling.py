@@ -139,6 +139,7 @@ class _Filler:
 
     def _seat(self, host: Host, sources: list[int]) -> bool:
         request = self.request
+        self.state.journal.may_pause(1)
         if request.rule and request.rule.moves_owners:
             sources = self.sources
         if self.bounds and not self.bounds.open & host.bit:
@@ -186,6 +187,7 @@ class _Filler:
                 yield from (entry[2:] for entry in sorted(priced))  # the hosts after it are fuller still
                 priced.clear()
             self.state.journal.work += 1 + len(host.seats) // 4
+            self.state.journal.may_pause()
             if many and (victims := self._without_waste(rule, host)):
                 yield host, victims
             elif (victims := self._clearing(rule, host, source)) and rule.priced:

@@ -35,6 +35,7 @@ def within_borrow_limit(state: State, unit: Unit, rule: Rule) -> bool:
         were_owners = (other for other, old in state.journal.before().items() if old and old[0].in_quota)
         own = [*(other for account in scope.leaves() for other in account.team.borrowers), *were_owners]
         for other in _cheapest_first(scope, own, rule):
+            state.journal.may_pause()
             if scope.team is unit.job.team or rule.allows(other, ()):
                 state.journal.lift_whole(other)
             if scope.room >= 0:
@@ -67,6 +68,7 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
+        state.journal.may_pause(0.25)
         since, load = unit.run.since if unit.run else 0, sum(seat.load for seat in old)
         return unit.extra, not old[0].in_quota, unit.job.idles, -load, unit.order.rank, since, unit.order[2:]
 
@@ -75,17 +77,17 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
 
 def settle(state: State, unit: Unit, demoted: frozenset[Unit] = frozenset()) -> bool:
     """Spare and move victims. False if in-quota work, other than the `demoted`, is left with no place."""
-    hit = unseated(state)
-    for victim, old in hit.items():
+    hit, paced = unseated(state), state.journal.paced
+    for victim, old in paced(hit.items(), 0.25):
         spare(state, victim, old, unit, in_quota=old[0].in_quota and victim not in demoted)
-    for victim, old in hit.items():
+    for victim, old in paced(hit.items(), 0.1):
         if old[0].in_quota and not (victim.seats or victim in demoted or relocate(state, victim, old)):
             return False
     if unit.in_quota and not within_borrow_limit(state, unit, victims.borrowers(state, unit)):
         return False
     # All who can stay are put back first, or a move could fit under a cap only while they are away.
-    left = [one for one in unseated(state).items() if not spare(state, *one, unit, in_quota=False)]
-    for victim, old in left:
+    left = [one for one in paced(unseated(state).items(), 0.25) if not spare(state, *one, unit, False)]
+    for victim, old in paced(left, 0.1):
         roomy = old[0].member is None or old[0].member.pool.free >= old[0].shape.whole
         if roomy and not old[0].in_quota and movable(state, victim):
             relocate(state, victim, old, unit)
@@ -178,10 +180,8 @@ def worth(state: State) -> float:
 
 def disturbed(state: State) -> Iterator[Unit]:
     """Those whose pods the what-if takes."""
-    before = state.journal.before()
-    return (
-        unit for unit, old in before.items() if unit.started and (not unit.seats or runs.moved(old, unit))
-    )
+    before = state.journal.paced(state.journal.before().items(), 0.1)
+    return (unit for unit, old in before if unit.started and (not unit.seats or runs.moved(old, unit)))
 
 
 def disturbs(state: State) -> bool:

@@ -60,6 +60,7 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
             while taken < len(lower) and (taken < enough or short > 0):
                 short -= lower[taken].load
                 state.journal.demote(lower[taken])
+                state.journal.may_pause()
                 taken += 1
             if attempt():
                 return trial.keep()
@@ -75,6 +76,7 @@ def give_back(state: State) -> list[Unit]:
     """Return their quota to those demoted in the what-if that can have it; the others are returned."""
     left = []
     for unit in sorted(demoted(state), key=lambda u: (u.order.rank, u.extra, -u.load, -_youth(u))):
+        state.journal.may_pause(1)
         request = request_for(state, unit, True)
         request.ignore_holds = True
         if (unit.extra and not unit.job.gang.in_quota) or not seating.reseat(state, request):

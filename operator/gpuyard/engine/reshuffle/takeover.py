@@ -44,9 +44,9 @@ def settle(state: State, unit: Unit) -> None:
     greedy.settle(state, unit, frozenset(greedy.unseated(state)))
     demoted = priorities.give_back(state)
     if demoted and unit.job.team.spec.within_team is WithinTeam.IMMEDIATE:
-        for victim in demoted:
+        for victim in state.journal.paced(demoted):
             state.journal.lift_whole(victim)
-        for victim, old in greedy.unseated(state).items():
+        for victim, old in state.journal.paced(greedy.unseated(state).items()):
             if not old[0].in_quota:  # a borrower may fit in the room that those have left
                 greedy.spare(state, victim, old, unit, in_quota=False)
 
@@ -62,9 +62,9 @@ def _try_the_losers_room(state: State, unit: Unit) -> None:
     first, worth, demoted = journal.entries[:], greedy.worth(state), priorities.demoted(state)
     journal.undo()
     with journal.trial() as trial:
-        for other in demoted:
+        for other in journal.paced(demoted):
             journal.demote(other)
-        for other in losers:
+        for other in journal.paced(losers):
             journal.lift_whole(other)
         if _miss(state, unit) is None:
             settle(state, unit)

@@ -53,6 +53,7 @@ class Promotions:
             if (wait := unit.unpromoted) is None or wakeups.over(wait):
                 if not unit.seats or unit.in_quota:
                     continue
+                self._state.journal.may_pause(4)
                 use = unit.order.use
                 if not (topics := self._at_a_glance(unit) or _promote(self._state, unit)):
                     return unit.order.with_use(use[:])
@@ -61,6 +62,7 @@ class Promotions:
         return None
 
     def _list(self, unseen: dict[Unit, None]) -> None:
+        self._state.journal.may_pause(len(unseen) / 2000)
         hopeful = _hopeful(self._state, self._team) if unseen else None
         self._left = list(unseen if hopeful is None else filter(hopeful.__contains__, unseen))
         self._listed = self._state.wakeups.count

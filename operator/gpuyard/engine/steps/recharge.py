@@ -29,11 +29,11 @@ def restore_entitlements(state: State, jobs: list[Job]) -> Iterator[None]:
         uncovered += [unit] if unit.job.team.exists and not _as_recorded(state, unit) else []
         state.journal.commit()
         yield
-    for unit in uncovered:
+    for unit in state.journal.paced(uncovered):
         seating.reseat(state, request_for(state, unit, True))
         state.journal.commit()
         yield
-    for job in jobs:
+    for job in state.journal.paced(jobs, 0.25):
         if not job.gang.in_quota:
             state.journal.demote(job.gang)
     state.journal.commit()

@@ -104,7 +104,7 @@ def _steps(state: State, waiting: Unit, units: list[Unit], until: float, by: flo
     now, team, claimed, steps = state.now, waiting.job.team, state.claimed, []
     leaving = (seen for seen in state.leaving if not seen.pod.placeholder)
     clear = max([now, *(seen.pod.deleted_by or seen.unwanted_until for seen in leaving)])
-    for unit in units:
+    for unit in state.journal.paced(units, 0.1):
         for seat in unit.seats:
             end = _end_of_claimed(seat, clear, waiting) if unit in claimed else seat.end
             if end <= until or by <= until:
@@ -140,7 +140,7 @@ def _forecast(state: State, unit: Unit, steps: list[Step], fewest: int, may_buy:
             taken += 1  # What ends at one instant goes together: a released cell is owed again.
         del trials[taken + 1 :]
         trials[-1].undo()
-        for step in steps[len(trials) - 1 : taken]:
+        for step in journal.paced(steps[len(trials) - 1 : taken], 0):
             if step.unit:
                 journal.lift(step.unit)
             trials.append(journal.trial())
@@ -198,6 +198,7 @@ def _fewest(state: State, unit: Unit, steps: list[Step]) -> int | None:
 
 def _payable(state: State, unit: Unit, steps: list[Step]) -> bool:
     """False if those steps plainly leave its team too little quota."""
+    state.journal.may_pause(len(steps) / 8)
     seats = {seat for step in steps if step.unit and not step.foreign for seat in step.unit.seats}
     return unit.job.team.reserves or not unit.gpus or means.payable(state, unit, seats)
 

@@ -21,7 +21,7 @@ def enforce(state: State) -> None:
     for name, claim in state.claims.items():
         if claim.start <= state.now:
             _welcome_owners(state, claim)
-        for unit in intruders(claim):
+        for unit in state.journal.paced(intruders(claim), 4):
             due = claim.due(unit.job.spec)
             if state.now < due:
                 state.wakeups.emit_at(due, WINDOWS)
@@ -32,7 +32,8 @@ def enforce(state: State) -> None:
 def _welcome_owners(state: State, claim: Claim) -> None:
     """Its owners' jobs that were already there become its own, and give their quota back."""
     seats = [seat for host in claim.shares for seat in host.seats if not seat.claim and claim.mask & host.bit]
-    for unit in {s.unit: None for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)}:
+    units = {s.unit: None for s in seats if claim.serves(s.unit.job.spec, s.shape.task.reservation)}
+    for unit in state.journal.paced(units, 4):
         if not unit.job.may_own or (unit.extra and not unit.job.gang.in_quota):
             continue
         inside = sum(bool(seat.claim) for seat in unit.seats)
