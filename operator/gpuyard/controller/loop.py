@@ -164,7 +164,8 @@ class Loop:
     async def _schedule(self, tasks: asyncio.TaskGroup) -> None:
         first, watching = True, bool(self._observer)
         while True:
-            self._woken.clear()
+            if not self.state.paused:  # No job is read in a pause, so a cause to wake outlasts it.
+                self._woken.clear()
             self.vitals.cycles += 1
             if not self._observer:
                 self._orphans.look()

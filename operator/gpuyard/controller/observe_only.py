@@ -51,6 +51,8 @@ class Observer(Writer):
         while True:
             await changed.wait()
             changed.clear()
+            if self._state.paused:  # The next cycle asks again.
+                continue
             started = time.monotonic()
             waiting = self._observed.account({job.key for job in self._jobs.by_uid.values()})
             if self._state.work_changed:
