@@ -1,13 +1,14 @@
 """The engine alone: the longest cycle under the heaviest inputs that the limits allow."""
 
+import gc
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
-from gpuyard.engine.model import Autoscale, Flavor, Quota, Requirement, Settings, Team
+from gpuyard.engine.model import Autoscale, Flavor, Quota, Requirement, Reservation, Settings, Team
 from gpuyard.serve import tune_collector
 
 LONGEST = 0.5
@@ -35,6 +36,8 @@ def run(options: Options) -> Iterator[Figure]:
         f"a gang asks for {nodes} new nodes, and 50 come at once", _growing(nodes), "s", at_most=LONGEST
     )
     yield Figure("150 jobs of 500 selector terms arrive, and nodes change", _choosy(), "s", at_most=LONGEST)
+    for name, (team, event) in _WHOLE_CLUSTER.items():
+        yield _among_small_jobs(f"among {nodes * NODE_GPUS} jobs, {name}", nodes, team, event)
 
 
 def _cluster(gpus: int) -> Cluster:
@@ -85,3 +88,47 @@ def _choosy() -> float:
         cluster.state.set_node(change)
         cluster.run()
     return cluster.longest
+
+
+def _among_small_jobs(name: str, nodes: int, team: str, event: Callable[[Cluster, int], None]) -> Figure:
+    """Each GPU has a job of that team."""
+    gc.collect()  # the last case's cluster
+    cluster = _cluster(nodes * NODE_GPUS)
+    for _ in range(nodes * NODE_GPUS):
+        cluster.submit(team, (1, 1), time_limit=3600)
+    cluster.run()
+    start = time.perf_counter()
+    gc.collect()
+    collection, cluster.longest, start = time.perf_counter() - start, 0, time.perf_counter()
+    event(cluster, nodes)
+    beside = f"{show(time.perf_counter() - start, 's')} in all; a full collection: {show(collection, 's')}"
+    return Figure(name, cluster.longest, "s", at_most=LONGEST, baseline=beside)
+
+
+def _take_all(cluster: Cluster, nodes: int) -> None:
+    uid = cluster.submit("owner", (nodes, NODE_GPUS), priority=1)
+    cluster.run()
+    assert list(cluster.pods) == [uid]
+
+
+def _hold_all(cluster: Cluster, nodes: int) -> None:
+    uid = cluster.submit("owner", (nodes, NODE_GPUS))
+    cluster.run()
+    cluster.now += cluster.state.teams["owner"].hold_after
+    cluster.run()
+    assert cluster.state.record(uid).held
+
+
+def _reserve_all(cluster: Cluster, nodes: int) -> None:
+    names = tuple(node(index).name for index in range(nodes))
+    cluster.state.set_reservation(Reservation("works", "gpu", nodes=names, start=cluster.now))
+    cluster.run()
+    assert not cluster.pods
+
+
+_WHOLE_CLUSTER = {
+    "a gang takes every GPU back": ("guest", _take_all),
+    "a gang takes every GPU from its teammates": ("owner", _take_all),
+    "a gang holds every node": ("owner", _hold_all),
+    "maintenance clears every node": ("guest", _reserve_all),
+}

@@ -1,4 +1,4 @@
-"""The operator in the midst of work that takes many slices, which here lasts for as long as the test likes."""
+"""The operator in the midst of long work, which here lasts for as long as the test likes."""
 
 from contextlib import contextmanager
 
