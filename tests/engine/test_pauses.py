@@ -10,7 +10,8 @@ import pytest
 from gpuyard.engine import pausing
 from gpuyard.engine.cluster.journal import Journal
 from gpuyard.engine.model import Reservation
-from gpuyard.engine.record import Phase, Stage
+from gpuyard.engine.plan import Action
+from gpuyard.engine.record import Phase, Reason, Stage
 from gpuyard.engine.scheduler import Scheduler
 from tests.engine import histories
 from tests.engine.builders import node, nodes, task, team
@@ -144,6 +145,23 @@ def test_what_it_is_told_in_a_pause_counts_afterwards(news, number):
     assert w.state.recounting and w.state.configuration_changed and not w.state.explain(w.now)
     go_on(w)
     assert outcome(w)
+
+
+def test_a_gang_waits_for_a_victims_pod_that_is_made_in_the_pause():
+    w = World(nodes(NODES, 8), team("a", gpus=8 * NODES), team("guest"), slice=SLICE)
+    w.paused = True
+    w.submit("victim", "guest", needs_vetting=False)
+    w.cycle()
+    (run,) = w["victim"].runs
+    w.submit("gang", "a", task(NODES, 8), needs_vetting=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pausing, "FIRST", 0.05)
+        assert to_pause(w, 1) and w["victim"].runs == (run,) and not w.pods
+    w.apply()
+    assert Action.START not in [decision.action for plan in slices(w) for decision in plan.decisions]
+    assert w["gang"].reason is Reason.WAITING_FOR_VICTIMS
+    go_on(w)
+    assert w.running == {"gang"}
 
 
 @pytest.mark.parametrize("begin", [reclaim, takeover])

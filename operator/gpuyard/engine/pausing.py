@@ -42,6 +42,7 @@ class Runner:
         if running:
             journal.pause_at = journal.work + LATER * state.settings.slice
         else:
+            state.pods_untold = False
             running, journal.work, journal.pause_at = greenlet(work), 0, FIRST * state.settings.slice
         try:
             plan: Plan | None = running.switch()

@@ -216,8 +216,13 @@ class Scheduler(View):
             state.new_specs.pop(job, None)
             state.removed.append(job)
 
-    @_after_a_pause
     def set_pod(self, pod: Pod) -> None:
+        if self._state.paused and pod.owner and not ((known := self.pod(pod.name)) and known.owner):
+            self._state.pods_untold = True
+        self._set_pod(pod)
+
+    @_after_a_pause
+    def _set_pod(self, pod: Pod) -> None:
         state = self._state
         seen = state.pods.get(pod.name)
         if seen and seen.pod == pod:

@@ -78,6 +78,8 @@ class State:
         self.journal = Journal(self.wakeups, few=self.settings.slice // 100)
         self.paused = False
         """In the midst of a what-if, or of enacting one."""
+        self.pods_untold = False
+        """A job got a pod in a pause. Nothing starts until that is counted, as it may be a victim's."""
         self.layout = Layout()
         self.words = Explanations()
 

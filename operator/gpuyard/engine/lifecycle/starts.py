@@ -85,7 +85,7 @@ def start_ready(state: State) -> None:
                 runs.save(state, job, reason=Reason.WAITING_FOR_VICTIMS, message=message)
         elif not unit.extra and _overruns(state, unit):
             _replan(state, unit)
-        else:
+        elif not state.pods_untold:
             _start(state, unit)
 
 
