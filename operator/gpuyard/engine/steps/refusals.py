@@ -76,6 +76,8 @@ class Refusals:
         if miss.minds_a_claim or ((may_get_moves or not miss.by_gpus) and miss.pool and miss.pool.small):
             # A greedy search may fare better with less room, or with other victims, and a restart tries it.
             topics += [PLACED, ROOM] if miss.by_moves else [PLACED]
+        elif self._in_quota and miss.outside and not all(shape.gpus for shape, _ in line.kind):
+            topics.append(PLACED)  # A teammate may bind a cell, in which its pods without GPUs have room.
         miss.wait = self._state.wakeups.wait(*topics)
         return miss
 
