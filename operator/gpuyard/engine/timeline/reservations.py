@@ -34,7 +34,7 @@ def judge_again(state: State) -> list[tuple[Claim, Claim]] | None:
     if judged.keys() != state.claims.keys():
         return None
     pairs = [(old, judged[name]) for name, old in state.claims.items()]
-    pairs = [(old, new) for old, new in pairs if old.differences(new) or old.amounts != new.amounts]
+    pairs = [(a, b) for a, b in pairs if a.differences(b) or (a.amounts, a.cells) != (b.amounts, b.cells)]
     return None if any(reservation_costs.dearer(new, old) for old, new in pairs) else pairs
 
 
