@@ -11,7 +11,7 @@ from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, c
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team, Ties
 from gpuyard.engine.plan import Action
-from gpuyard.engine.record import Entitlement, Phase, Stage
+from gpuyard.engine.record import Entitlement, Phase, Record, Stage
 from gpuyard.engine.reshuffle.program import solve
 from gpuyard.engine.scheduler import Scheduler
 from tests.engine.builders import amounts, flavor, job
@@ -285,6 +285,8 @@ class World:
         )
 
     def __getitem__(self, name):
+        if self.state.paused and name not in self.state.jobs:  # It was submitted in the pause.
+            return Record()
         return self.state.record(name)
 
     def pods_of(self, name):
