@@ -106,6 +106,18 @@ def test_an_owner_gets_its_gpus_from_borrowers_whose_pods_hang_in_creation(yard,
     cluster.wait(lambda: not any(SLOW in job["status"]["message"] for job in cluster.list("GpuJob", "ill")))
 
 
+def test_a_ready_job_says_so_although_its_namespaces_other_pods_hang(yard, cluster, operator, webhook):
+    set_up(yard, gpus=9)
+    webhook.install("ill", "pods", timeout=30)
+    yard.submit("early", task(ready_after="3s"), namespace="ill")
+    cluster.wait(lambda: cluster.list("Pod", "ill"))
+    webhook.fault = real("hang")
+    yard.submit("hangs", task(replicas=8), namespace="ill")
+    cluster.wait(lambda: webhook.hanging == 8)
+    yard.until("early", "ill", phase="Running")
+    assert none_has_timed_out(operator)
+
+
 def test_a_slow_vetting_neither_stops_lending_nor_keeps_an_owner_out(yard, cluster, operator, webhook):
     set_up(yard, a=4, b=0)
     yard.run("borrower", task(gpus=3), team="b")

@@ -15,7 +15,7 @@ from gpuyard.controller.writing.statuses import Lag, Store, lag
 from gpuyard.controller.writing.stopping import Stopping
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.model import Owner, Pod
-from gpuyard.engine.record import Reason, Record, Run, Spot, Stage
+from gpuyard.engine.record import Phase, Reason, Record, Run, Spot, Stage
 from gpuyard.hooks import Decided
 from gpuyard.intake.status import is_over
 from gpuyard.kube import ApiError
@@ -27,6 +27,8 @@ _WEBHOOK_PATIENCE = 5.0
 """Seconds for which a run keeps its GPUs while a webhook fails its pods."""
 _MESSAGE_AGE = 3.0
 """Seconds for which a status stands before a newer message, under the same reason, replaces it."""
+_READY_WAITS = 10.0
+"""Seconds after a gang's start for which saying that it runs gives way to its namespace's other pods."""
 _PAUSES = {Lag.REASON: 0.01, Lag.DETAIL: 0.1}
 """Seconds after each write of words, which caps them at 100 and 10 a second in all."""
 
@@ -42,7 +44,8 @@ class Applier(Writer):
         super().__init__(context)
         self._store, self._admission = store, admission
         self._hand_over = hand_over
-        self._starting = 0
+        self._starting: list[str] = []
+        """The namespace of each pod that is being created."""
         lanes = context.jobs.namespace_of
         self.queue = WorkQueue("apply", self._apply, _JOBS_AT_ONCE, lanes, self._tell)
         # Creating pods is what hangs most, and must hold up neither statuses nor evictions.
@@ -56,7 +59,7 @@ class Applier(Writer):
 
     @property
     def saturated(self) -> bool:
-        return self._starting >= _JOBS_AT_ONCE // 2
+        return len(self._starting) >= _JOBS_AT_ONCE // 2
 
     def attend(self, uid: str) -> None:
         """Have a job looked at, the sooner if pods wait for it."""
@@ -103,6 +106,8 @@ class Applier(Writer):
             self.queue.add_later(uid, 0.05, rank=1)
         elif job.withdrawn:
             await self._clear_away(job)
+        elif self._can_wait(job):
+            self.queue.add_later(uid, 1, rank=1)
         elif record := await self._store.save(job):
             if job.adopted:
                 if again := await self._hand_over(job, record):
@@ -114,6 +119,16 @@ class Applier(Writer):
                     self.starts.add(uid)
             await self._expire(job, record)
             self.retell(uid)
+
+    def _can_wait(self, job: Job) -> bool:
+        """Whether its status lacks only that it is Ready, in a burst in which GPUs are waiting for pods."""
+        burst = self._starting.count(job.namespace) >= _JOBS_AT_ONCE // 4
+        if not burst or job.adopted or job.evictors or time.monotonic() > job.written_at + _READY_WAITS:
+            return False
+        stored, record = job.stored, self._jobs.record(job)
+        if not (stored and record and (stored.phase, record.phase) == (Phase.ADMITTED, Phase.RUNNING)):
+            return False
+        return lag(job, record) is Lag.STATE
 
     async def _clear_away(self, job: Job) -> None:
         """The garbage collector would delete a deleted job's pods too, but others are waiting for them."""
@@ -186,11 +201,11 @@ class Applier(Writer):
             key = f"{job.namespace}/{workload.pod_name(attempt, run, spot)}"
             requests = next((task.requests for task in job.spec.tasks if task.name == spot.task), ())
             self._pods.expect(Pod(key, spot.node, requests, _owner(job, run, spot), bound=False))
-            self._starting += 1
+            self._starting.append(job.namespace)
             try:
                 self._pods.feed.observe(await workload.start(self._kube, attempt, run, spot))
             finally:
-                self._starting -= 1
+                self._starting.remove(job.namespace)
                 self._pods.stop_expecting(key)
 
     def _still_starting(self, job: Job, run: Run) -> bool:
