@@ -54,9 +54,10 @@ def test_an_admins_row_works_beside_a_bad_one_and_its_jobs_outlive_a_typo(stage,
             pod["metadata"]["uid"] for pod in pods
         ]
 
-    cluster.delete(resources.CRDS, "tfjobs.kubeflow.org")
+    with stage.operator.frozen():  # It learns that the object and its kind have gone at once.
+        cluster.delete(resources.CRDS, "tfjobs.kubeflow.org")
+        cluster.wait(lambda: not cluster.find(resources.CRDS, "tfjobs.kubeflow.org"))
     cluster.wait(lambda: not cluster.list("GpuJob"))
-    cluster.wait(lambda: not cluster.find(resources.CRDS, "tfjobs.kubeflow.org"))
     define(cluster, TF_JOBS)
     cluster.create(objects.queued("TFJob", {"runPolicy": {"suspend": False}, "tfReplicaSpecs": workers}))
     stage.until(*stand_ins(cluster), reason="InvalidSpec", saying="set spec.runPolicy.suspend to true")

@@ -34,6 +34,8 @@ class Workloads:
         self.rows = dict(SHIPPED)
         self.readable: set[str] = set()
         """The kinds of the table whose objects are all known."""
+        self.uninstalled: set[str] = set()
+        """The kinds whose CRD was seen to go, and all their objects with it."""
         self._objects: dict[str, tuple[str, Json]] = {}
         self._made: dict[str, dict[str, Json]] = {}
         """By their maker's key and their kind, the objects that a controller has made for another."""
@@ -101,7 +103,7 @@ class Workloads:
 
     def unseen(self, stand_in: Json) -> bool:
         """Whether its workload may exist and not be known. Then it is left as it is."""
-        return stand_in["spec"]["adopted"] not in (*OWN_KINDS, *GROUPED, *self.readable)
+        return stand_in["spec"]["adopted"] not in (*OWN_KINDS, *GROUPED, *self.readable, *self.uninstalled)
 
     def set_pod(self, name: str, pod: Json | None) -> list[str]:
         changed, old, new = [], None, None

@@ -86,14 +86,19 @@ class ServedKinds(Writer):
                 self._watches.pop(kind).task.cancel()
                 if kind not in rows or rows[kind].crd not in self.crds:
                     self._drop(kind)
+                if kind in rows and rows[kind].crd == watch.row.crd and watch.row.crd not in self.crds:
+                    self._workloads.uninstalled.add(kind)
+                    self._stand_ins.see_kind(kind)
         if self._requests_watch and _REQUESTS_CRD in self._touched:
             self._requests_watch.cancel()
             self._requests_watch = None
         if _REQUESTS_CRD in self.crds and not self._requests_watch:
             self._requests_watch = tasks.create_task(self._follow(self._requests))
         self._touched.clear()
+        self._workloads.uninstalled &= rows.keys()
         for kind, row in rows.items():
             if kind not in self._watches and row.crd in self.crds:
+                self._workloads.uninstalled.discard(kind)
                 receive = partial(self._stand_ins.see_object, kind)
                 feed = OptionalFeed(row.resource, receive, partial(self._listed, row))
                 self._stand_ins.feeds[kind] = feed
