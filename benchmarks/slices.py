@@ -9,9 +9,11 @@ from dataclasses import replace
 from benchmarks.figures import Figure, Options, show
 from benchmarks.synthetic import NODE_GPUS, Cluster, node
 from gpuyard.engine.model import Autoscale, Flavor, Quota, Requirement, Reservation, Settings, Team
+from gpuyard.engine.plan import Plan
 from gpuyard.serve import tune_collector
 
 LONGEST = 0.5
+SPARE = 40
 
 
 def run(options: Options) -> Iterator[Figure]:
@@ -37,7 +39,7 @@ def run(options: Options) -> Iterator[Figure]:
     )
     yield Figure("150 jobs of 500 selector terms arrive, and nodes change", _choosy(), "s", at_most=LONGEST)
     for name, (team, event) in _WHOLE_CLUSTER.items():
-        yield _among_small_jobs(f"among {nodes * NODE_GPUS} jobs, {name}", nodes, team, event)
+        yield from _among_small_jobs(f"among {nodes * NODE_GPUS} jobs, {name}", nodes, team, event)
 
 
 def _cluster(gpus: int) -> Cluster:
@@ -90,25 +92,54 @@ def _choosy() -> float:
     return cluster.longest
 
 
-def _among_small_jobs(name: str, nodes: int, team: str, event: Callable[[Cluster, int], None]) -> Figure:
-    """Each GPU has a job of that team."""
+def _among_small_jobs(
+    name: str, nodes: int, team: str, event: Callable[[Cluster, int], None]
+) -> Iterator[Figure]:
+    """Each GPU has a job of that team, but for those of a third team, which goes on submitting."""
     gc.collect()  # the last case's cluster
     cluster = _cluster(nodes * NODE_GPUS)
     for _ in range(nodes * NODE_GPUS):
         cluster.submit(team, (1, 1), time_limit=3600)
     cluster.run()
+    bystander = _Bystander(cluster, nodes)
     start = time.perf_counter()
     gc.collect()
     collection, cluster.longest, start = time.perf_counter() - start, 0, time.perf_counter()
     event(cluster, nodes)
     beside = f"{show(time.perf_counter() - start, 's')} in all; a full collection: {show(collection, 's')}"
-    return Figure(name, cluster.longest, "s", at_most=LONGEST, baseline=beside)
+    yield Figure(name, cluster.longest, "s", at_most=LONGEST, baseline=beside)
+    waits = bystander.waits
+    beside = f"of {len(waits)}; median {show(statistics.median(waits), 's')}"
+    yield Figure("the longest that another team's job waits meanwhile", max(waits), "s", baseline=beside)
+
+
+class _Bystander:
+    """A team with an idle flavor. Whenever its job has started, and work is unfinished, it submits one."""
+
+    def __init__(self, cluster: Cluster, nodes: int) -> None:
+        self._cluster, self._uid, self._since = cluster, "", 0.0
+        self.waits: list[float] = []
+        spare = Flavor("spare", labels=(("spare", "true"),))
+        for index in range(nodes, nodes + SPARE):
+            cluster.state.set_node(replace(node(index), labels=spare.labels))
+        cluster.state.set_flavor(spare)
+        cluster.state.set_team(Team("third", (Quota(spare.name, SPARE * NODE_GPUS),)))
+        cluster.run()
+        cluster.after_a_cycle = self._go_on
+
+    def _go_on(self, plan: Plan) -> None:
+        cluster = self._cluster
+        if self._uid in cluster.pods:
+            self.waits.append(time.perf_counter() - self._since)
+            self._uid = ""
+        if not self._uid and plan.unfinished and len(self.waits) < SPARE * NODE_GPUS:
+            self._uid, self._since = cluster.submit("third", (1, 1)), time.perf_counter()
 
 
 def _take_all(cluster: Cluster, nodes: int) -> None:
     uid = cluster.submit("owner", (nodes, NODE_GPUS), priority=1)
     cluster.run()
-    assert list(cluster.pods) == [uid]
+    assert uid in cluster.pods
 
 
 def _hold_all(cluster: Cluster, nodes: int) -> None:
@@ -123,7 +154,7 @@ def _reserve_all(cluster: Cluster, nodes: int) -> None:
     names = tuple(node(index).name for index in range(nodes))
     cluster.state.set_reservation(Reservation("works", "gpu", nodes=names, start=cluster.now))
     cluster.run()
-    assert not cluster.pods
+    assert not any(cluster.state.seated_on(name) for name in names)
 
 
 _WHOLE_CLUSTER = {

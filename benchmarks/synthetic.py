@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from gpuyard.engine.model import (
     Task,
     Team,
 )
-from gpuyard.engine.plan import Action, Decision
+from gpuyard.engine.plan import Action, Decision, Plan
 from gpuyard.engine.scheduler import Scheduler, Solver
 
 GPU = "nvidia.com/gpu"
@@ -57,6 +57,7 @@ class Cluster:
         """Seconds that the longest cycle took."""
         self.pods: dict[str, dict[int, list[Pod]]] = {}
         """By running job and run."""
+        self.after_a_cycle: Callable[[Plan], None] = lambda plan: None
         self.state.set_flavor(Flavor("gpu", topology=(Level("rack", "rack"),)))
         for index in range(nodes):
             self.state.set_node(node(index))
@@ -112,6 +113,7 @@ class Cluster:
                     self._create_pods(decision)
                 elif decision.action in (Action.EVICT, Action.MOVE, Action.RELEASE):
                     self._delete_pods(decision.job, decision.run.serial)
+            self.after_a_cycle(plan)
             if not (plan.decisions or plan.questions or plan.unfinished or plan.wake_at == self.now):
                 return done
 

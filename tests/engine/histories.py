@@ -12,13 +12,14 @@ from tests.engine.directed import DIRECTED
 from tests.engine.growing import GROWING
 from tests.engine.machine import MACHINES
 from tests.engine.organized import ORGANIZED
+from tests.engine.passing import PASSING
 from tests.engine.repeating import REPEATING
 from tests.engine.sharing import SHARING
 from tests.engine.tied import TIED
 
 STEPS = 30
-FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING, FIRST_SHARING = (
-    n * 10**9 for n in range(1, 7)
+FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING, FIRST_SHARING, FIRST_PASSING = (
+    n * 10**9 for n in range(1, 8)
 )
 
 
@@ -28,7 +29,9 @@ def steps_of(seed):
 
 
 def machine_of(seed):
-    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING, SHARING)[seed // FIRST_DIRECTED]
+    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING)[
+        seed // FIRST_DIRECTED
+    ]
     return kinds[seed % len(kinds)](seed)
 
 
@@ -92,6 +95,7 @@ def main():
     parser.add_argument("--organized", action="store_true", help="with departments, past use and budgets")
     parser.add_argument("--growing", action="store_true", help="with an autoscaled flavor")
     parser.add_argument("--sharing", action="store_true", help="with fractions of a GPU")
+    parser.add_argument("--passing", action="store_true", help="with jobs that come in the midst of work")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
@@ -104,6 +108,7 @@ def main():
         options.organized,
         options.growing,
         options.sharing,
+        options.passing,
     )
     first = options.first + FIRST_DIRECTED * max(at for at, chosen in enumerate(kinds) if chosen)
     seeds, found = range(first, first + options.count), []

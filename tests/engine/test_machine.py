@@ -7,6 +7,7 @@ from tests.engine.builders import nodes, team
 from tests.engine.histories import (
     FIRST_GROWING,
     FIRST_ORGANIZED,
+    FIRST_PASSING,
     FIRST_REPEATING,
     FIRST_SHARING,
     FIRST_TIED,
@@ -20,6 +21,7 @@ REPEATING = range(FIRST_REPEATING, FIRST_REPEATING + 18)
 ORGANIZED = range(FIRST_ORGANIZED, FIRST_ORGANIZED + 30)
 GROWING = range(FIRST_GROWING, FIRST_GROWING + 18)
 SHARING = range(FIRST_SHARING, FIRST_SHARING + 36)
+PASSING = range(FIRST_PASSING, FIRST_PASSING + 24)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -41,7 +43,7 @@ ONCE_BROKEN = """
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    kinds = (SEEDS, TIED, REPEATING, ORGANIZED, GROWING, SHARING)
+    kinds = (SEEDS, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING)
     for seed in [seed for kind in kinds for seed in kind[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
@@ -172,4 +174,11 @@ def test_they_notice_one_that_overfills_a_card_or_gives_out_no_parts(monkeypatch
     monkeypatch.setattr(f"gpuyard.engine.{rule}", broken)
     with pytest.raises(AssertionError, match=promise):
         for seed in SHARING:
+            play(seed)
+
+
+def test_they_notice_one_whose_jobs_pass_on_to_nodes_that_a_what_if_has_touched(monkeypatch):
+    monkeypatch.setattr("gpuyard.engine.steps.passing._fence", _always(0))
+    with pytest.raises(AssertionError, match=r"promise [13]"):
+        for seed in PASSING:
             play(seed)

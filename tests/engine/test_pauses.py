@@ -13,6 +13,7 @@ from gpuyard.engine.model import Reservation
 from gpuyard.engine.plan import Action
 from gpuyard.engine.record import Phase, Reason, Stage
 from gpuyard.engine.scheduler import Scheduler
+from gpuyard.engine.steps import passing
 from tests.engine import histories
 from tests.engine.builders import node, nodes, task, team
 from tests.support.world import World
@@ -21,9 +22,10 @@ SLICE, NODES = 40, 20
 SMALL = [f"small{n}" for n in range(8 * NODES)]
 
 
-def full(owner, **fields):
+def full(owner, equip=id, **fields):
     """Jobs of one GPU on all of team a's, with the world stopped."""
     w = World(nodes(NODES, 8), team("a", gpus=8 * NODES), team("guest"), slice=SLICE)
+    equip(w)
     w.paused = True
     for name in SMALL:
         w.submit(name, owner, **fields)
@@ -33,28 +35,28 @@ def full(owner, **fields):
     return w
 
 
-def reclaim():
-    w = full("guest")
-    w.submit("gang", "a", task(NODES, 8), needs_vetting=False)
+def reclaim(equip=id, pods=NODES):
+    w = full("guest", equip)
+    w.submit("gang", "a", task(pods, 8), needs_vetting=False)
     return w
 
 
-def takeover():
-    w = full("a")
+def takeover(equip=id):
+    w = full("a", equip)
     w.submit("gang", "a", task(NODES, 8), needs_vetting=False, priority=1)
     return w
 
 
-def hold():
-    w = full("a", time_limit=3600)
+def hold(equip=id):
+    w = full("a", equip, time_limit=3600)
     w.put(team("a", gpus=8 * NODES, hold_after=0))
     w.submit("gang", "a", task(NODES, 8))
     return w
 
 
-def reservation():
-    w = full("guest")
-    w.put(Reservation("works", "k80", nodes=tuple(w.objects["node"]), start=w.now, end=w.now + 100))
+def reservation(equip=id):
+    w = full("guest", equip)
+    w.put(Reservation("works", "k80", nodes=tuple(w.objects["node"])[:NODES], start=w.now, end=w.now + 100))
     return w
 
 
@@ -215,7 +217,8 @@ FIRSTS = (
 
 @pytest.mark.parametrize("seed", [first - first % 7 + 7 * n for first in FIRSTS for n in range(1, 5)])
 def test_pauses_change_no_decision_and_show_no_record_that_is_half_made(seed, monkeypatch):
-    """These seeds draw a small slice."""
+    """These seeds draw a small slice. Jobs that pass would come in another order."""
+    monkeypatch.setattr(passing, "serve", id)
     pauses, cycle = [], Scheduler.cycle
 
     def watched(state, now):

@@ -93,6 +93,17 @@ def test_what_happens_in_a_pause_counts_once_it_has_ended(stage, planted):
     running(stage.cluster, "app=web", 2)
 
 
+def test_another_teams_job_starts_in_a_pause(stage, planted):
+    stage.configure(nodes(3), flavor(), team("a", 8), team("b", 4))
+    with stopped_in("what-if", lambda: stage.submit("owner", task(2, 4)), stage, planted):
+        stage.submit("late", task(1, 4), team="b")
+        (node,) = stage.where("late", 1)
+        assert len(stage.cluster.list("Pod")) == 1
+    stage.running("owner")
+    stage.running("late")
+    assert node not in stage.where("owner", 2) and not stage.writes("pods", "delete")
+
+
 def test_an_edit_during_a_cycle_that_decides_nothing_is_not_forgotten(stage, planted):
     stage.configure(nodes(1), flavor(), team("a", 4))
     stage.submit("late", suspend=True)

@@ -11,7 +11,7 @@ from gpuyard.checker import Snapshot, check_holds, check_settled, check_state, c
 from gpuyard.engine.explain.views import View
 from gpuyard.engine.model import Flavor, Node, Owner, Pod, PodPhase, Reservation, Settings, Team, Ties
 from gpuyard.engine.plan import Action
-from gpuyard.engine.record import Entitlement, Phase, Record, Stage
+from gpuyard.engine.record import Entitlement, Phase, Stage
 from gpuyard.engine.reshuffle.program import solve
 from gpuyard.engine.scheduler import Scheduler
 from tests.engine.builders import amounts, flavor, job
@@ -71,6 +71,8 @@ class World:
         """The reservations' statuses, as last written."""
         self.usage = {}
         """The counters in the teams' statuses."""
+        self.meanwhile = []
+        """What happens after each of the next slices that leave work unfinished."""
         self.sequence = 0
         self.state = Scheduler(self.settings)
         objects = _flatten(objects)
@@ -227,6 +229,10 @@ class World:
         while plan.unfinished:
             endless = len(plan.decisions) > most or next(slices) * self.settings.slice > 1000 * most
             assert not endless, f"promise 6: it does not settle: {_brief(plan.decisions)}"
+            if self.meanwhile:
+                self.paused, paused = True, self.paused
+                self.meanwhile.pop(0)()
+                self.paused = paused
             earlier, plan = plan, self.state.cycle(self.now)
             for name in ("changed", "decisions", "vet", "questions"):
                 getattr(plan, name)[:0] = getattr(earlier, name)
@@ -285,8 +291,6 @@ class World:
         )
 
     def __getitem__(self, name):
-        if self.state.paused and name not in self.state.jobs:  # It was submitted in the pause.
-            return Record()
         return self.state.record(name)
 
     def pods_of(self, name):

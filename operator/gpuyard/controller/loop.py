@@ -164,12 +164,12 @@ class Loop:
     async def _schedule(self, tasks: asyncio.TaskGroup) -> None:
         first, watching = True, bool(self._observer)
         while True:
-            if not self.state.paused:  # No job is read in a pause, so a cause to wake outlasts it.
+            if not self.state.paused:  # Only new jobs are read in a pause, so a cause to wake outlasts it.
                 self._woken.clear()
             self.vitals.cycles += 1
             if not self._observer:
                 self._orphans.look()
-            touched = [] if self.state.paused else self._jobs.refresh()
+            touched = self._jobs.refresh()
             self._pods.tie_again()
             if reassigned := self._configuration.reassigned:
                 self._pods.recharge(reassigned)

@@ -15,6 +15,7 @@ from gpuyard.engine.steps import (
     deliveries,
     entitlement,
     lending,
+    passing,
     rebuild,
     tallying,
 )
@@ -63,6 +64,7 @@ def _catch_up(state: State, now: float) -> bool:
     advance.ring_timers(state)
     advance.advance(state)
     if state.stale_jobs:
+        passing.serve(state)
         return False
     starts.drop_hopeless(state)
     if state.holds_lost:
@@ -84,7 +86,8 @@ def _round(state: State) -> bool:
         return True
     if state.served != wakeups.count and not state.stale_jobs:
         state.served = wakeups.count
-        windows.enforce(state)
+        with state.journal.work_for():
+            windows.enforce(state)
         entitlement.grant(state)
         cpu_shares.enforce(state)
         if not (state.stale_jobs or wakeups.awake[GRANT]):
@@ -98,5 +101,6 @@ def _round(state: State) -> bool:
             return True
         if state.spent:
             state.served = -1
-    starts.start_ready(state)
+    with state.journal.work_for():
+        starts.start_ready(state)
     return bool(state.stale_jobs) or state.served != wakeups.count

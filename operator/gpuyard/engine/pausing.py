@@ -1,11 +1,12 @@
 """Running the engine so that work which can't be left and begun again may pause where it is.
 
-A search for one gang's place is such work, and so is enacting it. A pause changes no decision, since the
-engine hears of nothing until that cycle has ended.
+A search for one gang's place is such work, and so is enacting it. Until that cycle has ended the engine
+hears only of new jobs, and those of other teams may pass it.
 """
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from math import inf
 
 from greenlet import greenlet
@@ -13,6 +14,7 @@ from greenlet import greenlet
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cycle import hand_over
 from gpuyard.engine.plan import Plan
+from gpuyard.engine.steps import passing
 
 FIRST, LATER = 1.25, 0.5
 """After how many slices of work it pauses, and pauses again. A cycle that can end by itself gets to do so."""
@@ -29,7 +31,9 @@ class Runner:
     def run(self, state: State, work: Callable[[], Plan]) -> Plan:
         """One slice of the work. Work that has paused goes on in its place, and then the backlog."""
         state.paused, news = False, bool(self.backlog)
-        plan = Plan() if news and self._paused is None else self._go_on(state, work)
+        if state.journal.passable if self._paused else news:
+            self._let_others_pass(state)
+        plan = hand_over(state) if news and self._paused is None else self._go_on(state, work)
         for _ in range(0 if self._paused else min(len(self.backlog), state.settings.slice)):
             self.backlog.popleft()()
         state.paused = bool(self._paused or self.backlog)
@@ -42,7 +46,7 @@ class Runner:
         if running:
             journal.pause_at = journal.work + LATER * state.settings.slice
         else:
-            state.pods_untold = False
+            state.pods_untold, journal.hosts, journal.teams = False, set(), set()
             running, journal.work, journal.pause_at = greenlet(work), 0, FIRST * state.settings.slice
         try:
             plan: Plan | None = running.switch()
@@ -51,3 +55,10 @@ class Runner:
         if plan is None:
             self._paused = running
         return plan or hand_over(state)
+
+    def _let_others_pass(self, state: State) -> None:
+        """The paused work may refuse on what it saw before, so whatever that emits is emitted again later."""
+        wakeups, since = state.wakeups, state.wakeups.count
+        passing.serve(state)
+        if wakeups.count > since:
+            self.backlog.append(partial(wakeups.emit, *(t for t, at in wakeups.raised.items() if at > since)))

@@ -113,14 +113,28 @@ class Scheduler(View):
             copy.set_pod(pod)
         return copy
 
-    @_after_a_pause
     def set_node(self, node: Node) -> None:
+        if self._state.paused and self._state.nodes.get(node.name) != node:
+            self._keep_off(node.name)
+        self._set_node(node)
+
+    def _keep_off(self, node: str) -> None:
+        """No job that passes in this pause goes there."""
+        if host := self._state.layout.named.get(node):
+            self._state.journal.hosts.add(host)
+
+    @_after_a_pause
+    def _set_node(self, node: Node) -> None:
         state = self._state
         if state.nodes.get(node.name) != node:
             state.nodes[node.name], state.stale_nodes[node.name] = node, None
 
-    @_after_a_pause
     def remove_node(self, name: str) -> None:
+        self._keep_off(name)
+        self._remove_node(name)
+
+    @_after_a_pause
+    def _remove_node(self, name: str) -> None:
         state = self._state
         if state.nodes.pop(name, None):
             state.stale_nodes[name] = None
@@ -184,11 +198,16 @@ class Scheduler(View):
             else:
                 objects[name] = value
 
-    @_after_a_pause
     def set_job(self, spec: JobSpec, record: Record | None = None) -> None:
-        """Pass the stored record at first sight, or to overrule the engine's; None keeps the engine's."""
+        """Pass the stored record at first sight, or to overrule the engine's; None keeps the engine's.
+
+        In a pause, only a job that no cycle has seen yet is noted at once. Don't withdraw and set one there.
+        """
         state = self._state
         job = state.jobs.get(spec.uid)
+        if state.paused and (spec.uid in state.aside or (job and (job.shapes or job not in state.new_specs))):
+            self._runner.backlog.append(partial(self.set_job, spec, record))
+            return
         if job is None:
             state.aside.discard(spec.uid)
             record = record or Record(retry_token=spec.retry_token)
@@ -217,9 +236,16 @@ class Scheduler(View):
             state.removed.append(job)
 
     def set_pod(self, pod: Pod) -> None:
-        if self._state.paused and pod.owner and not ((known := self.pod(pod.name)) and known.owner):
-            self._state.pods_untold = True
+        if self._state.paused:
+            known = self.pod(pod.name)
+            self._state.pods_untold |= bool(pod.owner and not (known and known.owner))
+            if not (self._expected(pod) or (known and known.node == pod.node and not pod.owner)):
+                self._keep_off(pod.node)
         self._set_pod(pod)
+
+    def _expected(self, pod: Pod) -> bool:
+        job = self._state.jobs.get(pod.owner.job) if pod.owner else None
+        return bool(pod.owner and job and job.gang.run and job.gang.run.serial == pod.owner.serial)
 
     @_after_a_pause
     def _set_pod(self, pod: Pod) -> None:

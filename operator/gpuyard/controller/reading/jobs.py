@@ -108,6 +108,14 @@ class Jobs:
         """Give the engine what has changed. Returns the jobs whose status or pods may no longer be right."""
         self.request_prices()
         self.relations.find_cycles()
+        if self._state.paused:  # It would not show any other change yet.
+            self._let_in()
+        else:
+            self._show_changes()
+        touched, self._touched = self._touched, {}
+        return list(touched)
+
+    def _show_changes(self) -> None:
         repriced, self._repriced = self._repriced, {}
         for uid in repriced:
             job = self.by_uid.get(uid)
@@ -124,8 +132,6 @@ class Jobs:
             if key in stale and (job := self.by_uid.get(key.name)) and job.spec and not job.deleted:
                 self._show(job)
             stale.pop(key, None)
-        touched, self._touched = self._touched, {}
-        return list(touched)
 
     def _let_in(self) -> None:
         impatient_before = time.monotonic() - PATIENCE
@@ -133,7 +139,9 @@ class Jobs:
         for uid, since in list(self._arriving.items()):
             if (namespace := self.by_uid[uid].namespace) in held:
                 continue
-            if self.dry_runs.answered(uid):
+            if self._state.paused and self.by_uid[uid].shown:
+                held.add(namespace)
+            elif self.dry_runs.answered(uid):
                 self._show(self.by_uid[uid])
             elif since > impatient_before:
                 held.add(namespace)
@@ -233,7 +241,7 @@ class Jobs:
             self.dry_runs.request(job.uid, job.namespace, probes, urgent=urgent)
 
     def _show(self, job: Job) -> None:
-        uid = job.uid
+        uid, job.shown = job.uid, True
         if job.array:
             self._end_arrival(uid)
             self.on_array(job)

@@ -54,6 +54,8 @@ class Job:
     """As last given to the engine; None until then."""
     aside: Record | None = None
     """What it shows while it is kept from the engine, which fails on it; or, of an array, the sum."""
+    shown: bool = False
+    """The engine may have heard of it."""
     deleted: bool = False
     withdrawn: bool = False
     """It is deleted, and the engine has been told."""

@@ -62,6 +62,11 @@ class Journal:
         """The hosts that are bound in a cell of a node or wider."""
         self.eased = False
         """A seat may leave others more: it took less than was kept for it, or spoiled what is short."""
+        self.hosts: set[Host] = set()
+        self.teams: set[TeamState] = set()
+        """What the work at hand has touched, whether or not that has been undone since."""
+        self.passable = False
+        """Whether other teams may be served if it pauses."""
 
     def trial(self) -> Trial:
         return Trial(self)
@@ -73,6 +78,23 @@ class Journal:
         yield
         self.pause_at -= self.work - work
         self.work = work
+
+    @contextmanager
+    def work_for(self, *teams: TeamState) -> Iterator[None]:
+        """Others may pass it in a pause, so it must not be going through their queues or jobs."""
+        self.teams.update(teams)
+        self.passable = True
+        yield
+        self.passable = False
+
+    @contextmanager
+    def aside(self, work: int) -> Iterator[None]:
+        """For what-ifs of their own in the midst of another. They begin with that much `work` done."""
+        kept = self.entries, self._before, self.eased, self.work, self.pause_at, self.hosts, self.teams
+        self.entries, self._before, self.eased, self.work, self.pause_at = [], {}, False, work, inf
+        self.hosts, self.teams = set(), set()
+        yield
+        self.entries, self._before, self.eased, self.work, self.pause_at, self.hosts, self.teams = kept
 
     def may_pause(self, work: float = 0) -> None:
         """Call it only where every record is whole. The `work` brings a pause nearer, but spends no slice."""
@@ -166,6 +188,8 @@ class Journal:
         host.free.add(seat.requests, -sign)
         gpus = cards.count_seat(seat, sign) if seat.part else seat.gpus
         team, user = unit.job.team, unit.job.spec.user
+        self.hosts.add(host)
+        self.teams.add(team)
         if user or team.limited:
             count_caps(team, user, seat.use if team.limited else (), seat.personal, sign)
         if seat.in_quota:

@@ -120,7 +120,8 @@ def _with_its_volumes(message: str, unit: Unit, head: Unit) -> str:
 
 def _expected_start(state: State, unit: Unit) -> float | None:
     never = unit.line.never if unit.line else None
-    start = never.claim.start if never and never.claim else holds.expected_start(state, unit)
+    with state.journal.work_for(unit.job.team):
+        start = never.claim.start if never and never.claim else holds.expected_start(state, unit)
     state.wake(unit.job, start or inf)
     return start
 

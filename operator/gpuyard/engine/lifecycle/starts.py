@@ -89,6 +89,12 @@ def start_ready(state: State) -> None:
             _start(state, unit)
 
 
+def start_if_clear(state: State, unit: Unit) -> None:
+    """For one that has just been claimed, and has no pods and no rules about others'."""
+    if not _blockers(state, unit, []):
+        _start(state, unit)
+
+
 def _await_nodes(state: State, unit: Unit, awaited: int) -> None:
     job, pools = unit.job, state.layout.pools.values()
     nodes = (count((awaited & p.mask).bit_count(), f"new {p.name} node") for p in pools if awaited & p.mask)

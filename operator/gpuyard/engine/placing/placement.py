@@ -97,14 +97,14 @@ def place(state: State, request: Request) -> Miss | None:
     return miss or Miss(Cause.NEVER)
 
 
-def place_free(state: State, unit: Unit, in_quota: bool) -> Miss | None:
+def place_free(state: State, unit: Unit, in_quota: bool, within: int = -1) -> Miss | None:
     """Place a unit with no victims: where it can start at once, else where pods are already leaving."""
     request = request_for(state, unit, in_quota)
-    request.prompt = bool(state.leaving)
+    request.prompt, request.within = bool(state.leaving), within
     with state.journal.trial() as trial:
         miss = place(state, request)
         if miss and request.prompt and (miss.outside or miss.cause is Cause.CELLS):
-            miss = place(state, request_for(state, unit, in_quota))
+            miss = place(state, Request(unit, in_quota, request.start, request.end, within=within))
         if miss is None and (account := unit.overdrawn):  # its reservation had no room, so quota paid
             miss = Miss.at_borrow_limit(account)
         trial.keep(miss is None)

@@ -27,12 +27,12 @@ def take_in(state: State) -> None:
         if state.vetting.pop(job, None):
             state.touch(job.team)
     for job in list(islice(state.new_specs, most)):
-        state.journal.work += 3
-        _respecify(state, job, *state.new_specs.pop(job))
+        respecify(state, job)
 
 
-def _respecify(state: State, job: Job, spec: JobSpec, record: Record | None) -> None:
-    old, first_sight = job.spec, not job.shapes
+def respecify(state: State, job: Job) -> None:
+    state.journal.work += 3
+    (spec, record), old, first_sight = state.new_specs.pop(job), job.spec, not job.shapes
     for unit in job.units():
         runs.leave_queue(state, unit)
     if record or first_sight:

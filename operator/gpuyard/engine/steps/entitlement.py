@@ -26,7 +26,10 @@ def grant(state: State) -> None:
     teams = sorted(state.awake(GRANT), key=lambda team: (team.age, team.name))
     turns = deque((team, _turns(state, team)) for team in teams)
     while turns and not state.spent:
-        if next(turns[0][1], False):
+        state.journal.teams.clear()
+        with state.journal.work_for(turns[0][0]):
+            goes_on = next(turns[0][1], False)
+        if goes_on:
             turns.rotate(-1)
         else:
             turns.popleft()

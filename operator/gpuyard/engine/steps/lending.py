@@ -129,9 +129,10 @@ class _Lender:
             return refusals.stand(line, miss)
         if miss := refusals.known(line):
             return miss
-        if miss := place_free(state, line.head, in_quota=False):
-            return refusals.learn(line, miss)
-        runs.enact(state)
+        with state.journal.work_for(line.team):
+            if miss := place_free(state, line.head, in_quota=False):
+                return refusals.learn(line, miss)
+            runs.enact(state)
         return None
 
 

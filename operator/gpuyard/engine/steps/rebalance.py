@@ -39,13 +39,13 @@ def rebalance(state: State) -> None:
         if not wakeups.over(account.searched) or pending(state, account):
             continue
         pool = account.pool
-        made = _even_out(
-            state, shares.Rivals(account, spare, _gap(state, account), EPSILON), sizes, borrowed_on
-        )
-        if made and state.now >= pool.evens_at and not pool.small:
-            pool.evened = state.now
-        if made is False:
-            made = _consolidate(state, shares.Rivals(account, spare), sizes)
+        with state.journal.work_for(account.team):
+            rivals = shares.Rivals(account, spare, _gap(state, account), EPSILON)
+            made = _even_out(state, rivals, sizes, borrowed_on)
+            if made and state.now >= pool.evens_at and not pool.small:
+                pool.evened = state.now
+            if made is False:
+                made = _consolidate(state, shares.Rivals(account, spare), sizes)
         if made is False:
             topics = account.team.topics
             account.searched = wakeups.wait(PLACED, ROOM, NODES, LABELS, AGED, topics.queue, topics.later)

@@ -44,6 +44,7 @@ def keep(state: State, line: EqualJobs) -> bool:
     if old:
         old.lift()
         team.hold = None
+        state.journal.hosts.update(*(claim.shares for claim in old.claims))
     kept = old.start if old and old.unit is unit and state.now < old.start else inf
     new = _plan(state, unit, has_quota, nextafter(kept, 0) if sound and kept < inf else kept)
     if kept < inf and not (new and new.start > -inf):  # others' ends may keep its start
