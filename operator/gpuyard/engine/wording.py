@@ -1,6 +1,5 @@
 """The phrases that messages are made of."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from math import inf
@@ -128,7 +127,7 @@ def quota_text(account: Account) -> str:
 def person_text(unit: Unit, resource: str) -> str:
     spec = unit.job.spec
     limit, wanted = dict(spec.user_limits)[resource], in_gpus(unit.demand(personal=True).get(resource, 0))
-    used = in_gpus(unit.job.team.people.get(spec.user, Counter())[resource])
+    used = in_gpus(unit.job.team.people.get(spec.user, {}).get(resource, 0))
     text = f"{spec.user} uses {quantity(resource, used)}/{quantity(resource, limit)} {noun(resource)}"
     if wanted > limit:
         return (

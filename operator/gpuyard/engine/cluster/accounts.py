@@ -7,9 +7,10 @@ from itertools import accumulate
 from math import inf
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.cluster.cards import Card, Rests, released
+from gpuyard.engine.cluster.cards import Card, released
 from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.departments import Branch
+from gpuyard.engine.cluster.hosts import Host, Measured
 from gpuyard.engine.cluster.wakeups import PutOff, Wait
 from gpuyard.engine.model import CARD, Quota, WithinTeam
 
@@ -52,9 +53,9 @@ class Account:
         """Loads. The last is what its in-quota parts leave of the cards that its quota pays for."""
         self.cards: dict[Card, None] = {}
         """Those that have its in-quota parts."""
-        self.owned_rests = Rests()
+        self.owned_rests = Measured(self._owned_rest_on)
         """What those parts leave."""
-        self.rests = pool.rests if pool.mixes else Rests()
+        self.rests = pool.rests if pool.mixes else Measured(self._rest_on)
         """What is free on the shared cards that it may join."""
         self.share = 0.0
         """What it has borrowed, for its weight."""
@@ -83,6 +84,13 @@ class Account:
         for branch in self.above:
             branch.add(promised=self.total)
             branch.usable |= self.usable
+
+    def _owned_rest_on(self, host: Host) -> int:
+        return max([CARD - card.owned for card in host.cards.values() if card in self.cards] + [0])
+
+    def _rest_on(self, host: Host) -> int:
+        own = [card.rest for card in host.cards.values() if self in card.users and len(card.users) == 1]
+        return max(own, default=0)
 
     def refresh(self, level: int) -> None:
         used = self.used[level] - len(self._on_reserved[level])
@@ -113,7 +121,7 @@ class Account:
         """What one pod could have of that as things stand, or all of it if parts may be `gathered`."""
         if gathered or not self.cards:
             return self.left
-        return CARD * (self.total - self.in_quota) + max(self.owned_rests, default=0)
+        return CARD * (self.total - self.in_quota) + max(self.owned_rests(), default=0)
 
     def report(self) -> None:
         """Tell its departments what it runs now."""

@@ -12,11 +12,12 @@ from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.cluster.hosts import Classes, Host, note
+from gpuyard.engine.cluster.hosts import Host, note
 from gpuyard.engine.model import CARD
 
 if TYPE_CHECKING:
     from gpuyard.engine.cluster.accounts import Account
+    from gpuyard.engine.cluster.cells import Cell
     from gpuyard.engine.cluster.jobs import Seat
 
 _END = attrgetter("end")
@@ -27,8 +28,8 @@ class Card:
     """A device that has parts on it, or a pod that gpuyard can't remove."""
 
     __slots__ = (
-        "_taken", "end", "held", "host", "load", "owned", "owners", "resource", "rest", "seats", "stuck",
-        "users", "uuid",
+        "_taken", "cell", "end", "held", "host", "load", "owned", "owners", "resource", "rest", "seats",
+        "stuck", "users", "uuid",
     )  # fmt: skip
 
     def __init__(self, host: Host, uuid: str, resource: str) -> None:
@@ -42,67 +43,38 @@ class Card:
         self.rest = 0
         """What is left beside its parts."""
         self.end = -inf
-        """When its charge ends."""
+        self.cell: Cell | None = None
+        """When its charge ends, and the cell that pays, while it has owners."""
         self.held = self.stuck = 0
         """How many pods that can't be removed have all of it, and a part."""
         self._taken = _UNTAKEN
 
-    def settle(self, account: Account | None = None) -> None:
-        """Tell its host and its flavor of a change, which was that account's if it was of a seat."""
-        self._take()
-        before, usable = self.rest, self.seats and not (self.held or self.stuck)
-        rest = self.rest = CARD - self.load if usable and self.load < CARD else 0
-        host = self.host
-        if (member := host.members.get(self.resource)) is None:
-            return
-        pool = member.pool
-        pool.rest += rest - before
-        pool.rests.set(self, rest)
-        if self.seats:
-            pool.sharing |= host.bit
-        elif not any(one.seats and one.resource == self.resource for one in host.cards.values()):
-            pool.sharing &= ~host.bit
-        for user in () if pool.mixes else {account, *self.users}:
-            if user:
-                user.rests.set(self, rest if len(self.users) == 1 and user in self.users else 0)
-
-    def _take(self) -> None:
-        """Take it out of its host's rooms, or put it back. A pod that holds it whole has done so already."""
-        host, stuck, was = self.host, bool(self.stuck), self._taken
-        taken = _UNTAKEN if self.held else (stuck, stuck or bool(self.owners), stuck or bool(self.seats))
-        if taken != was:
+    def settle(self) -> None:
+        """Tell its host, its flavor and its users of a change."""
+        host, held, stuck, seats = self.host, self.held, self.stuck > 0, self.seats
+        # A pod that holds it whole has taken it out of its host's rooms already.
+        taken = _UNTAKEN if held else (stuck, stuck or self.owned > 0, stuck or self.load > 0)
+        if taken != (was := self._taken):
             host.base[self.resource] -= taken[0] - was[0]
             host.unowned[self.resource] -= taken[1] - was[1]
             host.free[self.resource] -= taken[2] - was[2]
             self._taken = taken
-        if not (self.seats or self.held or stuck):
+        if not (seats or held or stuck):
             del host.cards[self.uuid]
-
-
-class Rests(Classes):
-    """Hosts by the most that is left on one of their shared cards."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._of: dict[Host, dict[Card, int]] = {}
-
-    def set(self, card: Card, rest: int) -> None:
-        host = card.host
-        cards = self._of.get(host)
-        if cards is None:
-            if rest > 0:
-                self._of[host] = {card: rest}
-                self.move(host.bit, 0, rest)
+        before = self.rest
+        self.rest = CARD - self.load if 0 < self.load < CARD and not (held or stuck) else 0
+        if (member := host.members.get(self.resource)) is None:
             return
-        if cards.get(card, 0) == rest:
-            return
-        old = max(cards.values())
-        if rest > 0:
-            cards[card] = rest
-        elif cards.pop(card, 0) and not cards:
-            del self._of[host]
-        if old != (new := max(cards.values()) if cards else 0):
-            self.move(host.bit, old, new)
+        pool = member.pool
+        pool.rest += self.rest - before
+        pool.rests.stale[host] = None
+        if seats:
+            pool.sharing |= host.bit
+        elif not [one for one in host.cards.values() if one.seats and one.resource == self.resource]:
+            pool.sharing &= ~host.bit
+        for user in self.users:
+            if user:
+                user.rests.stale[host] = None
 
 
 def _card(host: Host, uuid: str, resource: str) -> Card:
@@ -111,24 +83,29 @@ def _card(host: Host, uuid: str, resource: str) -> Card:
 
 def count_seat(seat: Seat, sign: int) -> int:
     """Returns how many GPUs are charged or released by that: 1 for the first and the last in-quota part."""
-    uuid, account, change = seat.uuid, seat.account, sign * seat.part
-    card = seat.host.cards.get(uuid) or _card(seat.host, uuid, seat.shape.resource)
+    host, uuid, account, change = seat.host, seat.uuid, seat.account, sign * seat.part
+    card = host.cards.get(uuid) or _card(host, uuid, seat.shape.resource)
     note(card.seats, seat, sign)
     card.load += change
     if load := card.users.pop(account, 0) + change:
         card.users[account] = load
+    elif account:
+        account.rests.stale[host] = None
     charged = 0
     if seat.in_quota:
         note(card.owners, seat, sign)
-        charged = int(0 in (card.owned, card.owned + change))
+        charged = 0 if card.owned and card.owned + change else 1
         card.owned += change
-        card.end = max(map(_END, card.owners)) if card.owners else -inf
+        if sign > 0 and seat.end > card.end:
+            card.end, card.cell = seat.end, seat.cell
+        elif sign < 0 and seat.end == card.end:
+            card.end = max(map(_END, card.owners)) if card.owners else -inf
         if account:
             account.unfilled += 0 if seat.claim else sign * CARD * charged - change
+            account.owned_rests.stale[host] = None
             if charged:
                 note(account.cards, card, sign)
-            account.owned_rests.set(card, card.owned and CARD - card.owned)
-    card.settle(account)
+    card.settle()
     return charged
 
 

@@ -16,8 +16,8 @@ from math import inf
 from operator import mul
 from typing import TYPE_CHECKING
 
-from gpuyard.engine.cluster.cards import Rests, cards_of
-from gpuyard.engine.cluster.hosts import Classes, Host, toggle
+from gpuyard.engine.cluster.cards import cards_of
+from gpuyard.engine.cluster.hosts import Classes, Host, Measured, toggle
 from gpuyard.engine.matching import NAME, untolerated
 from gpuyard.engine.model import CARD, NODE, Amounts, Assignment, Device, Flavor, Fractions, Toleration
 
@@ -81,7 +81,10 @@ class Pool:
         """The least load that a pod can have."""
         self.by_memory = Classes()
         """The hosts that have a card of that size which can be shared. An unknown size is 1."""
-        self.rests = Rests()
+        self.rests = Measured(self._rest_on)
+        """Hosts by the most that is left on one of their shared cards."""
+        self.loans = Measured(self._least_loan_on)
+        """Hosts by the load of their smallest borrower, as of the last decision."""
         self.rest = self.sharing = 0
         """What is left on all the cards that have parts, and their hosts."""
         self.vacant = 0
@@ -94,6 +97,13 @@ class Pool:
         """The last eviction of a round that evens out a large flavor's shares, and when the next begins."""
         self.gathered = -inf
         """When a large flavor was last searched for parts that could move together."""
+
+    def _rest_on(self, host: Host) -> int:
+        return max([card.rest for card in host.cards.values() if card.resource == self.resource], default=0)
+
+    def _least_loan_on(self, host: Host) -> int:
+        member = host.members.get(self.resource)
+        return min([s.unit.load for s in host.seats if s.member is member and not s.in_quota], default=0)
 
     @property
     def small(self) -> bool:
@@ -222,6 +232,9 @@ class NodeInFlavor:
         pool.by_size.move(bit, self.gpus, 0)
         pool.by_full.move(bit, self.full, 0)
         self._count_cards()
+        own = (one for account in pool.accounts.values() for one in (account.rests, account.owned_rests))
+        for measured in (pool.rests, pool.loans, *(own if pool.shares else ())):
+            measured()  # or one that is never asked would keep the host for ever
         for level, domain in enumerate(self.domains):
             if domain:
                 pool.mark(domain, level, False)
@@ -234,7 +247,7 @@ class NodeInFlavor:
 
     def refresh_free(self) -> None:
         pool, host = self.pool, self.host
-        free = max(host.free[pool.resource], 0) if host.healthy else 0
+        free = left if host.healthy and (left := host.free[pool.resource]) > 0 else 0
         if free != self.free:
             pool.by_free.move(host.bit, self.free, free)
             pool.free += free - self.free
@@ -243,7 +256,7 @@ class NodeInFlavor:
     def refresh(self) -> None:
         pool, host = self.pool, self.host
         self.refresh_free()
-        unowned = max(host.unowned[pool.resource], 0) if host.healthy else 0
+        unowned = left if host.healthy and (left := host.unowned[pool.resource]) > 0 else 0
         if unowned != self.unowned:
             pool.by_unowned.move(host.bit, self.unowned, unowned)
             self.unowned = unowned

@@ -52,7 +52,9 @@ class ClaimOnNode:
         }
 
     def idle(self, resource: str) -> int:
-        used = cards_of(seat for seat in self.seats if seat.shape.resource == resource) if self.seats else 0
+        if not self.seats:
+            return self.amounts.get(resource, 0)
+        used = cards_of(seat for seat in self.seats if seat.shape.resource == resource)
         return max(self.amounts.get(resource, 0) - used, 0)
 
 

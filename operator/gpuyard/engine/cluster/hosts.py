@@ -6,7 +6,7 @@ is a few ANDs however large the cluster is. After a rebuild, neighbours have adj
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuyard.engine.matching import NAME
@@ -81,6 +81,14 @@ class Host:
         """Whether a reservation keeps all of it from other teams."""
         return any(c.reservation and (share.whole or share.exclusive) for c, share in self.claims.items())
 
+    @property
+    def divided(self) -> bool:
+        """Whether sub-node cells can be on it, which are owed CPUs that they don't use."""
+        for member in self.members.values():  # noqa: SIM110 (three times as fast as any())
+            if member.pool.count_level > member.pool.node_level + 1:
+                return True
+        return False
+
     def awaited_by(self) -> list[str]:
         """The `quota` topics of the teams whose holds or reservations have a cell here."""
         return [claim.account.team.topics.quota for claim in self.claims if claim.account and claim.cells]
@@ -137,6 +145,29 @@ class Classes(dict[int, int]):
             if size >= gpus:
                 pods += size // gpus * (mask & within).bit_count()
         return pods
+
+
+class Measured:
+    """Hosts by a measure, which is taken only when they are asked for: most changes are soon undone."""
+
+    __slots__ = ("_classes", "_found", "_measure", "stale")
+
+    def __init__(self, measure: Callable[[Host], int]) -> None:
+        self._measure, self._classes = measure, Classes()
+        self._found: dict[Host, int] = {}
+        self.stale: dict[Host, None] = {}
+
+    def __call__(self) -> Classes:
+        if self.stale:
+            found = self._found
+            for host in self.stale:
+                old, new = found.pop(host, 0), self._measure(host)
+                if new:
+                    found[host] = new
+                if new != old:
+                    self._classes.move(host.bit, old, new)
+            self.stale.clear()
+        return self._classes
 
 
 def labels_of(node: Node) -> dict[str, str]:

@@ -5,7 +5,7 @@ Every alternative is tried by really seating and unseating pods, and then kept o
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
@@ -125,8 +125,11 @@ class Journal:
         for host in left | {member.host: None for cell in cells for member in cell.members}:
             self._wakeups.emit(*{seat.unit.job.team.topics.beside: None for seat in host.seats})
             self._wakeups.emit(*host.awaited_by())
-        for seat, _ in self.entries:  # A card that stays charged anyway may be joined in spite of a claim.
-            if seat.part and seat.account and seat.account.claims and cards.prolongs(seat):
+        for seat, _ in self.entries:
+            if seat.member and not seat.in_quota:
+                seat.member.pool.loans.stale[seat.host] = None
+            # A card that stays charged anyway may be joined in spite of a claim.
+            elif seat.part and seat.account and seat.account.claims and cards.prolongs(seat):
                 self._wakeups.emit(seat.account.team.topics.quota, seat.account.team.topics.caps)
         if self.eased or any(seat.unit.job.sociable for seat, _ in self.entries):
             self._wakeups.freed(None, in_quota=True)
@@ -175,21 +178,21 @@ class Journal:
         return units
 
     def _count(self, seat: Seat, sign: int) -> None:
-        host, unit = seat.host, seat.unit
+        host, unit, account = seat.host, seat.unit, seat.account
+        team, user = unit.job.team, unit.job.spec.user
         self._before = {}
         self.work += 1
+        self.hosts.add(host)
+        self.teams.add(team)
         if sign > 0:
             host.seats[seat] = unit.seats[seat] = None
         else:
             del host.seats[seat], unit.seats[seat]
-        if unit.replica is not None:
+        if unit.extra:
             unit.job.extra_seats += sign
             unit.job.extra_load += sign * seat.load
         host.free.add(seat.requests, -sign)
         gpus = cards.count_seat(seat, sign) if seat.part else seat.gpus
-        team, user = unit.job.team, unit.job.spec.user
-        self.hosts.add(host)
-        self.teams.add(team)
         if user or team.limited:
             count_caps(team, user, seat.use if team.limited else (), seat.personal, sign)
         if seat.in_quota:
@@ -197,23 +200,25 @@ class Journal:
             host.owner_seats += 0 if seat.claim else sign
             team.timed += sign if seat.end < inf else 0
             self._charge(seat, gpus, sign)
-            host.refresh()
-            if seat.account and seat.account.parent:
-                seat.account.report()
+            if gpus or not seat.part or host.divided:
+                host.refresh()
+            if account and account.parent:
+                account.report()
             return
-        if seat.end < inf or not seat.account:
-            team.odd_loans += sign
+        team.timed_loans += sign if seat.end < inf else 0
         for member in host.members.values():
             member.refresh_free()
-        if account := seat.account:
-            account.borrowed += sign * seat.load
-            account.share = share_of(account.borrowed, team)
-            if account.parent:
-                account.report()
-            if sign > 0:
-                account.borrow_mask |= host.bit
-            elif not [other for other in host.seats if other.account is account and not other.in_quota]:
-                account.borrow_mask ^= host.bit
+        if account is None:
+            team.odd_loans += sign
+            return
+        account.borrowed += sign * seat.load
+        account.share = share_of(account.borrowed, team)
+        if account.parent:
+            account.report()
+        if sign > 0:
+            account.borrow_mask |= host.bit
+        elif not [other for other in host.seats if other.account is account and not other.in_quota]:
+            account.borrow_mask ^= host.bit
 
     def _charge(self, seat: Seat, gpus: int, sign: int) -> None:
         account = seat.account
@@ -270,6 +275,6 @@ def count_caps(team: TeamState, user: str, requests: Amounts, personal: Amounts,
         for name, amount in requests:
             scope.used[name] += sign * amount
     if user:
-        used = team.people.get(user) or team.people.setdefault(user, Counter())
+        used = team.people.get(user) or team.people.setdefault(user, defaultdict(int))
         for name, amount in personal:
             used[name] += sign * amount

@@ -41,6 +41,8 @@ class Miss:
     """The claim in its way takes its team's quota, not hardware."""
     by_gpus: bool = False
     """Nothing but GPUs was counted, and no search was needed."""
+    unpaid: bool = False
+    """No quota reaches any host, so it would not help if borrowers left."""
     any_size: bool = False
     """It holds for any pods with as many GPUs."""
     ending: float = -inf
@@ -85,5 +87,6 @@ class Miss:
         self.minds_a_claim |= other.minds_a_claim
         self.rivals |= other.rivals
         self.by_gpus &= other.by_gpus
+        self.unpaid &= other.unpaid
         self.any_size &= other.any_size
         self.ending = max(self.ending, other.ending)

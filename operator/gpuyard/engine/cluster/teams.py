@@ -159,13 +159,13 @@ class TeamState:
         self.budgeted = False
         """Whether any allowance counts its work."""
         self.topics = self.topics._replace(above=())
-        self.people: dict[str, Counter[str]] = {}
+        self.people: dict[str, dict[str, int]] = {}
         self.accounts: dict[str, Account] = {}
         self.stuck = 0
         self.timed = 0
         """Its in-quota seats that have a known end."""
-        self.odd_loans = 0
-        """Its borrowed seats that have one, or that no flavor counts."""
+        self.timed_loans = self.odd_loans = 0
+        """Its borrowed seats that have one, and those that no flavor counts."""
         self.reserves = False
         """Whether a reservation of its own stands."""
 

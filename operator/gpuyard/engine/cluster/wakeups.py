@@ -90,7 +90,7 @@ class Wakeups:
         self.emit(ROOM, *own, *(team.above if team else ()), *([OWNED] if in_quota else []))
 
     def wait(self, *topics: str) -> Wait:
-        return Wait(self.count, topics)
+        return tuple.__new__(Wait, (self.count, topics))  # in half the time
 
     def over(self, wait: Wait | None) -> bool:
         if wait is None:

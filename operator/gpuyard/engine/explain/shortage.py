@@ -66,7 +66,7 @@ def _room(
 ) -> str:
     if pool and shape.shares:
         account, classes = unit.job.team.account(pool), pool.by_unowned if in_quota else pool.by_free
-        rests = account.owned_rests if in_quota else account.rests
+        rests = account.owned_rests() if in_quota else account.rests()
         joinable = rests.at_least(shape.least(pool))
         if (room := candidates.parts_at_most(pool, shape, classes, joinable, usable)) < pods:
             most = in_gpus(max((rest for rest, mask in rests.items() if mask & usable), default=0))

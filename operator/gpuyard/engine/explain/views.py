@@ -171,7 +171,7 @@ class View:
 
     def personal_use(self, team: str, user: str, resource: str) -> float:
         known = self._state.team_states.get(team)
-        return in_gpus(known.people[user][resource]) if known and user in known.people else 0
+        return in_gpus(known.people[user].get(resource, 0)) if known and user in known.people else 0
 
     @property
     def verdicts(self) -> Mapping[str, ReservationReport]:

@@ -67,8 +67,9 @@ def _joinable(request: Request, pool: Pool, least: int) -> int:
     """The hosts on which a card that has parts may have room for one more."""
     account, rule = request.unit.job.team.account(pool), request.rule
     if rule is None:
-        return account.rests.at_least(least)
-    return account.owned_rests.at_least(least) if request.in_quota and not rule.moves_owners else pool.sharing
+        return account.rests().at_least(least)
+    beside_owners = request.in_quota and not rule.moves_owners
+    return account.owned_rests().at_least(least) if beside_owners else pool.sharing
 
 
 def with_room(request: Request, pool: Pool, shape: Shape) -> int:
@@ -161,7 +162,7 @@ def tiers(
     within &= with_room(request, pool, podset.shape)
     binds = request.in_quota and 0 <= source <= pool.node_level
     if podset.shape.shares and not (request.rule or binds):
-        rests, least = request.unit.job.team.account(pool).rests, podset.shape.least(pool)
+        rests, least = request.unit.job.team.account(pool).rests(), podset.shape.least(pool)
         for rest in sorted(rest for rest in rests if rest >= least) if source < 0 else ():
             if hosts := within & rests.get(rest, 0):
                 within ^= hosts
@@ -182,8 +183,8 @@ def tiers(
 
 def _lightest_first(pool: Pool, hosts: int) -> Iterator[int]:
     """A card with little on it is the cheapest to clear."""
-    for rest in sorted(pool.rests, reverse=True) if hosts & pool.sharing else ():
-        if light := hosts & pool.rests.get(rest, 0):
+    for _, mask in sorted(pool.rests().items(), reverse=True) if hosts & pool.sharing else ():
+        if light := hosts & mask:
             hosts ^= light
             yield light
     yield from _broken_first(pool, hosts)

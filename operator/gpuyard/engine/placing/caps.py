@@ -81,7 +81,7 @@ def at_own_limit(unit: Unit) -> str:
     spec, people = unit.job.spec, unit.job.team.people
     if not spec.user_limits:
         return ""
-    return _passes(people.get(spec.user, Counter()), unit.demand(personal=True), unit.job.user_limits)
+    return _passes(people.get(spec.user, {}), unit.demand(personal=True), unit.job.user_limits)
 
 
 def _held(state: State, unit: Unit) -> Miss | None:
@@ -93,7 +93,7 @@ def _held(state: State, unit: Unit) -> Miss | None:
     holder, held = hold.unit, Miss(Cause.CLAIM, claim=hold.claims[0])
     if spec.user_limits and spec.user == holder.job.spec.user:
         # Not even briefly: a job whose person is at the limit holds nothing.
-        person = Counter(holder.demand(personal=True)) + team.people.get(spec.user, Counter())
+        person = Counter(holder.demand(personal=True)) + Counter(team.people.get(spec.user))
         if _passes(person, unit.demand(personal=True), holder.job.user_limits):
             return held
     if not team.limits or unit.end(state.now) <= hold.start:
@@ -136,8 +136,8 @@ def _used_at_start(hold: Hold) -> Counter[str]:
     return used
 
 
-def _passes(used: Counter[str], demand: dict[str, int], limits: dict[str, int]) -> str:
-    return next((n for n, limit in limits.items() if demand.get(n) and used[n] + demand[n] > limit), "")
+def _passes(used: dict[str, int], demand: dict[str, int], limits: dict[str, int]) -> str:
+    return next((n for n, most in limits.items() if demand.get(n) and used.get(n, 0) + demand[n] > most), "")
 
 
 def beyond(unit: Unit) -> bool:
@@ -145,7 +145,7 @@ def beyond(unit: Unit) -> bool:
     job, team = unit.job, unit.job.team
     if unit.overdrawn or any(_over(unit.demand(), one.used, one.limits) for one in team.limited):
         return True
-    limits, used = job.spec.user_limits, team.people.get(job.spec.user, Counter())
+    limits, used = job.spec.user_limits, team.people.get(job.spec.user, {})
     return bool(limits) and _over(unit.demand(personal=True), used, job.user_limits)
 
 
@@ -186,5 +186,5 @@ def _crowded(state: State, unit: Unit, scope: TeamState, leaving: list[SeenPod])
     return _over(unit.demand(), used, scope.limits) or _over(unit.demand(True), person, personal)
 
 
-def _over(demand: dict[str, int], used: Counter[str], limits: dict[str, int]) -> bool:
-    return any(demand.get(name) and used[name] > limit for name, limit in limits.items())
+def _over(demand: dict[str, int], used: dict[str, int], limits: dict[str, int]) -> bool:
+    return any(demand.get(name) and used.get(name, 0) > limit for name, limit in limits.items())

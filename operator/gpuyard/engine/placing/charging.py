@@ -91,7 +91,7 @@ def reach(state: State, request: Request, podset: PodSet, source: int) -> int:
 
 def _joinable(state: State, request: Request, account: Account, least: int) -> int:
     """The hosts of the team's cards that have room, and may stay charged for as long as the request."""
-    hosts = account.owned_rests.at_least(least)
+    hosts = account.owned_rests().at_least(least)
     if not (hosts and account.claims):
         return hosts
     if not (account.cells or account.reserved or request.affords(account, account.pool.count_level, 0)):

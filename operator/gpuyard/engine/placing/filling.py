@@ -206,7 +206,8 @@ class _Filler:
         shape, rests = self.podset.shape, self.request.unit.job.team.account(pool).rests
         if rule.moves_owners:
             return pool.sharing if shape.shares else 0
-        return pool.by_free.at_least(shape.gpus) | (rests.at_least(shape.least(pool)) if shape.shares else 0)
+        joinable = rests().at_least(shape.least(pool)) if shape.shares else 0
+        return pool.by_free.at_least(shape.gpus) | joinable
 
     def _clearing(self, rule: Rule, host: Host, source: int) -> list[Unit] | None:
         """For a part, also those whom it would put off its card."""

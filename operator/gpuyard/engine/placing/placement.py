@@ -6,7 +6,7 @@ from math import inf
 
 from gpuyard.engine.cluster import suspects
 from gpuyard.engine.cluster.cells import Pool
-from gpuyard.engine.cluster.hosts import Host, hosts_in, mask_of
+from gpuyard.engine.cluster.hosts import hosts_in, mask_of
 from gpuyard.engine.cluster.jobs import Job, Seat, Shape, Unit
 from gpuyard.engine.cluster.misses import Cause, Miss
 from gpuyard.engine.cluster.state import State
@@ -128,10 +128,11 @@ def _affordable(state: State, request: Request, podsets: list[PodSet]) -> Miss |
             return Miss(Cause.QUOTA, pool, by_gpus=True)
         gpus = sum([podset.shape.whole * podset.count for podset in podsets if podset.pool is pool])
         if request.in_quota and gpus and gpus > account.total - account.in_quota:
-            return Miss(Cause.CELLS, pool, by_gpus=True)
+            return Miss(Cause.CELLS, pool, by_gpus=True, unpaid=True)
         on_count = request.in_quota and gpus and account.claims and account.total == account.promised[-1]
         if on_count and not request.affords(account, pool.count_level, gpus):
-            return Miss(Cause.CLAIM, pool, claim=request.claim, own=True, by_gpus=True, ending=request.ending)
+            claim, ending = request.claim, request.ending
+            return Miss(Cause.CLAIM, pool, claim=claim, own=True, by_gpus=True, unpaid=True, ending=ending)
         room = account.room if request.rule else account.headroom  # victims make room in a department
         if load > room and not request.pools and not (request.in_quota and request.rule):
             return Miss.at_borrow_limit(account, load, by_gpus=True)
@@ -171,7 +172,7 @@ def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Mis
     ending = request.ending if claim else -inf
     miss = Miss(cause, pool, stuck.task, claim, own=own, by_gpus=by_gpus, any_size=any_size, ending=ending)
     miss.tied = job.sociable or (mounts and bool(job.ties))
-    miss.minds_a_claim = request.minds_a_claim
+    miss.minds_a_claim, miss.unpaid = request.minds_a_claim, not offers[0][1]
     miss.by_labels = miss.tied or any(podset.shape.task.affinity for podset in podsets)
     others = [one for one in request.in_the_way if one.team != team.name]
     if (cells or cards) and claim and len(podsets) == 1 and all(one.holder for one in others):
@@ -182,14 +183,9 @@ def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Mis
     if stuck.shape.shares and not by_gpus:  # Others' work may be using the CPUs beside its team's cards.
         lone, least = len(podsets) == stuck.count == 1, stuck.shape.least(pool)
         roomy = (card.host for card in cards if CARD - card.owned >= least)
-        miss.watches |= not (lone and all(_surely_fits(host, stuck.shape) for host in roomy))
+        fit = (not host.divided and host.unowned.fits(stuck.shape.requests) for host in roomy)
+        miss.watches |= not (lone and all(fit))
     return miss
-
-
-def _surely_fits(host: Host, shape: Shape) -> bool:
-    """Beside other in-quota work. Sub-node cells are owed CPUs that they don't use."""
-    divided = any(one.pool.count_level > one.pool.node_level + 1 for one in host.members.values())
-    return not divided and host.unowned.fits(shape.requests)
 
 
 def _orders(job: Job, podsets: list[PodSet]) -> Iterator[list[PodSet]]:

@@ -82,13 +82,13 @@ class Request:
         if (self.end <= claim.start and not undated) or claim.end <= self.start:
             return False
         if holder := claim.holder:
-            own, job = self.unit.job.team.hold, holder.job
-            gone = -inf < job.end_from(claim.start, job.spec.time_limit) <= self.foreseen < inf
+            own, job, foreseen = self.unit.job.team.hold, holder.job, self.foreseen
+            gone = foreseen < inf and -inf < job.end_from(claim.start, job.spec.time_limit) <= foreseen
             if gone or (own and own.unit is self.unit and own.outranks(claim)):
                 return False
             ahead = holder.job.team is self.unit.job.team and self.unit.ahead_of(holder)
             # A promotion or a move is no turn in the queue, so age gives it no right of way.
-            ahead &= not self.unit.started or self.unit.order.rank < holder.order.rank
+            ahead = ahead and (not self.unit.started or self.unit.order.rank < holder.order.rank)
             if ahead or self.ignore_holds:
                 return False
         if claim.start >= self.ending:

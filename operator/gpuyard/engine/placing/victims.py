@@ -122,7 +122,8 @@ class Rule:
         for uuid, card in host.cards.items():
             if card.held or card.stuck or (card.owners and not self.moves_owners):
                 users.pop(uuid, None)
-        chosen, lacking = list[Unit](), short.pop(resource)
+        chosen: list[Unit] = []
+        lacking = short.pop(resource)
         cards = list(filter(self.allows_all, users.values())) if len(users) >= lacking else []
 
         def price(units: list[Unit]) -> tuple[float, tuple[object, ...]]:

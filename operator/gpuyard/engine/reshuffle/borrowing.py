@@ -33,10 +33,10 @@ class EvenOut(Policy):
         if other.run is None or other.job.team is self.team or other.in_quota:
             return False
         theirs = self.rivals.fork(other.job.team)
-        if (self._only and theirs.parent not in self._only) or not self.rivals.may_lose(theirs, 1, self.unit):
+        if self._only and theirs.parent not in self._only:
             return False
-        lost = shares.lost(theirs, [other, *chosen])
-        if not (lost and self.rivals.may_lose(theirs, lost, self.unit)):
+        most = self.rivals.most(theirs, self.unit)
+        if most <= 0 or not 0 < shares.lost(theirs, [other, *chosen]) <= most:
             return False
         return (not self._richest or shares.richest(theirs, other.job.team)) and greedy.settled_in(
             self.state, other
@@ -109,7 +109,7 @@ class Consolidate(Policy):
         if other.job.team is self.team:
             return other.order.rank >= self.rank
         theirs = self.rivals.fork(other.job.team)
-        return self.rivals.may_lose(theirs, shares.lost(theirs, [other]))
+        return shares.lost(theirs, [other]) <= self.rivals.most(theirs)
 
     def may_move(self, other: Unit) -> bool:
         return (not other.in_quota or other.job.team is self.team) and greedy.movable(self.state, other)

@@ -4,12 +4,13 @@ These are upper bounds, by GPUs alone, that spare hopeless searches. `charging` 
 """
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable
 from math import inf
 from operator import attrgetter, countOf
 
 from gpuyard.engine.cluster.accounts import Account, Means
-from gpuyard.engine.cluster.cards import cards_of
+from gpuyard.engine.cluster.cards import Card
 from gpuyard.engine.cluster.cells import Cell, Pool
 from gpuyard.engine.cluster.claims import Claim
 from gpuyard.engine.cluster.jobs import Seat, Unit
@@ -25,6 +26,8 @@ _RANK = attrgetter("order.rank")
 
 Leftovers = dict[tuple[Cell | None, bool], Means]
 """What is left of shared cards, by their cell and by whether they are released in time for the hold."""
+Emptied = dict[Cell | None, int]
+"""The GPUs that are given back, by their cell."""
 
 
 def within_reach(state: State, unit: Unit, hosts: int = -1, roughly: bool = False) -> bool:
@@ -95,23 +98,29 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     freed = [seat for seat in gone if seat.account is account]
     if account.left <= 0 and account.left + sum([seat.part or CARD * seat.gpus for seat in freed]) <= 0:
         return []
-    count = max(account.promised[-1] - account.used[-1], 0) + sum(
-        [s.shape.whole for s in freed if not s.cell]
-    )
-    rests: Leftovers = {}
-    thinned = {seat.host.cards[seat.uuid] for seat in freed if seat.part}
+    rests: Leftovers = defaultdict(list)
+    emptied: Emptied = defaultdict(int)
+    thinned = set[Card]()
+    for seat in freed:
+        emptied[seat.cell] += seat.shape.whole
+        if seat.part:
+            thinned.add(seat.host.cards[seat.devices[0]])
     for card in account.cards:
-        cell, owned, end = next(iter(card.owners)).cell, card.owned, card.end
+        owned, end = card.owned, card.end
         if card in thinned:
-            staying = card.owners.keys() - gone
-            owned, end = sum([seat.part for seat in staying]), max([seat.end for seat in staying], default=0)
-        if not owned:
-            count += not cell
-        elif owned < CARD or end <= at:
-            rests.setdefault((cell, end <= at), []).append((CARD - owned, card.host.bit))
+            owned, end = 0, -inf
+            for seat in card.owners:
+                if seat not in gone:
+                    owned, end = owned + seat.part, seat.end if seat.end > end else end
+            if not owned:
+                emptied[card.cell] += 1
+                continue
+        if owned < CARD or end <= at:
+            rests[card.cell, end <= at].append((CARD - owned, card.host.bit))
+    count = max(account.promised[-1] - account.used[-1], 0) + emptied[None]
     lasting, passing = rests.get((None, False), []), rests.get((None, True), [])
     if account.total != account.promised[-1]:
-        in_cells = _in_cells(account, hold if hold and hold.cells else None, at, gone, rests)
+        in_cells = _in_cells(account, hold if hold and hold.cells else None, at, gone, rests, emptied)
         return [(CARD * count, -1), *lasting, *passing, *in_cells]
     spare = count + 1
     if hold:
@@ -120,28 +129,29 @@ def _means(account: Account, hold: Claim | None, now: float, gone: set[Seat]) ->
     return [(CARD * min(count, spare), -1), *lasting, *(passing if spare else ())] if spare >= 0 else []
 
 
-def _in_cells(account: Account, hold: Claim | None, at: float, gone: set[Seat], rests: Leftovers) -> Means:
+def _in_cells(
+    account: Account, hold: Claim | None, at: float, gone: set[Seat], rests: Leftovers, emptied: Emptied
+) -> Means:
     """The room in bound cells, the cells that could be bound, and the room beside the holder."""
     pool, held = account.pool, hold.cells if hold else {}
     unbound = [max(promised - used, 0) for promised, used in zip(account.promised, account.used, strict=True)]
     spare = [promised - countOf(held.values(), level) for level, promised in enumerate(account.promised)]
     found: Means = []
-    roomy, in_held, thinned = [], {}, {seat.cell for seat in gone}
+    roomy, in_held, thinned, shared = [], {}, {seat.cell for seat in gone}, {cell for cell, _ in rests}
     for cell in account.cells.values():
-        seats = cell.seats.keys() - gone if cell in thinned else cell.seats
-        room = pool.size[cell.level] - (cards_of(seats) if cell in thinned else cell.gpus)
-        if not seats:
+        room = pool.size[cell.level] - cell.gpus + emptied.get(cell, 0)
+        if cell in thinned and gone.issuperset(cell.seats):
             unbound[cell.level] += 1
         elif held and cell.key in held:
             in_held[cell.key] = max(room, 0)
             if hold and room + _released(cell, gone, at, rests) >= _needs(hold, cell):
                 found += [*rests.get((cell, False), ()), *rests.get((cell, True), ())]
         else:
-            for seat in seats if hold else ():
-                if seat.end > at:
+            for seat in cell.seats if hold else ():
+                if seat.end > at and seat not in gone:
                     spare[cell.level] -= 1
                     break
-            if room > 0 or (rests and ((cell, False) in rests or (cell, True) in rests)):
+            if room > 0 or cell in shared:
                 roomy.append((room, cell))
     for room, cell in roomy:
         if not hold or spare[cell.level] > 0 or not _awaited(cell, hold, at):

@@ -1,12 +1,14 @@
 """A higher priority taking its team's quota from lower ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 
-from gpuyard.engine.cluster.jobs import Unit
+from gpuyard.engine.cluster.cards import Card, cards_of
+from gpuyard.engine.cluster.cells import Cell
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.teams import TeamState
-from gpuyard.engine.model import WithinTeam
+from gpuyard.engine.model import CARD, WithinTeam
 from gpuyard.engine.placing import seating
 from gpuyard.engine.placing.placement import pools_for, request_for
 
@@ -53,18 +55,50 @@ def take_quota(state: State, unit: Unit, attempt: Callable[[], bool]) -> bool:
     accounts = {seat.account for other in lower for seat in other.seats if seat.account}
     short = unit.load - sum(account.left for account in accounts)
     lower.sort(key=lambda u: (-u.order.rank, not u.extra, (gap := u.load - short) < 0, abs(gap), _youth(u)))
-    taken = 0
+    small = all(account.pool.small for account in accounts)
+    taken = tried = 0
     with state.journal.trial() as trial:
-        while taken < len(lower):
-            enough = max(2 * taken, 1)
-            while taken < len(lower) and (taken < enough or short > 0):
-                short -= lower[taken].load
-                state.journal.demote(lower[taken])
+        for group in ([one] for one in lower) if small else _of_use(state, unit, lower):
+            for other in group:
+                short -= other.load
+                state.journal.demote(other)
                 state.journal.may_pause()
-                taken += 1
-            if attempt():
-                return trial.keep()
-    return False
+            taken += 1
+            if taken >= 2 * tried and short <= 0:
+                tried = taken
+                if attempt():
+                    return trial.keep()
+        return trial.keep(taken > tried and attempt())
+
+
+def _of_use(state: State, unit: Unit, lower: list[Unit]) -> Iterator[list[Unit]]:
+    """Each of them once they leave enough of its card, and of its cell, for a pod; and last, the rest.
+
+    That spares demoting many small jobs only to give them their quota back. Demote a group before the next.
+    """
+    shapes = [shape for shape, _ in unit.kind if shape.gpus]
+    gpus, parts = min([shape.gpus for shape in shapes], default=0), [one for one in shapes if one.shares]
+    waiting: dict[Card | Cell, list[Seat]] = {}
+    for other in lower:
+        state.journal.may_pause(0.25)
+        ready: list[Seat] = []
+        for seat in other.seats if other.in_quota else ():
+            group, room = [seat], CARD
+            if seat.part:
+                card = seat.host.cards[seat.uuid]
+                group = waiting[card] = [one for one in (*waiting.get(card, ()), seat) if one in card.owners]
+                room += sum([one.part for one in group]) - card.owned
+                pool = seat.member.pool if seat.member else None
+                if room >= min([shape.least(pool) for shape in parts], default=inf):
+                    ready += group
+            if room >= CARD and (cell := seat.cell):
+                group = waiting[cell] = [one for one in (*waiting.get(cell, ()), *group) if one in cell.seats]
+                group = group if cards_of(group) >= min(gpus - cell.room, cell.gpus) else []
+            ready += group if room >= CARD else []
+        if ready:
+            yield list({seat.unit: None for seat in ready})
+    if rest := [other for other in lower if other.in_quota]:
+        yield rest
 
 
 def demoted(state: State) -> list[Unit]:

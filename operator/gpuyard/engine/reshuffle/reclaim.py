@@ -163,7 +163,7 @@ def _borrows(state: State, unit: Unit) -> bool:
 def _take(state: State, unit: Unit, miss: Miss) -> tuple[bool | None, Miss]:
     """From borrowers, or else from its team's lower priorities."""
     made: bool | None = False
-    if miss.cause is not Cause.QUOTA:
+    if miss.cause is not Cause.QUOTA and (unit.job.team.reserves or not miss.unpaid):
         reclaim = Reclaim(state, unit, miss)
         made, miss = make_room(state, reclaim), reclaim.miss
     if made is False and priorities.outranked(unit):

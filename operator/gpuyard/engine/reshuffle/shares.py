@@ -7,7 +7,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import reduce
-from math import floor
+from math import floor, inf
 from operator import attrgetter, or_
 from typing import Any
 
@@ -135,6 +135,7 @@ class Rivals:
         levels = [known(account.pool, parent, kept) for parent, kept in self._floors.items()]
         self.spare = reduce(or_, levels)
         """The load that each can lose."""
+        self._idle = [one for one in account.above if one.over <= 0]
         self._forks: dict[TeamState, Holder] = {}
 
     def fork(self, team: TeamState) -> Holder:
@@ -144,19 +145,32 @@ class Rivals:
             found = self._forks[team] = next(holder for holder in path if holder.parent in self._own)
         return found
 
-    def may_lose(self, theirs: Holder, load: int, taker: Unit | None = None) -> bool:
-        if load <= above(theirs, self._floors[theirs.parent]):
-            return True
-        mine = self._own[theirs.parent]
-        return taker is not None and theirs.over > 0 and _reclaims(mine, taker)
+    def most(self, theirs: Holder, taker: Unit | None = None) -> float:
+        """The load that it may lose as things are."""
+        if taker and theirs.over > 0 and self._idle and _reclaims(self._own[theirs.parent], taker):
+            return inf
+        return above(theirs, self._floors[theirs.parent])
+
+    def hosts(self, borrowed_on: Callable[[Holder], int]) -> int:
+        """Where they borrow. Few hosts of a large flavor are looked at, so none with only larger jobs."""
+        pool, found = self.account.pool, 0
+        for holder, load in self.spare.items():
+            any_size = pool.small or self._own[holder.parent] in self._idle
+            found |= borrowed_on(holder) & (-1 if any_size else ~pool.loans().at_least(load + 1))
+        return found
 
 
 def lost(holder: Holder, units: Sequence[Unit]) -> int:
     """The load that it would lose with those units."""
-    gone = set(units)
+    gone, load = set(units), 0
     for unit in units:
-        gone.update(() if unit.extra else unit.job.extras.values())
-    return sum([s.load for unit in gone for s in unit.seats if s.account and holder in s.account.path])
+        if unit.job.extras and not unit.extra:
+            gone.update(unit.job.extras.values())
+    for unit in gone:
+        for seat in unit.seats:
+            if seat.account and holder in seat.account.path:
+                load += seat.part or CARD * seat.gpus
+    return load
 
 
 def borrowed_on(holder: Holder) -> int:

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
+from math import inf
 from operator import attrgetter
 
 from gpuyard.engine.cluster.jobs import Unit
@@ -56,6 +58,7 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
     old, team.refused, since = team.refused, None, wakeups.count
     topics = {team.topics.quota, *(old.topics if old and not wakeups.over(old) else ())}
     first: Unit | None = None
+    ousted = inf
     lines: list[EqualJobs] = []
     reached, listed, pause_at = None, None, journal.work + state.settings.slice // 8
     while True:
@@ -69,10 +72,16 @@ def _serve_lines(state: State, team: TeamState, promotions: Promotions) -> Itera
         if not lines:
             break
         line = lines.pop()
+        if ousted < line.order.rank:  # Its turn comes first, once it is queued again.
+            wakeups.awake[GRANT][team.name] = None
+            return
         reached, miss = line.order, line.quota_miss
         if miss is None or wakeups.over(miss.wait):
             reached = reached.frozen() if team.by_use else reached
+            stale = len(state.stale_jobs)
             miss = _serve(state, line, refusals)
+            for job in islice(reversed(state.stale_jobs), max(len(state.stale_jobs) - stale, 0)):
+                ousted = min(ousted, job.gang.order.rank if job.team is team and not job.gang.run else inf)
             if miss and miss.cause is Cause.UNDECIDED:
                 return
             if miss:

@@ -77,11 +77,10 @@ class _Lender:
 
     def _parts_fit(self, pool: Pool, shape: Shape, pods: int, hosts: int, team: TeamState | None) -> bool:
         if (fits := self._fits.get(key := (pool, shape, pods, hosts, team))) is None:
-            rests = team.account(pool).rests if team else pool.rests if pool.mixes else Classes()
-            hosts &= candidates.accepting(self._state, shape, pool)
-            most = candidates.parts_at_most(
-                pool, shape, pool.by_free, rests.at_least(shape.least(pool)), hosts
-            )
+            rests = team.account(pool).rests() if team else pool.rests() if pool.mixes else Classes()
+            joinable = rests.at_least(shape.least(pool))
+            hosts = hosts & candidates.accepting(self._state, shape, pool) if joinable or pool.free else 0
+            most = hosts and candidates.parts_at_most(pool, shape, pool.by_free, joinable, hosts)
             fits = self._fits[key] = most >= pods
         return fits
 

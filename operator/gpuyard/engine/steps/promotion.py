@@ -101,22 +101,25 @@ def _hopeful(state: State, team: TeamState) -> set[Unit] | None:
     """The borrowers that run where its quota reaches, or have a right of way. None if that may be all."""
     if team.reserves or team.odd_loans or not team.borrowers:
         return None
-    rank = max(priorities.lowest_owner(team), team.hold.unit.order.rank if team.hold else -inf)
+    hold = team.hold
+    rank = max(priorities.lowest_owner(team), hold.unit.order.rank if hold else -inf)
     ahead = team.borrowers[: bisect_left(team.borrowers, rank, key=attrgetter("order.rank"))]
     found = {unit for unit in ahead if unit.job.spec.may_own}
-    found.update(state.claimed if team.hold else ())
+    found.update(state.claimed if hold else ())
     request = Request(team.borrowers[-1], True, state.now, inf)
     for account in (account for account in team.accounts.values() if account.borrow_mask):
         if (hosts := _reached(request, account)) == -1:
             return None
         for host in hosts_in(state.layout.hosts, hosts & account.borrow_mask):
             found.update([seat.unit for seat in host.seats])
+    if hold and team.timed_loans:
+        found.update([unit for unit in team.borrowers for seat in unit.seats if seat.end <= hold.start])
     return found
 
 
 def _reached(request: Request, account: Account) -> int:
     """The hosts on which the smallest pod might be paid for."""
-    hosts = account.cell_mask | account.owned_rests.at_least(1)
+    hosts = account.cell_mask | account.owned_rests().at_least(1)
     for level in range(len(account.promised)):
         hosts |= candidates.payable_at(request, account, level, 1) if account.has_left(level, 1) else 0
     return hosts

@@ -1,10 +1,9 @@
 """Choosing the waiting borrowers for whom room is sought."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
 from itertools import chain, islice, zip_longest
 from math import floor, inf
-from operator import or_
 
 from gpuyard.engine.cluster.accounts import Account
 from gpuyard.engine.cluster.state import State
@@ -118,8 +117,8 @@ def _even_out(
     account, spare = rivals.account, sum(rivals.spare.values())
     most = account.pool.idle + spare if spare else 0
     lines = _lines(state, account, "fair", [size for size in sizes if size.load <= most], spare)
-    hosts = reduce(or_, map(borrowed_on, rivals.spare if lines else ()), 0)
-    for line in lines:
+    hosts = rivals.hosts(borrowed_on) if lines else 0
+    for line in lines if hosts else ():
         made = line.load <= most and make_room(state, EvenOut(state, line.head, rivals, hosts))
         if made is not False:
             return made

@@ -91,7 +91,7 @@ def forecast(state: State, unit: Unit, has_quota: bool, until: float = inf) -> F
 def _any_gpu(state: State, unit: Unit) -> Forecast | None:
     """Where no start can be known and one GPU will do, a few of a large team's jobs stand for all."""
     team = unit.job.team
-    dated = team.timed or team.odd_loans or team.reserves or priorities.outranked(unit)
+    dated = team.timed or team.timed_loans or team.odd_loans or team.reserves or priorities.outranked(unit)
     if dated or unit.gpus != 1 or len(team.owners) <= FEW:
         return None
     steps = sorted(_steps(state, unit, team.owners[-FEW:], inf), key=_ORDER)
