@@ -166,3 +166,26 @@ def test_messages_that_are_written_a_few_at_a_time_end_up_the_same():
         return after
 
     assert messages(2) == messages(None)
+
+
+def test_a_line_that_maintenance_keeps_out_of_its_cell_is_not_tried_when_others_work_ends():
+    w = World(nodes(20, 2), team("a", cells={"node": 1}), team("b", gpus=4), holds=False)
+    w.submit("first", "a", time_limit=100)
+    w.put(reservation("works", "", *w.where("first"), start=START + 1000))
+    w.submit("second", "a", **GUARANTEED)
+    w.submit("theirs", "b")
+    (line,) = w.state._state.team("a").queue
+    since = line.quota_miss.wait.since
+    w.finish("theirs")
+    assert w.status("second") == "Reserved" and line.quota_miss.wait.since == since
+    w.remove("reservation", "works")
+    assert w.status("second") == "InQuota"
+
+
+def test_a_node_that_is_removed_is_not_kept_alive_by_what_was_lent_on_it():
+    w = World(nodes(20, 2), team("a"))
+    w.submit("loan", "a")
+    (name,), pool = w.where("loan"), w.state._state.layout.pools["k80"]
+    assert [host.name for host in pool.loans.stale] == [name]
+    w.remove("node", name)
+    assert name not in [host.name for host in pool.loans.stale]

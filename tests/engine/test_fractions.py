@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuyard.engine.cluster.journal import Journal
 from gpuyard.engine.model import Assignment, Fractions, SchedulingClass
 from tests.engine.builders import GI, flavor, node, nodes, task, team, with_devices
 from tests.support.world import Behaviour, World
@@ -145,3 +146,21 @@ def test_a_part_that_no_card_can_give_is_refused_with_the_reason(fractions, card
     w.submit("part", "a", task(**asked))
     w.submit("whole", "a")
     assert saying in w["part"].message and w.running == {"whole"}
+
+
+def test_a_takeover_on_a_large_flavor_demotes_only_the_parts_that_free_a_card(monkeypatch):
+    w = world(team("a", gpus=20), cards=1, count=20)
+    for n in range(40):  # Each card has one of the lowest priorities, and one of the next.
+        w.submit(f"half{n}", "a", task(part=500), priority=n // 2 + 20 * (n % 2), **GUARANTEED)
+    demoted, demote = set(), Journal.demote
+
+    def noted(journal, unit):
+        demoted.add(unit.job.spec.uid)
+        demote(journal, unit)
+
+    monkeypatch.setattr(Journal, "demote", noted)
+    w.paused = True
+    w.submit("whole", "a", priority=99, needs_vetting=False, **GUARANTEED)
+    decided = w.cycle().decisions
+    assert {one.job for one in decided if one.by == "whole"} == {"half0", "half1"}
+    assert len(demoted) < 10

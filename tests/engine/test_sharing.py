@@ -207,3 +207,25 @@ def test_a_job_that_its_ties_hold_back_does_not_cost_its_team_the_fair_share(siz
     w.submit("plain", "a")
     w.advance(60)
     assert {"mounted", "plain"} <= w.running
+
+
+def test_a_gang_that_is_too_large_to_lose_does_not_hide_the_small_jobs_of_a_large_flavor():
+    w = World(nodes(24, 1), team("a"), team("b", weight=0.1))
+    w.submit("gang", "a", task(22, 1))
+    w.submit("small", "a")
+    w.submit("first", "b")
+    w.submit("second", "b")
+    assert w.evicted == ["small"] and w.running == {"gang", "first", "second"}
+
+
+def test_an_evicted_teammate_has_its_turn_before_lower_priorities():
+    w = World(nodes(2, 2), team("a", cells={"node": 2}), holds=False, reshuffle=False)
+    w.submit("middle", "a", task(1, 2), priority=2, **GUARANTEED)
+    w.submit("top", "a", task(1, 2), priority=9, **GUARANTEED)
+    w.paused = True
+    w.submit("high", "a", task(1, 2, on=w.where("middle")), priority=3, needs_vetting=False, **GUARANTEED)
+    w.submit("low", "a", task(1, 2), priority=1, needs_vetting=False, **GUARANTEED)
+    w.finish("top")
+    w.paused = False
+    w.run()
+    assert w.running == {"high", "middle"} and "low" not in {decision.job for decision in w.decisions}

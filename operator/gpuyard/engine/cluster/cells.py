@@ -234,7 +234,7 @@ class NodeInFlavor:
         self._count_cards()
         own = (one for account in pool.accounts.values() for one in (account.rests, account.owned_rests))
         for measured in (pool.rests, pool.loans, *(own if pool.shares else ())):
-            measured()  # or one that is never asked would keep the host for ever
+            measured.forget(self.host)
         for level, domain in enumerate(self.domains):
             if domain:
                 pool.mark(domain, level, False)

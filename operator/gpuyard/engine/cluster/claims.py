@@ -89,6 +89,14 @@ class Claim:
         return named == spec.name or (bool(spec.users) and not named)
 
     @property
+    def on_named_nodes(self) -> bool:
+        """Whether it takes those whole and no others, so that only a rebuild lets in what it keeps out."""
+        spec = self.reservation
+        return bool(
+            spec and not (spec.cards or spec.node_count) and len(self.shares) == self.mask.bit_count()
+        )
+
+    @property
     def lends(self) -> bool:
         return bool(self.team and self.reservation and self.reservation.lend_idle)
 

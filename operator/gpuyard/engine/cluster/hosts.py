@@ -169,6 +169,10 @@ class Measured:
             self.stale.clear()
         return self._classes
 
+    def forget(self, host: Host) -> None:
+        self.stale.pop(host, None)
+        self._classes.move(host.bit, self._found.pop(host, 0), 0)
+
 
 def labels_of(node: Node) -> dict[str, str]:
     return {HOSTNAME: node.name, **dict(node.labels), NAME: node.name}

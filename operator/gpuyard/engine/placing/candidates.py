@@ -119,13 +119,13 @@ def payable_at(request: Request, account: Account, level: int, gpus: int) -> int
 
 def _reach(state: State, request: Request, podset: PodSet, source: int) -> int:
     hosts = charging.reach(state, request, podset, source)
-    if hosts and podset.shape.shares and source in (charging.BOUND, charging.JOINED):
+    if hosts and podset.shape.gpus and source in (charging.BOUND, charging.JOINED):
         return hosts & ~_held_whole(request, podset.shape.resource, hosts)
     return hosts and hosts & payable(request, podset, source)
 
 
 def _held_whole(request: Request, resource: str, hosts: int) -> int:
-    """Those of which its team's hold needs every GPU. Their cards have room that no part can have."""
+    """Those of which its team's hold needs every GPU. What is free there, no pod can have."""
     hold, held = request.unit.job.team.hold, 0
     for claim in hold.claims if hold else ():
         if claim.mask & hosts and request.end > max(claim.start, request.start) and request.meets(claim):

@@ -174,7 +174,7 @@ def _place_podsets(state: State, request: Request, podsets: list[PodSet]) -> Mis
     miss.tied = job.sociable or (mounts and bool(job.ties))
     miss.minds_a_claim, miss.unpaid = request.minds_a_claim, not offers[0][1]
     miss.by_labels = miss.tied or any(podset.shape.task.affinity for podset in podsets)
-    others = [one for one in request.in_the_way if one.team != team.name]
+    others = [one for one in request.in_the_way if one.team != team.name and not one.on_named_nodes]
     if (cells or cards) and claim and len(podsets) == 1 and all(one.holder for one in others):
         miss.watches, miss.rivals = False, frozenset(one.team for one in others)
     miss.watches |= job.sociable or request.minds_a_claim or bool(others and not miss.rivals)
