@@ -522,3 +522,17 @@ def test_a_job_that_is_tied_to_a_damaged_cell_is_promised_no_start(on, dated):
     assert w["held"].expected_start == (START + HOUR + GRACE if dated else None)
     w.advance(HOUR + GRACE)
     assert (w.status("held") == "InQuota") is dated
+
+
+def test_a_holder_behind_a_job_that_is_not_due_loses_a_start_that_is_no_longer_sure():
+    w = World(nodes(1, 4), team("a", gpus=4, hold_after=10, borrow_limit=0))
+    w.submit("first", "a", task(1, 2), time_limit=100)
+    w.submit("holder", "a", task(1, 4))
+    w.advance(10)
+    assert w["holder"].held.start
+    w.paused = True
+    w.submit("endless", "a", task(1, 2), priority=1)
+    w.submit("young", "a", task(1, 4), priority=1)
+    w.paused = False
+    w.run()
+    assert "endless" in w.running and w["holder"].expected_start is None

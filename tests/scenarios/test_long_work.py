@@ -48,8 +48,13 @@ async def noted(handover, vacant):
     return filled
 
 
+def catching_up(state, now):
+    state.journal.may_pause(1)
+    return catch_up(state, now + 3600 * stays("ahead"))
+
+
 pausing.FIRST = pausing.LATER = 0.0001
-cycle._catch_up = lambda state, now: state.journal.may_pause(1) or catch_up(state, now)
+cycle._catch_up = catching_up
 Jobs._receive = lambda *news: receive(*news) or (here / "heard").touch()
 pausing.Runner._go_on, rebuild._rebuild, Handover.fill = in_a_pause, in_a_rebuild, noted
 """
@@ -128,3 +133,12 @@ def test_a_gang_that_rolls_during_a_rebuild_keeps_its_place(stage, planted):
     roll(stage, "StatefulSet", "db", 3, resources=resources)
     assert not before & uids(stage, "db")
     assert not stage.writes("pods", "delete") and not stage.stopped()
+
+
+def test_a_clock_that_was_an_hour_ahead_is_logged_and_timers_still_work(stage, planted):
+    stage.configure(nodes(1), flavor(), team("a", 4))
+    with stopped_in("ahead", lambda: stage.edit_node("k80-1", {"colour": "red"}), stage, planted):
+        pass
+    stage.submit("brief", timeLimit="1s")
+    stage.until("brief", reason="TimeLimit")
+    assert 3500 < stage.operator.entries(event="the clock was set back")[0]["seconds"] <= 3600

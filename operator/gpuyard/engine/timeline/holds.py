@@ -35,6 +35,10 @@ def keep(state: State, line: EqualJobs) -> bool:
         state.wake(unit.job, due if state.settings.holds else inf)
         if old and old.planned is None and not _claims(state, old.unit, old.held):
             runs.drop_hold(state, team)
+        elif (
+            old and old.planned is None and (behind := old.unit.line) and behind.head is old.unit is not unit
+        ):
+            keep(state, behind)  # It holds on until this one is due, but its start may be another now.
         return True
     sound = old is not None and old.unit is unit and _stands(state, old)
     has_quota = is_owed(state, unit, miss)
