@@ -50,7 +50,7 @@ def passes_a_newcomer(before: Snapshot, after: Snapshot, spec: JobSpec, other: J
     return (
         twin
         and _use(before, spec).recent(before.now, team.half_life) > 0.1
-        and _use(after, other) == Reading()
+        and _use(before, other) == _use(after, other) == Reading()
     )
 
 
