@@ -253,3 +253,14 @@ def test_a_guaranteed_job_has_its_teams_cells_repacked_on_a_large_flavor_too():
     assert w.where("q") != w.where("s")
     w.submit("whole", "a", task(1, 2), **GUARANTEED)
     assert w.status("whole") == "InQuota" and w.where("q") == w.where("s")
+
+
+def test_work_without_gpus_is_demoted_once_its_cpus_go_with_a_cell_that_is_promised_later():
+    w = World(nodes(1, 4), team("a", cells={2: 1}))
+    w.submit("gpus", "a", task(1, 2))
+    w.submit("cpus", "a", task(gpus=0, cpu=3))
+    assert w.status("cpus") == "InQuota"
+    w.put(team("b", cells={2: 1}))
+    assert w.status("cpus") == "Borrowed" and not w.flavor_report().short
+    w.submit("theirs", "b", task(1, 2, cpu=16))
+    assert w.statuses("gpus", "theirs") == ["InQuota", "InQuota"]
