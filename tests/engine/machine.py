@@ -229,7 +229,8 @@ class Healthy:
         }
         gpus = min(pool.gpus_in(shape), pool.node_size)
         wanted = task(pool.gpus_in(shape) // gpus, gpus, cpu=8 * gpus if shape in pool.levels else 1)
-        rivals = w.borrowed | {name for name in w.specs if w[name].reason is Reason.USER_AT_LIMIT}
+        rivals = {name for name in w.specs for run in w[name].runs if run.entitlement is Entitlement.BORROWED}
+        rivals |= {name for name in w.specs if w[name].reason is Reason.USER_AT_LIMIT}
         specs = (w.specs[name] for name in rivals if w.specs[name].team == owner)
         top = max(((spec.priority, spec.pod_priority) for spec in specs), default=(0, 0))
         fields = GUARANTEED | {"priority": top[0], "pod_priority": top[1]}

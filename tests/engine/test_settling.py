@@ -55,6 +55,16 @@ def test_an_entitled_job_does_not_evict_teammates_who_would_then_take_its_quota(
     assert (w.evicted, w.borrowed) == ([], {"high0", "high1", "high2"})
 
 
+def test_nor_does_it_evict_their_replicas_above_the_minimum():
+    w = World(nodes(2, 4), team("a", gpus=1, cells={"node": 1}, borrow_limit=0), team("b", gpus=1))
+    w.submit("neighbour", "b", task(on="n1"))
+    w.submit("elastic", "a", task(2, 1, minimum=1, on="n1"), priority=2)
+    runs = w["elastic"].runs
+    assert [run.entitlement for run in runs] == ["InQuota", "Borrowed"]
+    w.submit("low", "a", task(1, 4), **GUARANTEED)
+    assert w["elastic"].runs == runs and not w.evicted
+
+
 def test_timers_work_after_the_clock_has_been_ahead_for_one_cycle():
     w = World(nodes(1, 8), team("a", gpus=8))
     w.now += 3600

@@ -177,7 +177,11 @@ def gives_way(unit: Unit, entitled: Unit) -> bool:
     if unit.in_quota or unit.run is None:
         return False
     job, team = unit.job, entitled.job.team
-    if job.team is not team or unit.order.rank >= entitled.order.rank or unit.extra:
+    if (
+        job.team is not team
+        or unit.order.rank >= entitled.order.rank
+        or (unit.extra and not job.gang.in_quota)
+    ):
         return True
     fits = all(unit.load <= CARD * seat.account.total for seat in unit.seats if seat.account)
     return not (fits and job.may_own and team.spec.within_team is not WithinTeam.NEVER)
