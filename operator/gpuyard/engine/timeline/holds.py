@@ -65,7 +65,7 @@ def keep(state: State, line: EqualJobs) -> bool:
     if old and (new.unit, new.held) != (old.unit, old.held):
         runs.hold_lifted(state, old)
     elif not old and any(map(new.outranks, _beside(state, new))):
-        wakeups.emit(team.topics.quota)
+        wakeups.emit(team.topics.quota, team.topics.caps)
     _lay(state, new)
     new.planned = wakeups.count
     return True
