@@ -191,8 +191,10 @@ def join_queue(state: State, unit: Unit) -> None:
     overtake(state, unit)
     hold = job.team.hold
     same_person = hold and job.spec.user_limits and job.spec.user == hold.unit.job.spec.user
-    if hold and unit.run and (same_person or hold.held.has_quota):
-        # The holder may be at a limit now, or lack quota, and then holds less.
+    first = job.team.first.line if job.team.first and unit.in_quota else None
+    has_quota = (hold and hold.held.has_quota) or (first and first.quota_miss and first.quota_miss.outside)
+    if unit.run and (same_person or has_quota):
+        # The holder, or the job that will hold, may be at a limit now or lack quota, and then holds less.
         state.wakeups.emit(job.team.topics.caps)
     state.touch(job.team, owning=unit.in_quota)
 
