@@ -109,6 +109,7 @@ def _among_small_jobs(
     beside = f"{show(time.perf_counter() - start, 's')} in all; a full collection: {show(collection, 's')}"
     yield Figure(name, cluster.longest, "s", at_most=LONGEST, baseline=beside)
     waits = bystander.waits
+    assert not bystander.waiting
     beside = f"of {len(waits)}; median {show(statistics.median(waits), 's')}"
     yield Figure("the longest that another team's job waits meanwhile", max(waits), "s", baseline=beside)
 
@@ -117,7 +118,7 @@ class _Bystander:
     """A team with an idle flavor. Whenever its job has started, and work is unfinished, it submits one."""
 
     def __init__(self, cluster: Cluster, nodes: int) -> None:
-        self._cluster, self._uid, self._since = cluster, "", 0.0
+        self._cluster, self.waiting, self._since = cluster, "", 0.0
         self.waits: list[float] = []
         spare = Flavor("spare", labels=(("spare", "true"),))
         for index in range(nodes, nodes + SPARE):
@@ -129,17 +130,22 @@ class _Bystander:
 
     def _go_on(self, plan: Plan) -> None:
         cluster = self._cluster
-        if self._uid in cluster.pods:
+        if self.waiting in cluster.pods:
             self.waits.append(time.perf_counter() - self._since)
-            self._uid = ""
-        if not self._uid and plan.unfinished and len(self.waits) < SPARE * NODE_GPUS:
-            self._uid, self._since = cluster.submit("third", (1, 1)), time.perf_counter()
+            self.waiting = ""
+        if not self.waiting and plan.unfinished and len(self.waits) < SPARE * NODE_GPUS:
+            self.waiting, self._since = cluster.submit("third", (1, 1)), time.perf_counter()
+
+
+def _running(cluster: Cluster) -> list[str]:
+    """All but the bystander's."""
+    return [uid for uid in cluster.pods if cluster.state.spec(uid).team != "third"]
 
 
 def _take_all(cluster: Cluster, nodes: int) -> None:
     uid = cluster.submit("owner", (nodes, NODE_GPUS), priority=1)
     cluster.run()
-    assert uid in cluster.pods
+    assert _running(cluster) == [uid]
 
 
 def _hold_all(cluster: Cluster, nodes: int) -> None:
@@ -154,7 +160,7 @@ def _reserve_all(cluster: Cluster, nodes: int) -> None:
     names = tuple(node(index).name for index in range(nodes))
     cluster.state.set_reservation(Reservation("works", "gpu", nodes=names, start=cluster.now))
     cluster.run()
-    assert not any(cluster.state.seated_on(name) for name in names)
+    assert not _running(cluster)
 
 
 _WHOLE_CLUSTER = {
