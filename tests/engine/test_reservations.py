@@ -68,6 +68,34 @@ def test_a_rack_cell_pays_for_a_node_and_its_team_keeps_the_rest_of_the_rack():
     assert (w.where("rest"), w.where("theirs")) == (["n3"], ["n0", "n1"])
 
 
+@pytest.mark.parametrize(
+    "rest", [{"gpus": 4, "cells": {"rack": 1}}, {"cells": {"rack": 1, "node": 1}}], ids=str
+)
+def test_what_a_rack_cell_pays_for_is_not_paid_for_twice(rest):
+    teams = team("a", **rest), team("b", cells={"node": 1})
+    w = World(flavor(levels=["rack"]), nodes(4, 4, per_rack=2), teams, reservation("r", "a", "n0", "n1"))
+    w.submit("inside", "a", task(2, 4, reservation="r"), **GUARANTEED)
+    w.submit("beside", "a", task(1, 4), **GUARANTEED)
+    assert w.statuses("inside", "beside") == ["InQuota", "InQuota"]
+
+
+def test_a_node_cell_that_a_rack_cell_frees_pays_for_a_node_elsewhere():
+    teams = team("a", cells={"rack": 2, "node": 1}), team("b", cells={"node": 1})
+    w = World(
+        flavor(levels=["rack"]), nodes(6, 4, per_rack=2), teams, reservation("r", "a", "n0", "n2", "n1")
+    )
+    w.submit("rack", "a", task(2, 4), required_level="rack", **GUARANTEED)
+    assert (w.status("rack"), w.where("rack")) == ("InQuota", ["n4", "n5"])
+
+
+def test_a_job_that_its_reservation_leaves_behind_in_the_rack_is_paid_for_by_the_rack_cell():
+    w = World(flavor(levels=["rack"]), nodes(2, 4, per_rack=2), team("a", cells={"rack": 1}))
+    w.put(reservation("r", "a", "n0"))
+    w.submit("job", "a", task(reservation="r"), **GUARANTEED)
+    w.put(reservation("r", "a", "n1"))
+    assert (w.status("job"), w.where("job")) == ("InQuota", ["n0"])
+
+
 @on_counts_and_cells
 def test_it_is_already_deducted_for_a_job_that_may_outlast_its_start(share):
     w = two_teams(share, reservation("r", "a", "n0", **WINDOW))

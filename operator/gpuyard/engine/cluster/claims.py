@@ -76,7 +76,7 @@ class Claim:
     """What else it takes from the account, by level."""
 
     def covers(self, seat: Seat) -> bool:
-        share = self.shares.get(seat.host)
+        share = self.shares[seat.host] if self.mask & seat.host.bit else None
         return share is not None and (not share.devices or share.devices.issuperset(seat.devices))
 
     def serves(self, job: JobSpec, named: str) -> bool:

@@ -59,7 +59,7 @@ def sources(state: State, request: Request, podset: PodSet, running: Seat | None
 
 def _given_up(claim: Claim, seat: Seat) -> bool:
     """One that borrows beside the reserved cards never had them."""
-    return not claim.covers(seat) if seat.unit.entitled else seat.host not in claim.shares
+    return not claim.covers(seat) if seat.unit.entitled else not claim.mask & seat.host.bit
 
 
 def reach(state: State, request: Request, podset: PodSet, source: int) -> int:

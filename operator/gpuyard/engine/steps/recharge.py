@@ -71,7 +71,7 @@ def _recorded(state: State, request: Request, seat: Seat, label: str) -> Iterato
             yield mate.cell, mate.claim
     elif label.startswith("reservation:"):
         for claim in charging.reservations_for(state, request, seat.shape):
-            share = claim.shares[host] if claim.mask & host.bit and claim.covers(seat) else None
+            share = claim.shares[host] if claim.covers(seat) else None
             if share and (share.whole or share.idle(seat.shape.resource) >= seat.gpus):
                 yield None, claim
     elif seat.member is None and (seat.gpus or not (label or host.cell)):

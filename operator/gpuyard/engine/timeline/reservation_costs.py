@@ -1,6 +1,7 @@
 """What a reservation is paid with: its team's quota first, then hardware that nobody is promised."""
 
 from collections import Counter
+from itertools import chain
 from operator import gt, sub
 
 from gpuyard.engine.cluster.accounts import Account
@@ -8,6 +9,9 @@ from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.wording import count, level_text
+
+Paid = dict[Host, list[tuple[int, int]]]
+"""For each host that no cell of a node or more pays for: the levels that do, and how much of each."""
 
 
 def gpus_in(claim: Claim, host: Host, pool: Pool) -> int:
@@ -28,8 +32,14 @@ def pay(claim: Claim, rivals: list[Claim]) -> str:
     together = [[rival for rival in rivals if rival.start <= at < rival.end] for at in moments]
     left = [min(levels) for levels in zip(*(_unclaimed(account, claims) for claims in together), strict=True)]
     shared = {key for rival in rivals if rival.account is account for key in rival.cells}
-    for host in list(claim.shares):
-        _pay_for(claim, account, host.members[pool.resource], left, shared)
+    paid: Paid = {}
+    members = (host.members[pool.resource] for host in claim.shares)
+    for member in sorted(
+        members, key=lambda one: [domain.key if domain else () for domain in one.domains[:-1]]
+    ):
+        _pay_for(claim, pool, member, left, shared, paid)
+    for level, taken in chain(*paid.values()):
+        claim.amounts[level] = claim.amounts.get(level, 0) + taken
     for claims in together:
         slacks = zip(_slacks(pool, claims), _slacks(pool, [*claims, claim]), strict=True)
         for level, (then, now) in enumerate(slacks):
@@ -44,9 +54,9 @@ def pay(claim: Claim, rivals: list[Claim]) -> str:
 
 
 def _pay_for(
-    claim: Claim, account: Account, member: NodeInFlavor, left: list[int], shared: set[object]
+    claim: Claim, pool: Pool, member: NodeInFlavor, left: list[int], shared: set[object], paid: Paid
 ) -> None:
-    pool, host = account.pool, member.host
+    host = member.host
     node, gpus = pool.node_level, gpus_in(claim, host, pool)
     keys = [(level, domain.key) if domain else None for level, domain in enumerate(member.domains)]
     narrow = sum(left[level] * pool.size[level] for level in range(node + 1, len(left)))
@@ -56,16 +66,29 @@ def _pay_for(
         if level is not None:
             left[level] -= 1
     if level is not None and (domain := member.domains[level]):
-        claim.cells[keys[level]] = level
-        for other in domain.members:
+        for other in () if keys[level] in claim.cells else domain.members:
             claim.shares.setdefault(other.host, ClaimOnNode()).exclusive = True
+            _refund(claim, other, level, left, shared, paid)
+        claim.cells[keys[level]] = level
         return
     for level in (pool.count_level, *range(node + 1, pool.count_level)):
         taken = min(max(left[level], 0), -(-max(gpus, 0) // pool.size[level]))
         if taken:
             left[level] -= taken
             gpus -= taken * pool.size[level]
-            claim.amounts[level] = claim.amounts.get(level, 0) + taken
+            paid.setdefault(host, []).append((level, taken))
+
+
+def _refund(
+    claim: Claim, member: NodeInFlavor, wide: int, left: list[int], shared: set[object], paid: Paid
+) -> None:
+    """A cell of the `wide` level now pays for that node, so what paid for it before goes back."""
+    for level, taken in paid.pop(member.host, ()):
+        left[level] += taken
+    for level, domain in enumerate(member.domains):
+        if domain and level > wide and (key := (level, domain.key)) in claim.cells:
+            del claim.cells[key]
+            left[level] += key not in shared
 
 
 def _taken(account: Account, claims: list[Claim]) -> list[int]:

@@ -74,5 +74,5 @@ def _plain_choices(pool: Pool, free: int, had: int, wanted: int) -> Iterator[lis
 
 
 def _whole(hosts: list[Host]) -> Shares:
-    """They are paid for in this order."""
+    """Within a rack, they are paid for in this order."""
     return {host: ClaimOnNode(whole=True) for host in sorted(hosts, key=lambda host: host.rank)}
