@@ -222,6 +222,18 @@ def test_an_extension_into_a_window_is_refused(owner):
     assert w["j"].time_limit == 970
 
 
+def test_a_job_is_moved_off_once_it_no_longer_asks_for_more_time_than_a_move_could_give():
+    later = reservation("later", "", "n1", **WINDOW)
+    w = World(nodes(2, 4), team("a", gpus=4), reservation("r", "", "n0", start=START + 900), later)
+    w.submit("j", "a", task(1, 4), time_limit=500)
+    assert w.where("j") == ["n0"]
+    w.edit("j", time_limit=1500)
+    w.put(reservation("r", "", "n0"))
+    assert w.where("j") == ["n0"]
+    w.edit("j", time_limit=500)
+    assert (w.moved, w.where("j")) == (["j"], ["n1"])
+
+
 def test_maintenance_needs_no_quota_and_shows_as_a_shortfall():
     w = two_teams({"cells": {"node": 2}}, reservation("r", "", "n0", flavor=""))
     assert w.reservation("r").phase == "Active"

@@ -71,7 +71,8 @@ def respecify(state: State, job: Job) -> None:
         and (spec.time_limit or inf) > (old.time_limit or inf)
     ):
         starts.drop_if_overrunning(state, job.gang)
-    if (spec.standing, spec.in_quota_for) != (old.standing, old.in_quota_for):
+    # A move starts a placed job as it now is, so any edit may make a move possible.
+    if job.gang.seats or (spec.standing, spec.in_quota_for) != (old.standing, old.in_quota_for):
         state.wakeups.freed(job.team.topics, in_quota=True)
     if job.gang.run and (spec.portability, spec.standing) != (old.portability, old.standing):
         state.wakeups.emit(CONFIG)
