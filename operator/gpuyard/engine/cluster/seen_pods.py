@@ -222,5 +222,5 @@ def _count(state: State, seen: SeenPod, sign: int) -> None:
                 state.wakeups.freed(affected.topics if affected else None, in_quota=True)
         if gpus:
             state.wakeups.emit(CONFIG)
-            if state.claims:  # a reservation of any nodes may now prefer others
+            if state.reservations:  # One of any nodes may now prefer others, and so stand or fall.
                 state.stale_nodes[host.name] = None
