@@ -4,11 +4,12 @@ from collections.abc import Hashable
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Seat, Unit
+from gpuyard.engine.cluster.jobs import Job, Seat, Unit
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import metering, runs, time_limits
+from gpuyard.engine.model import Owner
 from gpuyard.engine.placing import candidates, caps, devices, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
@@ -26,6 +27,40 @@ def drop_if_overrunning(state: State, unit: Unit) -> None:
     """A longer time limit is judged at once, or a hold that is planned meanwhile would wait for it."""
     if _overruns(state, unit):
         _replan(state, unit)
+
+
+def drop_overruled(state: State, jobs: list[Job]) -> None:
+    """Evict again the runs that were evicted before they had their pods, if only the evictor was stored.
+
+    It had no pod to wait for, so its record says to start, and both would get pods on the same GPUs.
+    """
+    starting = (unit for job in jobs for unit in job.units() if unit.run and unit.run.stage is Stage.STARTING)
+    for unit in sorted(starting, key=lambda unit: (unit.entitled, _since(unit), -unit.job.spec.portability)):
+        if unit.run and _overruled(state, unit, unit.run):
+            why = "its room went to another job before its pods were made"
+            runs.stop(state, unit, Stop(Reason.PREEMPTED, why, state.now), Action.EVICT)
+
+
+def _since(unit: Unit) -> float:
+    return unit.run.since if unit.run else 0
+
+
+def _overruled(state: State, unit: Unit, run: Run) -> bool:
+    beyond = state.rebuilds == 1 and not unit.entitled and unit.overdrawn  # Later, a limit was lowered.
+    lost = [seat for seat in unit.seats if beyond or (_overfull(seat) and _beside_a_later(seat))]
+    made = {seen.pod.owner for seen in state.pods_of.get(unit.job.spec.uid, ())} if lost else set()
+    return any(Owner(unit.job.spec.uid, run.serial, seat.task, seat.replica) not in made for seat in lost)
+
+
+def _beside_a_later(seat: Seat) -> bool:
+    others = (other.unit for other in seat.host.seats if other.unit.job is not seat.unit.job)
+    return any(_since(other) >= _since(seat.unit) for other in others)
+
+
+def _overfull(seat: Seat) -> bool:
+    if any(seat.host.free[name] < 0 for name, _ in seat.requests):
+        return True
+    return bool(seat.member and seat.devices and devices.oversubscribed(seat.member, [seat]))
 
 
 def _replan(state: State, unit: Unit) -> None:
@@ -49,9 +84,7 @@ def _achievable(state: State, unit: Unit) -> bool:
             return False
         if not candidates.accepting(state, seat.shape, pool, prospects=-1 if seat.in_quota else 0) & host.bit:
             return False
-        if any(host.free[name] < 0 for name, _ in seat.requests):
-            return False
-        if seat.member and seat.devices and devices.oversubscribed(seat.member, [seat]):
+        if _overfull(seat):
             return False
     return not caps.beyond(unit) and _still_tied(state, unit)
 

@@ -1,7 +1,7 @@
 """Rebuilding hosts, pools and accounts from the configuration, and seating the recorded runs in them.
 
-This is all that a restart or a reconfiguration does, which is why neither can stop anything: the worst
-that happens to a run is that no quota covers it any more, and it goes on as a borrower.
+This is all that a restart or a reconfiguration does, which is why neither stops work that runs: the worst
+that happens to it is that no quota covers it any more, and it goes on as a borrower.
 """
 
 from collections.abc import Hashable, Iterator
@@ -11,6 +11,7 @@ from gpuyard.engine.cluster import prospects, seen_pods
 from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
+from gpuyard.engine.lifecycle import starts
 from gpuyard.engine.steps import nodes, recharge, tallying
 from gpuyard.engine.timeline import reservations
 from gpuyard.engine.tree import Tree
@@ -74,6 +75,7 @@ def _rebuild(state: State) -> Iterator[None]:
         state.stale_pods.update((s, None) for s in pods[at : at + 1000] if state.pods.get(s.pod.name) is s)
         seen_pods.recount(state)
         yield
+    starts.drop_overruled(state, placed)
     reservations.arrange(state)
     yield from recharge.restore_entitlements(state, placed)
     yield from tallying.recount(state)
