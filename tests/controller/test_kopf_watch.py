@@ -1,6 +1,7 @@
 """What Kopf's handlers give a feed, against the real API server."""
 
 import asyncio
+from contextlib import suppress
 
 from gpuyard.controller.watching.feed import Feed
 from gpuyard.controller.watching.watches import KopfWatch, audit
@@ -53,3 +54,20 @@ async def test_a_watch_that_is_cancelled_as_it_begins_leaves_no_response_open(cl
         running.cancel()
         await asyncio.wait([running])
     assert "watch" in responses[-1].url.query and not any(one.connection for one in responses)
+
+
+async def test_a_watch_that_misses_its_cancellation_does_not_outlive_its_term(cluster):
+    watchers = asyncio.Queue()
+
+    class Deaf(KopfWatch):
+        async def _handlers_done(self, listed_at):
+            watchers.put_nowait(asyncio.current_task())
+            with suppress(asyncio.CancelledError):
+                await asyncio.Future()
+
+    async with Client(load_config(cluster.kubeconfig)) as kube, asyncio.timeout(30):
+        running = asyncio.create_task(Deaf(kube, Feed(resources.GPU_JOBS, lambda *_: None)).run(lambda: None))
+        watcher = await watchers.get()
+        running.cancel()
+        await asyncio.wait([running])
+        assert watcher.done()

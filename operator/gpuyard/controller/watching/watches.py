@@ -97,6 +97,8 @@ class KopfWatch:
         self._sessions = AsyncExitStack()
         self._responses = WeakSet[aiohttp.ClientResponse]()
         """Kopf leaves a watch's open when it is cancelled."""
+        self._asking = WeakSet[asyncio.Task[Any]]()
+        """Kopf's tasks that send requests. It cancels each only once, and one may miss that."""
 
     async def run(self, claim_signals: Callable[[], None]) -> None:
         """Kopf takes over the process's signals as it starts; `claim_signals` takes them back."""
@@ -115,7 +117,9 @@ class KopfWatch:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            while running := [task for task in tasks if task.cancel()]:  # Kopf uses wait_for
+            while running := [
+                task for task in (*tasks, *self._asking) if task.cancel()
+            ]:  # Kopf uses wait_for
                 await asyncio.wait(running, timeout=1)
             await asyncio.gather(*tasks, return_exceptions=True)
             for response in list(self._responses):
@@ -154,6 +158,7 @@ class KopfWatch:
     ) -> aiohttp.ClientResponse:
         """Kopf tells no handler when a listing ends or an idle watch is renewed, but its requests show it."""
         feed, query = self._feed, request.url.query
+        self._asking.update(filter(None, [asyncio.current_task()]))
         feed.reached(query.get("resourceVersion") or 0)  # bookmarks reach no handler either
         self._responses.add(response := await send(request))
         if "watch" in query:
