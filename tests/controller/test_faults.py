@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from tests.controller.proxy import Proxy, faulty_api
+from tests.controller.proxy import BODY, Proxy, faulty_api
 from tests.controller.yard import Yard, task
 
 
@@ -128,6 +128,31 @@ def test_killed_before_its_victim_is_stored_the_evictor_keeps_its_room(cluster, 
     operator.use()
     yard.until("owner", phase="Running", attempt=1)
     assert yard.until("victim", phase="Pending")["lastStop"]["reason"] == "Preempted"
+
+
+def test_killed_before_a_victim_without_pods_is_stored_only_the_evictor_starts(cluster, operator, tmp_path):
+    yard, armed = Yard(cluster), []
+
+    def fault(request):
+        makes_a_pod = request.path.endswith("/pods") and "dryRun" not in request.query
+        if makes_a_pod and b"victim-" in request[BODY]:
+            return 429
+        return 500 if armed and request.path.endswith("/gpujobs/victim/status") else None
+
+    with faulty_api(cluster.sandbox, tmp_path, fault) as kubeconfig:
+        operator.use(kubeconfig=kubeconfig)
+        yard.set_up(a=4, b=0)
+        yard.submit("victim", task(gpus=4), team="b")
+        yard.until("victim", phase="Admitted")
+        armed.append(True)
+        yard.submit("owner", task(gpus=4))
+        yard.until("owner", phase="Running")
+        operator.kill()
+
+    assert yard.status("victim")["phase"] == "Admitted"
+    operator.use()
+    assert yard.until("victim", phase="Pending")["lastStop"]["reason"] == "Preempted"
+    assert not yard.pods("victim") and yard.status("owner")["attempt"] == 1
 
 
 def test_failed_writes_and_lost_replies_change_nothing(cluster, operator, tmp_path):

@@ -70,4 +70,7 @@ async def test_a_watch_that_misses_its_cancellation_does_not_outlive_its_term(cl
         watcher = await watchers.get()
         running.cancel()
         await asyncio.wait([running])
-        assert watcher.done()
+        ended = watcher.done()
+        while watcher.cancel():  # or the test's own loop would never close
+            await asyncio.wait([watcher], timeout=0.1)
+    assert ended
