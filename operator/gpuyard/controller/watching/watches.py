@@ -117,9 +117,8 @@ class KopfWatch:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            while running := [
-                task for task in (*tasks, *self._asking) if task.cancel()
-            ]:  # Kopf uses wait_for
+            # Kopf uses wait_for, which can swallow a cancellation.
+            while running := [task for task in (*tasks, *self._asking) if task.cancel()]:
                 await asyncio.wait(running, timeout=1)
             await asyncio.gather(*tasks, return_exceptions=True)
             for response in list(self._responses):
