@@ -136,7 +136,9 @@ class Ordeal:
     def _restore_etcd(self, bump):
         """After the snapshot a running job is deleted, and others get its GPUs."""
         etcd, leader = Etcd(self._cluster.sandbox), self._replicas.leader()
-        doomed = self._wait(self._workload.running_gpu_jobs)[0]
+        while not (running := self._workload.running_gpu_jobs()):  # Adopted work may have all the GPUs.
+            self._work_until(self._workload.running_gpu_jobs)
+        doomed = running[0]
         noticed = self._replicas.log().count("etcd was restored")
         with self._witness.away():
             with leader.frozen():
