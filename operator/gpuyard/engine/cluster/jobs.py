@@ -242,6 +242,11 @@ class Unit:
         return list({seat.account: None for seat in self.seats if seat.account and not seat.claim})
 
     @property
+    def since(self) -> float:
+        """Its run's, or 0 without one."""
+        return self.run.since if self.run else 0
+
+    @property
     def overdrawn(self) -> Account | None:
         return next((account for account in self.accounts if account.headroom < 0), None)
 

@@ -37,7 +37,7 @@ def blocks(state: State, member: NodeInFlavor) -> list[Block]:
 
 
 def _age(seat: Seat) -> tuple[float, str, str, int]:
-    return seat.unit.run.since if seat.unit.run else 0, seat.unit.job.spec.name, seat.task, seat.replica
+    return seat.unit.since, seat.unit.job.spec.name, seat.task, seat.replica
 
 
 def _seated(seat: Seat) -> Block:

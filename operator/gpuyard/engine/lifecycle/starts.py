@@ -35,14 +35,10 @@ def drop_overruled(state: State, jobs: list[Job]) -> None:
     It had no pod to wait for, so its record says to start, and both would get pods on the same GPUs.
     """
     starting = (unit for job in jobs for unit in job.units() if unit.run and unit.run.stage is Stage.STARTING)
-    for unit in sorted(starting, key=lambda unit: (unit.entitled, _since(unit), -unit.job.spec.portability)):
+    for unit in sorted(starting, key=lambda unit: (unit.entitled, unit.since, -unit.job.spec.portability)):
         if unit.run and _overruled(state, unit, unit.run):
             why = "its room went to another job before its pods were made"
             runs.stop(state, unit, Stop(Reason.PREEMPTED, why, state.now), Action.EVICT)
-
-
-def _since(unit: Unit) -> float:
-    return unit.run.since if unit.run else 0
 
 
 def _overruled(state: State, unit: Unit, run: Run) -> bool:
@@ -54,7 +50,7 @@ def _overruled(state: State, unit: Unit, run: Run) -> bool:
 
 def _beside_a_later(seat: Seat) -> bool:
     others = (other.unit for other in seat.host.seats if other.unit.job is not seat.unit.job)
-    return any(_since(other) >= _since(seat.unit) for other in others)
+    return any(other.since >= seat.unit.since for other in others)
 
 
 def _overfull(seat: Seat) -> bool:

@@ -69,7 +69,7 @@ def unseated(state: State) -> dict[Unit, list[Seat]]:
     def worth(entry: tuple[Unit, list[Seat]]) -> tuple[object, ...]:
         unit, old = entry
         state.journal.may_pause(0.25)
-        since, load = unit.run.since if unit.run else 0, sum(seat.load for seat in old)
+        since, load = unit.since, sum(seat.load for seat in old)
         return unit.extra, not old[0].in_quota, unit.job.idles, -load, unit.order.rank, since, unit.order[2:]
 
     return dict(sorted(found, key=worth))

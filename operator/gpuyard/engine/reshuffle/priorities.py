@@ -119,4 +119,4 @@ def give_back(state: State) -> list[Unit]:
 
 
 def _youth(unit: Unit) -> float:
-    return -unit.run.since if unit.run else 0
+    return -unit.since

@@ -23,7 +23,7 @@ def restore_entitlements(state: State, jobs: list[Job]) -> Iterator[None]:
     """
     units = [unit for job in jobs for unit in job.units() if unit.run]
     owners = [unit for unit in units if unit.entitled and unit.job.spec.may_own]
-    owners.sort(key=lambda unit: (unit.order.rank, unit.extra, unit.run.since if unit.run else 0, unit.order))
+    owners.sort(key=lambda unit: (unit.order.rank, unit.extra, unit.since, unit.order))
     uncovered = []
     for unit in owners:
         uncovered += [unit] if unit.job.team.exists and not _as_recorded(state, unit) else []
