@@ -79,6 +79,22 @@ def test_what_a_rack_cell_pays_for_is_not_paid_for_twice(rest):
     assert w.statuses("inside", "beside") == ["InQuota", "InQuota"]
 
 
+@pytest.mark.parametrize(
+    "rest", [{"gpus": 4, "cells": {"rack": 1}}, {"cells": {"rack": 1, "node": 1}}], ids=str
+)
+@pytest.mark.parametrize("end", [None, START + 100])
+def test_it_pays_for_an_older_reservation_in_the_rack_too_unless_that_outlasts_it(rest, end):
+    teams = team("a", **rest), team("b", cells={"node": 1})
+    w = World(flavor(levels=["rack"]), nodes(4, 4, per_rack=2), teams, reservation("old", "a", "n0"))
+    w.put(reservation("new", "a", "n1", created=w.now, start=w.now - 1, end=end))
+    for name in ("old", "new"):
+        w.submit(name, "a", task(1, 4, reservation=name), **GUARANTEED)
+    w.submit("beside", "a", task(1, 4), **GUARANTEED)
+    assert (w.statuses("old", "new"), w.status("beside") == "InQuota") == (["InQuota"] * 2, end is None)
+    w.remove("reservation", "new")
+    assert w.status("old") == "InQuota"
+
+
 def test_a_node_cell_that_a_rack_cell_frees_pays_for_a_node_elsewhere():
     teams = team("a", cells={"rack": 2, "node": 1}), team("b", cells={"node": 1})
     w = World(

@@ -39,6 +39,8 @@ class ClaimOnNode:
     """The node is the owner's alone."""
     exclusive: bool = False
     """The node is part of a cell of the owner's team, so no other team's in-quota work may stay."""
+    paid: tuple[tuple[int, int], ...] = ()
+    """If no cell of a node or more pays for it: the levels that do, and how much of each."""
     team_only: bool = False
     """It keeps only the owner's own team away."""
     seats: dict[Seat, None] = field(default_factory=dict)

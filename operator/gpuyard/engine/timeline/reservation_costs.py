@@ -1,17 +1,14 @@
 """What a reservation is paid with: its team's quota first, then hardware that nobody is promised."""
 
 from collections import Counter
-from itertools import chain
+from collections.abc import Container
 from operator import gt, sub
 
 from gpuyard.engine.cluster.accounts import Account
-from gpuyard.engine.cluster.cells import NodeInFlavor, Pool
+from gpuyard.engine.cluster.cells import Domain, NodeInFlavor, Pool
 from gpuyard.engine.cluster.claims import Claim, ClaimOnNode
 from gpuyard.engine.cluster.hosts import Host, mask_of
 from gpuyard.engine.wording import count, level_text
-
-Paid = dict[Host, list[tuple[int, int]]]
-"""For each host that no cell of a node or more pays for: the levels that do, and how much of each."""
 
 
 def gpus_in(claim: Claim, host: Host, pool: Pool) -> int:
@@ -32,14 +29,11 @@ def pay(claim: Claim, rivals: list[Claim]) -> str:
     together = [[rival for rival in rivals if rival.start <= at < rival.end] for at in moments]
     left = [min(levels) for levels in zip(*(_unclaimed(account, claims) for claims in together), strict=True)]
     shared = {key for rival in rivals if rival.account is account for key in rival.cells}
-    paid: Paid = {}
     members = (host.members[pool.resource] for host in claim.shares)
     for member in sorted(
         members, key=lambda one: [domain.key if domain else () for domain in one.domains[:-1]]
     ):
-        _pay_for(claim, pool, member, left, shared, paid)
-    for level, taken in chain(*paid.values()):
-        claim.amounts[level] = claim.amounts.get(level, 0) + taken
+        _pay_for(claim, pool, member, left, shared)
     for claims in together:
         slacks = zip(_slacks(pool, claims), _slacks(pool, [*claims, claim]), strict=True)
         for level, (then, now) in enumerate(slacks):
@@ -53,42 +47,60 @@ def pay(claim: Claim, rivals: list[Claim]) -> str:
     return ""
 
 
-def _pay_for(
-    claim: Claim, pool: Pool, member: NodeInFlavor, left: list[int], shared: set[object], paid: Paid
-) -> None:
+def relieve(claim: Claim, rivals: list[Claim], now: float) -> None:
+    """Its cells also pay for what its team's older reservations have in them, if those don't outlast it."""
+    assert claim.account is not None
+    pool = claim.account.pool
+    for rival in rivals:
+        if rival.account is claim.account and claim.start <= max(rival.start, now) and rival.end <= claim.end:
+            for member in [host.members[pool.resource] for host in rival.shares if host in claim.shares]:
+                level = _cell_among(member, claim.cells, rival.cells)
+                if level is not None and (domain := member.domains[level]):
+                    _bind(rival, level, domain, shared=())
+
+
+def _cell_among(member: NodeInFlavor, *cells: Container[object]) -> int | None:
+    """The level of the widest of those cells that has the node."""
+    keys = ((level, domain.key) for level, domain in enumerate(member.domains) if domain)
+    return next((key[0] for key in keys if any(key in some for some in cells)), None)
+
+
+def _pay_for(claim: Claim, pool: Pool, member: NodeInFlavor, left: list[int], shared: set[object]) -> None:
     host = member.host
     node, gpus = pool.node_level, gpus_in(claim, host, pool)
-    keys = [(level, domain.key) if domain else None for level, domain in enumerate(member.domains)]
     narrow = sum(left[level] * pool.size[level] for level in range(node + 1, len(left)))
-    level = next((at for at, key in enumerate(keys) if key in claim.cells or key in shared), None)
+    level = _cell_among(member, shared, claim.cells)
     if level is None and (narrow < gpus or (claim.shares[host].whole and left[node] > 0)):
-        level = next((at for at in range(node, -1, -1) if left[at] > 0 and keys[at]), None)
+        level = next((at for at in range(node, -1, -1) if left[at] > 0 and member.domains[at]), None)
         if level is not None:
             left[level] -= 1
     if level is not None and (domain := member.domains[level]):
-        for other in () if keys[level] in claim.cells else domain.members:
-            claim.shares.setdefault(other.host, ClaimOnNode()).exclusive = True
-            _refund(claim, other, level, left, shared, paid)
-        claim.cells[keys[level]] = level
+        for at, freed in _bind(claim, level, domain, shared).items():
+            left[at] += freed
         return
     for level in (pool.count_level, *range(node + 1, pool.count_level)):
         taken = min(max(left[level], 0), -(-max(gpus, 0) // pool.size[level]))
         if taken:
             left[level] -= taken
             gpus -= taken * pool.size[level]
-            paid.setdefault(host, []).append((level, taken))
+            claim.shares[host].paid += ((level, taken),)
+            claim.amounts[level] = claim.amounts.get(level, 0) + taken
 
 
-def _refund(
-    claim: Claim, member: NodeInFlavor, wide: int, left: list[int], shared: set[object], paid: Paid
-) -> None:
-    """A cell of the `wide` level now pays for that node, so what paid for it before goes back."""
-    for level, taken in paid.pop(member.host, ()):
-        left[level] += taken
-    for level, domain in enumerate(member.domains):
-        if domain and level > wide and (key := (level, domain.key)) in claim.cells:
-            del claim.cells[key]
-            left[level] += key not in shared
+def _bind(claim: Claim, wide: int, cell: Domain, shared: Container[object]) -> Counter[int]:
+    """Let that cell pay for all that the claim has in it. Returns the quota that this frees, by level."""
+    freed: Counter[int] = Counter()
+    for member in () if (wide, cell.key) in claim.cells else cell.members:
+        share = claim.shares.setdefault(member.host, ClaimOnNode())
+        paid, share.paid, share.exclusive = Counter(dict(share.paid)), (), True
+        if paid:
+            freed, claim.amounts = freed + paid, dict(Counter(claim.amounts) - paid)
+        for level, domain in enumerate(member.domains):
+            if domain and level > wide and (key := (level, domain.key)) in claim.cells:
+                del claim.cells[key]
+                freed[level] += key not in shared
+    claim.cells[wide, cell.key] = wide
+    return freed
 
 
 def _taken(account: Account, claims: list[Claim]) -> list[int]:

@@ -94,8 +94,10 @@ def _judge(state: State, spec: Reservation, claim: Claim, rivals: list[Claim]) -
             if _overlap(claim, rival, host) and rival.reservation:
                 other = f"reservation {rival.reservation.name} ({window_text(rival)})"
                 raise Conflict(f"it overlaps the older {other} on node {host.name}")
-    if claim.account and (shortage := reservation_costs.pay(claim, rivals)):
-        raise Conflict(shortage)
+    if claim.account:
+        if shortage := reservation_costs.pay(claim, rivals):
+            raise Conflict(shortage)
+        reservation_costs.relieve(claim, rivals, state.now)
 
 
 def _host(state: State, spec: Reservation, name: str, pool: Pool | None, any_flavor: bool) -> Host | None:
