@@ -8,6 +8,7 @@ import random
 import sys
 from pathlib import Path
 
+from tests.engine.crashing import CRASHING
 from tests.engine.directed import DIRECTED
 from tests.engine.growing import GROWING
 from tests.engine.machine import MACHINES
@@ -21,6 +22,7 @@ STEPS = 30
 FIRST_DIRECTED, FIRST_TIED, FIRST_REPEATING, FIRST_ORGANIZED, FIRST_GROWING, FIRST_SHARING, FIRST_PASSING = (
     n * 10**9 for n in range(1, 8)
 )
+FIRST_CRASHING = 8 * 10**9
 
 
 def steps_of(seed):
@@ -29,7 +31,7 @@ def steps_of(seed):
 
 
 def machine_of(seed):
-    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING)[
+    kinds = (MACHINES, DIRECTED, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING, CRASHING)[
         seed // FIRST_DIRECTED
     ]
     return kinds[seed % len(kinds)](seed)
@@ -96,6 +98,7 @@ def main():
     parser.add_argument("--growing", action="store_true", help="with an autoscaled flavor")
     parser.add_argument("--sharing", action="store_true", help="with fractions of a GPU")
     parser.add_argument("--passing", action="store_true", help="with jobs that come in the midst of work")
+    parser.add_argument("--crashing", action="store_true", help="with crashes that leave a plan half stored")
     parser.add_argument("--show", type=int, metavar="SEED", help="cut a failing history down, and tell it")
     parser.add_argument("--same-as", type=Path, metavar="FILE", help="record the decisions, or compare them")
     options = parser.parse_args()
@@ -109,6 +112,7 @@ def main():
         options.growing,
         options.sharing,
         options.passing,
+        options.crashing,
     )
     first = options.first + FIRST_DIRECTED * max(at for at, chosen in enumerate(kinds) if chosen)
     seeds, found = range(first, first + options.count), []

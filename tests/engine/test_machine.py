@@ -5,6 +5,7 @@ import pytest
 from gpuyard.engine.lifecycle.runs import enact
 from tests.engine.builders import nodes, team
 from tests.engine.histories import (
+    FIRST_CRASHING,
     FIRST_GROWING,
     FIRST_ORGANIZED,
     FIRST_PASSING,
@@ -22,6 +23,7 @@ ORGANIZED = range(FIRST_ORGANIZED, FIRST_ORGANIZED + 30)
 GROWING = range(FIRST_GROWING, FIRST_GROWING + 18)
 SHARING = range(FIRST_SHARING, FIRST_SHARING + 36)
 PASSING = range(FIRST_PASSING, FIRST_PASSING + 24)
+CRASHING = range(FIRST_CRASHING, FIRST_CRASHING + 24)
 ONCE_BROKEN = """
 11013 20101 21460 21614 30117 21715 100117 110025 140079 140136 150169 160067 170169 170229 160481 190049
 10048 200097 200132 200185 210113 220024 230953 260783 270158 270650 280047 290362 290511 321975 322378 320979
@@ -43,7 +45,7 @@ ONCE_BROKEN = """
 
 @pytest.mark.parametrize("first", range(6))
 def test_the_promises_hold_through_random_histories(first):
-    kinds = (SEEDS, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING)
+    kinds = (SEEDS, TIED, REPEATING, ORGANIZED, GROWING, SHARING, PASSING, CRASHING)
     for seed in [seed for kind in kinds for seed in kind[first::6]]:
         print(f"python -m tests.engine.histories --show {seed}")
         play(seed)
@@ -181,4 +183,11 @@ def test_they_notice_one_whose_jobs_pass_on_to_nodes_that_a_what_if_has_touched(
     monkeypatch.setattr("gpuyard.engine.steps.passing._fence", _always(0))
     with pytest.raises(AssertionError, match=r"promise [13]"):
         for seed in PASSING:
+            play(seed)
+
+
+def test_they_notice_one_that_forgets_an_eviction_in_a_crash(monkeypatch):
+    monkeypatch.setattr("gpuyard.engine.steps.lost_evictions.on_nodes", _always(None))
+    with pytest.raises(AssertionError, match=r"promise 1 \(node"):
+        for seed in CRASHING:
             play(seed)

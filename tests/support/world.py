@@ -162,6 +162,21 @@ class World:
             self.state.take_over(left_off)
         self.run()
 
+    def crash(self, older, applied=False):
+        """Restart with these records in place of the newest. The others may have been `applied` first.
+
+        Records that contradict each other break promises, so the checks resume once the new engine is quiet.
+        """
+        self.stored = {name: record for name, record in self.stored.items() if name not in older}
+        if applied:
+            self._start_pods()
+        self.stored |= {name: record for name, record in older.items() if record}
+        self.state, self.unanswered, self.paused, self.settled = self.fresh_engine(), [], False, None
+        plan = self.state.settle(self.now, self.solver)
+        self.decisions += plan.decisions
+        self._store(plan.changed)
+        self.run()
+
     def fresh_engine(self, order=list):
         state = Scheduler(self.settings)
         calls = [(f"set_{kind}", value) for kind, values in self.objects.items() for value in values.values()]
@@ -251,6 +266,11 @@ class World:
                 self.state.answer(question.key, self.solver(question.problem) if self.solver else None)
         return plan
 
+    def decide(self):
+        """Cycles until every question is answered. No pod is touched."""
+        while (plan := self.cycle()).vet or plan.questions:
+            pass
+
     def apply(self):
         """Make the pods match the stored records, and say whether that took anything."""
         busy = False
@@ -265,12 +285,18 @@ class World:
                     resident.cut_at if resident.cut_at < self.exits[name] < NEVER else self.exits[name]
                 )
                 busy = True
-        for name, record in self.stored.items():
-            for run in record.runs:
-                if run.stage is Stage.STARTING:
-                    self._create(name, record, run)
-                    busy = True
-        return busy
+        return self._start_pods() or busy
+
+    def _start_pods(self):
+        starting = [
+            (name, record, run)
+            for name, record in self.stored.items()
+            for run in record.runs
+            if run.stage is Stage.STARTING
+        ]
+        for one in starting:
+            self._create(*one)
+        return bool(starting)
 
     def snapshot(self):
         nodes, flavors, teams, reservations = (tuple(values.values()) for values in self.objects.values())

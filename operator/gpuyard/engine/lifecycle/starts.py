@@ -4,12 +4,11 @@ from collections.abc import Hashable
 
 from gpuyard.engine.cluster import seen_pods
 from gpuyard.engine.cluster.hosts import Host
-from gpuyard.engine.cluster.jobs import Job, Seat, Unit
+from gpuyard.engine.cluster.jobs import Seat, Unit
 from gpuyard.engine.cluster.seen_pods import SeenPod
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import PLACED
 from gpuyard.engine.lifecycle import metering, runs, time_limits
-from gpuyard.engine.model import Owner
 from gpuyard.engine.placing import candidates, caps, devices, seating, ties
 from gpuyard.engine.placing.request import Request
 from gpuyard.engine.plan import Action, Decision
@@ -29,31 +28,7 @@ def drop_if_overrunning(state: State, unit: Unit) -> None:
         _replan(state, unit)
 
 
-def drop_overruled(state: State, jobs: list[Job]) -> None:
-    """Evict again the runs that were evicted before they had their pods, if only the evictor was stored.
-
-    It had no pod to wait for, so its record says to start, and both would get pods on the same GPUs.
-    """
-    starting = (unit for job in jobs for unit in job.units() if unit.run and unit.run.stage is Stage.STARTING)
-    for unit in sorted(starting, key=lambda unit: (unit.entitled, unit.since, -unit.job.spec.portability)):
-        if unit.run and _overruled(state, unit, unit.run):
-            why = "its room went to another job before its pods were made"
-            runs.stop(state, unit, Stop(Reason.PREEMPTED, why, state.now), Action.EVICT)
-
-
-def _overruled(state: State, unit: Unit, run: Run) -> bool:
-    beyond = state.rebuilds == 1 and not unit.entitled and unit.overdrawn  # Later, a limit was lowered.
-    lost = [seat for seat in unit.seats if beyond or (_overfull(seat) and _beside_a_later(seat))]
-    made = {seen.pod.owner for seen in state.pods_of.get(unit.job.spec.uid, ())} if lost else set()
-    return any(Owner(unit.job.spec.uid, run.serial, seat.task, seat.replica) not in made for seat in lost)
-
-
-def _beside_a_later(seat: Seat) -> bool:
-    others = (other.unit for other in seat.host.seats if other.unit.job is not seat.unit.job)
-    return any(other.since >= seat.unit.since for other in others)
-
-
-def _overfull(seat: Seat) -> bool:
+def overfull(seat: Seat) -> bool:
     if any(seat.host.free[name] < 0 for name, _ in seat.requests):
         return True
     return bool(seat.member and seat.devices and devices.oversubscribed(seat.member, [seat]))
@@ -80,7 +55,7 @@ def _achievable(state: State, unit: Unit) -> bool:
             return False
         if not candidates.accepting(state, seat.shape, pool, prospects=-1 if seat.in_quota else 0) & host.bit:
             return False
-        if _overfull(seat):
+        if overfull(seat):
             return False
     return not caps.beyond(unit) and _still_tied(state, unit)
 

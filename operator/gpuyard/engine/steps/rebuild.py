@@ -11,8 +11,7 @@ from gpuyard.engine.cluster import prospects, seen_pods
 from gpuyard.engine.cluster.layout import Layout
 from gpuyard.engine.cluster.state import State
 from gpuyard.engine.cluster.wakeups import CONFIG
-from gpuyard.engine.lifecycle import starts
-from gpuyard.engine.steps import nodes, recharge, tallying
+from gpuyard.engine.steps import lost_evictions, nodes, recharge, tallying
 from gpuyard.engine.timeline import reservations
 from gpuyard.engine.tree import Tree
 
@@ -75,9 +74,10 @@ def _rebuild(state: State) -> Iterator[None]:
         state.stale_pods.update((s, None) for s in pods[at : at + 1000] if state.pods.get(s.pod.name) is s)
         seen_pods.recount(state)
         yield
-    starts.drop_overruled(state, placed)
+    lost_evictions.on_nodes(state, placed)
     reservations.arrange(state)
     yield from recharge.restore_entitlements(state, placed)
+    lost_evictions.under_caps(state, placed)
     yield from tallying.recount(state)
     state.stale_jobs.update(state.judging)
 
