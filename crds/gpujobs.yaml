@@ -752,6 +752,26 @@ spec:
                         message:
                           description: What happened.
                           type: string
+                  displaced:
+                    description: Other jobs' runs that had lost their quota when this was written, before their
+                      own statuses said so.
+                    type: array
+                    items:
+                      required:
+                      - job
+                      - run
+                      - version
+                      type: object
+                      properties:
+                        job:
+                          description: Its UID.
+                          type: string
+                        run:
+                          description: The number of the run.
+                          type: integer
+                        version:
+                          description: The job's resourceVersion. With any other, this entry is out of date.
+                          type: string
                   retryToken:
                     description: The value of the annotation gpuyard.io/retry that was last acted on.
                     type: string

@@ -155,6 +155,33 @@ def test_killed_before_a_victim_without_pods_is_stored_only_the_evictor_starts(c
     assert not yard.pods("victim") and yard.status("owner")["attempt"] == 1
 
 
+def test_killed_before_a_demotion_is_stored_another_teams_cell_stays_whole(cluster, operator, tmp_path):
+    yard, armed = Yard(cluster), []
+    cell = {"quotas": [{"flavor": "gpu", "cells": [{"level": "node", "count": 1}]}]}
+
+    def on(node):
+        return task(gpus=2, pod_spec={"nodeSelector": {"kubernetes.io/hostname": node}})
+
+    def fault(request):
+        return 500 if armed and request.path.endswith("/gpujobs/victim/status") else None
+
+    with faulty_api(cluster.sandbox, tmp_path, fault) as kubeconfig:
+        operator.use(kubeconfig=kubeconfig)
+        yard.set_up(nodes=2, a=4, b=cell)
+        first, second = (node["metadata"]["name"] for node in cluster.list("Node"))
+        yard.run("victim", on(first), portability=0)
+        pods = yard.pod_uids("victim")
+        armed.append(True)
+        yard.run("owner", on(second), priority=1, schedulingClass="Guaranteed", portability=0)
+        operator.kill()
+
+    assert [yard.status(name)["entitlement"] for name in ("victim", "owner")] == ["InQuota"] * 2
+    operator.use()
+    yard.until("victim", entitlement="Borrowed")
+    assert yard.pod_uids("victim") == pods
+    assert yard.run("theirs", task(gpus=4), team="b")["entitlement"] == "InQuota"
+
+
 def test_failed_writes_and_lost_replies_change_nothing(cluster, operator, tmp_path):
     yard, chance, faults = Yard(cluster), random.Random(1), Counter()
 

@@ -26,7 +26,8 @@ class Crashing:
         lost = {name for name in sorted(w.stored) if rng.random() < (0.1 if name in evictors else 0.6)}
         while victims := {one.job for one in w.decisions[told:] if one.by in lost} - lost:
             lost |= victims
-        w.crash({name: before.get(name) for name in sorted(lost) if name in w.specs}, rng.random() < 0.5)
+        older = {name: before.get(name) for name in sorted(lost) if name in w.specs}
+        w.crash(older, rng.random() < 0.5, w.decisions[told:])
 
     def step(self, seed):
         """Short queues let new jobs start."""

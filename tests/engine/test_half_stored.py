@@ -1,4 +1,4 @@
-"""A crash after an evictor's record was stored and before its victim's, which had no pods yet."""
+"""A crash after an evictor's record was stored and before its victim's, which it did not have to wait for."""
 
 import pytest
 
@@ -29,10 +29,10 @@ def place(w, name, *args, **fields):
 
 
 def crash(w, victim, *evictor, **fields):
-    record = w.stored[victim]
+    record, told = w.stored[victim], len(w.decisions)
     place(w, *evictor, **fields)
-    assert [run.serial for run in w[victim].runs] != [run.serial for run in record.runs]
-    w.crash({victim: record})
+    assert w[victim].runs != record.runs
+    w.crash({victim: record}, decided=w.decisions[told:])
 
 
 def test_a_borrower_gets_no_pods_on_the_gpus_that_it_has_lost():
@@ -107,6 +107,24 @@ def test_an_adopted_job_with_an_empty_spot_runs_on_under_a_limit_that_was_lowere
     w.put(team("a", gpus=0, borrow_limit=2))
     w.restart()
     assert (w.running, w["job"].attempt) == ({"job"}, 1)
+
+
+def test_two_jobs_do_not_stay_in_quota_on_what_another_team_is_promised():
+    w = World(nodes(2, 4), team("a", gpus=4), team("b", cells={"node": 1}))
+    w.submit("victim", "a", task(1, 2, on="n0"), portability=0)
+    crash(w, "victim", "owner", "a", task(1, 2, on="n1"), priority=1, **GUARANTEED)
+    assert (w.statuses("owner", "victim"), w["victim"].attempt) == (["InQuota", "Borrowed"], 1)
+    w.submit("theirs", "b", task(1, 4), **GUARANTEED)
+    assert w.status("theirs") == "InQuota"
+
+
+def test_a_displaced_job_keeps_its_quota_if_no_promise_needs_it():
+    w = World(nodes(2, 4), team("a", gpus=4), team("b", cells={"node": 1}))
+    w.submit("job", "a", task(1, 2))
+    fresh = w.fresh_engine()
+    for uid, serial in (("job", 1), ("job", 7), ("gone", 1)):
+        fresh.displaced(uid, serial)
+    assert not fresh.settle(w.now, w.solver).decisions
 
 
 def test_a_job_that_was_moved_is_placed_again_and_its_mover_is_left_alone():

@@ -162,16 +162,21 @@ class World:
             self.state.take_over(left_off)
         self.run()
 
-    def crash(self, older, applied=False):
+    def crash(self, older, applied=False, decided=()):
         """Restart with these records in place of the newest. The others may have been `applied` first.
 
+        As in the operator, a newer record in quota names the runs that the `decided` took quota from.
         Records that contradict each other break promises, so the checks resume once the new engine is quiet.
         """
         self.stored = {name: record for name, record in self.stored.items() if name not in older}
+        kept = {one.job for one in decided if one.run.entitlement is Entitlement.IN_QUOTA} - older.keys()
+        displaced = [one for one in decided if kept and one.takes_quota and one.job in older]
         if applied:
             self._start_pods()
         self.stored |= {name: record for name, record in older.items() if record}
         self.state, self.unanswered, self.paused, self.settled = self.fresh_engine(), [], False, None
+        for one in displaced:
+            self.state.displaced(one.job, one.run.serial)
         plan = self.state.settle(self.now, self.solver)
         self.decisions += plan.decisions
         self._store(plan.changed)

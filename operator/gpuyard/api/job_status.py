@@ -150,6 +150,15 @@ class Stockout(Model):
     """What happened."""
 
 
+class Displaced(Model):
+    job: str
+    """Its UID."""
+    run: int
+    """The number of the run."""
+    version: str
+    """The job's resourceVersion. With any other, this entry is out of date."""
+
+
 class Bookkeeping(Model):
     last_run: int = 0
     """The highest number given to a run so far."""
@@ -191,6 +200,8 @@ class Bookkeeping(Model):
     """While it waits for new nodes."""
     stockouts: list[Stockout] = Field(default_factory=list)
     """The flavors that could not get nodes for it."""
+    displaced: list[Displaced] = Field(default_factory=list)
+    """Other jobs' runs that had lost their quota when this was written, before their own statuses said so."""
     retry_token: str = ""
     """The value of the annotation gpuyard.io/retry that was last acted on."""
 

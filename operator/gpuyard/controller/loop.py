@@ -88,6 +88,7 @@ class Loop:
         self._configuration.on_resource_quota = admission.see_quota
         handing_over = partial(hand_over, context, stand_ins.feeds, admission)
         store = Store(context, hooks)
+        self._displaced = store.displaced
         self._applier = Applier(context, store, admission, handing_over)
         self._arrays = Arrays(context, store, self._applier.attend)
         self._vetting = Vetting(context, admission, self._on_vetted)
@@ -135,6 +136,8 @@ class Loop:
             tasks.create_task(asyncio.to_thread(solver.preload))
             self._pods.check_seats(self._jobs.key_of)
             self._configuration.recall()
+            for uid, serial in self._displaced.recall():
+                self.state.displaced(uid, serial)
             tasks.create_task(self._configuration.follow_lapses())
             if self._observer:
                 tasks.create_task(self._observer.run(self._unexplained))
@@ -231,6 +234,8 @@ class Loop:
             job, by = jobs.get(decision.job), jobs.get(decision.by)
             if job and job.spec:
                 job.unpublished += (Decided(decision, job.spec, now, by.key if by else ""),)
+                if decision.takes_quota:
+                    self._displaced.note(job)
                 if by and by is not job:
                     job.evictors += (decision.by,)
                 if job.spec.family and decision.reason and decision.action in (Action.EVICT, Action.RELEASE):

@@ -15,6 +15,7 @@ from gpuyard.engine.steps import (
     deliveries,
     entitlement,
     lending,
+    lost_evictions,
     passing,
     rebuild,
     tallying,
@@ -67,6 +68,7 @@ def _catch_up(state: State, now: float) -> bool:
         passing.serve(state)
         return False
     starts.drop_hopeless(state)
+    lost_evictions.from_quota(state)
     if state.holds_lost:
         holds.restore(state, trusted=state.rebuilds == 1)
         state.holds_lost = False

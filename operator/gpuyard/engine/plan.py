@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuyard.engine.model import Amounts, Node, Suspicion, Terms, Toleration
 from gpuyard.engine.problem import Problem
-from gpuyard.engine.record import Reason, Run
+from gpuyard.engine.record import Entitlement, Reason, Run
 
 
 class Action(StrEnum):
@@ -33,6 +33,12 @@ class Decision:
     message: str = ""
     by: str = ""
     """The UID of the job that it was done for."""
+
+    @property
+    def takes_quota(self) -> bool:
+        """Whether a run that would have gone on in quota no longer does."""
+        ends = self.action in (Action.EVICT, Action.MOVE) or (self.action is Action.RELEASE and bool(self.by))
+        return self.action is Action.DEMOTE or (ends and self.run.entitlement is Entitlement.IN_QUOTA)
 
 
 @dataclass(frozen=True, slots=True)

@@ -170,6 +170,10 @@ class Scheduler(View):
         """Before the first cycle: when the engine that stored the counters is last known to have run."""
         self._state.metering.left_off = left_off
 
+    def displaced(self, uid: str, serial: int) -> None:
+        """Before the first cycle: a decision took that run's quota, and its record is older than that."""
+        self._state.displaced.append((uid, serial))
+
     @_after_a_pause
     def set_reservation(self, reservation: Reservation, nodes: tuple[str, ...] = ()) -> None:
         """`nodes` are those that it was last reported to have; they count only at first sight."""

@@ -139,6 +139,12 @@ def read_record(obj: Json) -> Record | None:
     )
 
 
+def read_displaced(obj: Json) -> list[api.Displaced]:
+    named = mapping(obj, "status", "scheduler").get("displaced")
+    notes = salvage(api.Bookkeeping, {"displaced": named}) if named else None
+    return notes.displaced if notes else []
+
+
 def retry_pending(obj: Json, record: Record) -> bool:
     """Whether it has a retry token that it has yet to act on."""
     token = mapping(obj, "metadata", "annotations").get(RETRY_ANNOTATION)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from gpuyard.controller.reading.tracked import Job
 from gpuyard.controller.watching.feed import Feed
+from gpuyard.controller.writing.displaced import Displaced
 from gpuyard.controller.writing.writer import Context, Writer
 from gpuyard.engine.record import Phase, Record, Run, Stage
 from gpuyard.hooks import Hooks, Stored
@@ -83,6 +84,7 @@ class Store(Writer):
     def __init__(self, context: Context, hooks: Hooks) -> None:
         super().__init__(context)
         self._hooks = hooks
+        self.displaced = Displaced(context.jobs.by_uid)
 
     async def save(self, job: Job, *, words: bool = False, for_: tuple[str, ...] = ()) -> Record | None:
         """Store the job's record, after those of the jobs that evicted it, and return it if it has one.
@@ -127,6 +129,7 @@ class Store(Writer):
 
     async def _write(self, job: Job, record: Record) -> bool:
         status = job_status(record, job.obj, time.time())
+        self.displaced.name_in(status, job, record)
         if job.sent or status != job.obj.get("status"):
             job.sent = (status, record)
             written = await write_status(self._kube, self._jobs.feed, job.obj, status)

@@ -115,6 +115,8 @@ class State:
         self.stale_jobs: dict[Job, None] = {}
         self.new_specs: dict[Job, tuple[JobSpec, Record | None]] = {}
         self.removed: list[Job] = []
+        self.displaced: list[tuple[str, int]] = []
+        """UIDs and serials of runs that lost their quota before a restart, unknown to their records."""
         self.timers: list[tuple[float, str]] = []
         self.recount_at = self.relayout_at = inf
 

@@ -2,6 +2,7 @@
 
 An evictor's record is stored before its victim's. It waits for the victim's pods, but not for spots that
 have none yet. So after a crash between the two writes, both records may say to make pods in the same room.
+Both may also be in quota, and between them split the cells that another team is promised.
 """
 
 from collections.abc import Iterator
@@ -30,6 +31,17 @@ def under_caps(state: State, jobs: list[Job]) -> None:
             made = _with_pods(state, unit)
             if not made or (unit.run.stage is Stage.STARTING and len(made) < len(unit.seats)):
                 _evict(state, unit)
+
+
+def from_quota(state: State) -> None:
+    """Demote the displaced where a promise needs it. Records alone can't tell that from broken hardware."""
+    while state.displaced:
+        uid, serial = state.displaced.pop()
+        units = state.jobs[uid].units() if uid in state.jobs else ()
+        unit = next((unit for unit in units if unit.run and unit.run.serial == serial), None)
+        if unit and unit.in_quota and any(slack < 0 for one in unit.accounts for slack in one.pool.slacks()):
+            state.journal.demote(unit)
+            runs.enact(state, "its quota went to another job just before the operator restarted")
 
 
 def _filling(state: State, jobs: list[Job]) -> list[Unit]:
