@@ -178,6 +178,10 @@ class Pool:
             return []
         return [self.slack(level) for level in range(self.guarded[0], len(self.levels))]
 
+    @property
+    def short_of_cells(self) -> bool:
+        return any(slack < 0 for slack in self.slacks())
+
     def needed_whole(self, level: int) -> int:
         """The hosts that work of this level must leave alone, because a wider promise needs them."""
         hosts = 0

@@ -28,7 +28,7 @@ def follow(state: State) -> None:
                 _take_what_is_there(state, unit)
         # Where promises are short, an admission too can change which node may be taken.
         pools = (pool for pool in state.layout.pools.values() if pool.flavor.autoscale)
-        delicate = any(pool.small or min(pool.slacks(), default=0) < 0 for pool in pools)
+        delicate = any(pool.small or pool.short_of_cells for pool in pools)
         state.grown = state.wakeups.wait(NODES, LABELS, ROOM, *([PLACED] if delicate else []))
     for unit in prospects.growing(state):
         job, awaited = unit.job, unit.job.record.scale_up

@@ -39,7 +39,7 @@ def from_quota(state: State) -> None:
         uid, serial = state.displaced.pop()
         units = state.jobs[uid].units() if uid in state.jobs else ()
         unit = next((unit for unit in units if unit.run and unit.run.serial == serial), None)
-        if unit and unit.in_quota and any(slack < 0 for one in unit.accounts for slack in one.pool.slacks()):
+        if unit and unit.in_quota and any(account.pool.short_of_cells for account in unit.accounts):
             state.journal.demote(unit)
             runs.enact(state, "its quota went to another job just before the operator restarted")
 

@@ -169,7 +169,7 @@ def _plan(state: State, unit: Unit, has_quota: bool, until: float = inf) -> Hold
     choosy = tied or unit.job.spec.required_level
     in_use = start < inf and any(map(_awaited, seats))  # no other cell will do
     pools = {seat.cell.account.pool for seat in seats if seat.cell}
-    scarce = any(min(pool.slacks()) < 0 or pool.flavor.autoscale for pool in pools)
+    scarce = any(pool.short_of_cells or pool.flavor.autoscale for pool in pools)
     flavors = ((seat, seat.cell.account.pool.name if seat.cell else "") for seat in seats)
     spots = Counter(
         replace(seat.spot(flavor), replica=0, devices=seat.devices if seat.part else (), part=0)
