@@ -2,11 +2,8 @@
 
 from random import Random
 
-from tests.engine.growing import GROWING
-from tests.engine.machine import MACHINES, rule
-from tests.engine.organized import ORGANIZED
-from tests.engine.sharing import SHARING
-from tests.engine.tied import TIED
+from tests.engine.machine import rule
+from tests.engine.passing import BASES
 
 
 class Crashing:
@@ -40,5 +37,4 @@ class Crashing:
         self.w.decide()
 
 
-BASES = (*MACHINES, TIED[2], ORGANIZED[0], ORGANIZED[1], GROWING[0], SHARING[0], SHARING[2])
 CRASHING = [type(f"Crashing{base.__name__}", (Crashing, base), {}) for base in BASES]

@@ -28,10 +28,11 @@ def place(w, name, *args, **fields):
     w.now += 1
 
 
-def crash(w, victim, *evictor, **fields):
+def crash(w, victim, *evictor, keeps_its_run=False, **fields):
     record, told = w.stored[victim], len(w.decisions)
     place(w, *evictor, **fields)
     assert w[victim].runs != record.runs
+    assert ([run.serial for run in w[victim].runs] == [run.serial for run in record.runs]) == keeps_its_run
     w.crash({victim: record}, decided=w.decisions[told:])
 
 
@@ -112,7 +113,7 @@ def test_an_adopted_job_with_an_empty_spot_runs_on_under_a_limit_that_was_lowere
 def test_two_jobs_do_not_stay_in_quota_on_what_another_team_is_promised():
     w = World(nodes(2, 4), team("a", gpus=4), team("b", cells={"node": 1}))
     w.submit("victim", "a", task(1, 2, on="n0"), portability=0)
-    crash(w, "victim", "owner", "a", task(1, 2, on="n1"), priority=1, **GUARANTEED)
+    crash(w, "victim", "owner", "a", task(1, 2, on="n1"), keeps_its_run=True, priority=1, **GUARANTEED)
     assert (w.statuses("owner", "victim"), w["victim"].attempt) == (["InQuota", "Borrowed"], 1)
     w.submit("theirs", "b", task(1, 4), **GUARANTEED)
     assert w.status("theirs") == "InQuota"
